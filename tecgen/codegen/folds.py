@@ -1,0 +1,170 @@
+"""Emits the accumulation of one reduction."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tecgen.codegen.builder import lane_of
+from tecgen.codegen.expressions import Known, Point
+from tecgen.codegen.values import Value
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.dtypes import FLOAT64, is_complex
+from tecgen.ir.index import Var
+from tecgen.ir.scalar import Apply, Op, Reduce, Reducer
+from tecgen.schedules.rule import Span
+from tecgen.schedules.stage import split_record
+
+if TYPE_CHECKING:
+    from tecgen.codegen.kernel import Kernel
+
+_COMBINE: dict[Reducer, Callable[[Value, Value], Value]] = {
+    Reducer.SUM: operator.add,
+    Reducer.PROD: operator.mul,
+    Reducer.MAX: Value.maximum,
+    Reducer.MIN: Value.minimum,
+}
+# Runs are added up in blocks of this many, so that rounding errors grow slowly.
+_RUNS_IN_BLOCK = 64
+
+
+class Fold:
+    """Terms are combined in short runs in their own type, then widened and added to a total."""
+
+    def __init__(self, k: Kernel, reduction: Reduce) -> None:
+        self._k, self._reduction = k, reduction
+        self._known: Known = {}
+        self._axes, self._record = split_record(reduction.axes)
+
+    def identity(self, lanes: int = 1) -> Value:
+        reduction = self._reduction
+        neutral = scalar.identity(reduction.reducer, reduction.dtype)
+        return self._k.constant(neutral, reduction.dtype, lanes)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return _COMBINE[self._reduction.reducer](a, b)
+
+    def combined(self, points: Sequence[Point]) -> Value:
+        """The terms at ``points``, combined and widened."""
+        k, source = self._k, self._reduction.source
+        total = self._term(points[0])
+        for at in points[1:]:
+            is_product = isinstance(source, Apply) and source.op is Op.MUL
+            if is_product and self._reduction.reducer is Reducer.SUM:
+                left, right = (k.evaluate(side, at, self._known) for side in source.operands)
+                total = left.multiply_add(right, total)
+            else:
+                total = self.combine(total, self._term(at))
+        return total.cast(self._reduction.dtype)
+
+    def runs(self, span: Span, length: int) -> Iterator[list[Point]]:
+        """Loop over the terms, in runs of about ``length``. ``span`` limits the first axis."""
+        step = max(length // len(_points(self._record)), 1)
+        for outer, inner in self._rows(span):
+            for first, count in self._k.chunks(inner, step):
+                yield self._expanded(outer, [first + n for n in range(count)])
+
+    def along_lanes(self, rows: Sequence[Point], span: Span, width: int, run: int) -> list[Value]:
+        """The total for each of ``rows``, with the lanes along the terms."""
+        k = self._k
+        step = width * (1 if self._record else run)
+        totals = [k.variable(self.identity(width)) for _ in rows]
+        for outer, inner in self._rows(span):
+            for block in k.blocks(inner, step * _RUNS_IN_BLOCK):
+                sums = [k.variable(self.identity(width)) for _ in rows]
+                for first, count in k.chunks(block, step, finer=width):
+                    whole, left = divmod(count, width)
+                    groups = [[first + n * width + k.lane(width) for n in range(whole)]]
+                    groups += [[first + whole * width + k.lane(left)]] if left else []
+                    for group, (row, running) in itertools.product(groups, zip(rows, sums, strict=True)):
+                        if group:
+                            terms = self.combined([{**row, **at} for at in self._expanded(outer, group)])
+                            lanes = lane.width if (lane := lane_of(group[0])) else 1
+                            terms = terms.broadcast(lanes).padded(width, self.identity())
+                            running.value = self.combine(running.value, terms)
+                for total, running in zip(totals, sums, strict=True):
+                    total.value = self.combine(total.value, running.value)
+        return [total.value.across_lanes(self.combine) for total in totals]
+
+    def total(self, at: Point, known: Known) -> Value:
+        """The whole reduction at one point, or at a vector of points, on this thread."""
+        k, reduction = self._k, self._reduction
+        summed = set(reduction.axes)
+        self._known = invariant = {n: v for n, v in known.items() if not n.free & summed}
+        for part in scalar.postorder([reduction.source], lambda n: n.operands if n.free & summed else ()):
+            if not part.free & summed:
+                invariant[part] = k.evaluate(part, at, invariant)
+        if reduction.is_short:
+            return self.combined([{**at, **term} for term in _points(reduction.axes)])
+        span = Span.whole(reduction.axes[0].extent)
+        lane = lane_of(*(at[axis] for axis in reduction.free))
+        if lane is None:
+            return self.along_lanes([at], span, k.target.lanes(reduction.dtype), run=2)[0]
+        total = k.variable(self.identity(lane.width))
+        for block in k.blocks(span, 1024):
+            running = k.variable(self.identity(lane.width))
+            for run in self.runs(block, 2):
+                terms = self.combined([{**at, **term} for term in run])
+                running.value = self.combine(running.value, terms)
+            total.value = self.combine(total.value, running.value)
+        return total.value
+
+    def _term(self, at: Point) -> Value:
+        return self._k.evaluate(self._reduction.source, at, self._known)
+
+    def _rows(self, span: Span) -> Iterator[tuple[Point, Span]]:
+        """Loop over all summed axes but the innermost, and give the span of that one."""
+        *outer, inner = [span, *(Span.whole(axis.extent) for axis in self._axes[1:])]
+        for indices in self._k.grid(outer):
+            yield dict(zip(self._axes, indices, strict=False)), inner
+
+    def _expanded(self, outer: Point, innermost: Sequence[ix.Index]) -> list[Point]:
+        fields = _points(self._record)
+        return [{**outer, self._axes[-1]: i, **field} for i in innermost for field in fields]
+
+
+class ScaledProduct(Fold):
+    """A product that cannot overflow on the way: its last part counts factors of ``2**600``."""
+
+    _STEP = 2.0**600
+
+    def identity(self, lanes: int = 1) -> Value:
+        return self._state(super().identity(lanes), self._k.constant(0, FLOAT64, lanes))
+
+    def combine(self, a: Value, b: Value) -> Value:
+        (x, i), (y, j) = self._split(a), self._split(b)
+        return self._normalized(x * y, i + j)
+
+    def total(self, at: Point, known: Known) -> Value:
+        value, count = self._split(super().total(at, known))
+        # Three steps take any value that is left out of range.
+        for n in (1, 2, 3):
+            value = (count >= n).select(value * self._STEP, value)
+            value = (count <= -n).select(value / self._STEP, value)
+        return value
+
+    def _term(self, at: Point) -> Value:
+        term = super()._term(at)
+        return self._normalized(term, term.like(0))
+
+    def _normalized(self, value: Value, count: Value) -> Value:
+        size = functools.reduce(operator.add, map(abs, value.components()))
+        large, small = size > 2.0**300, size < 2.0**-300
+        scale = large.select(size.like(1 / self._STEP), small.select(size.like(self._STEP), 1))
+        return self._state(value * scale, count + large.cast(FLOAT64) - small.cast(FLOAT64))
+
+    def _state(self, value: Value, count: Value) -> Value:
+        return Value(self._k, value.parts + count.parts, value.dtype, value.lanes)
+
+    def _split(self, state: Value) -> tuple[Value, Value]:
+        first, *rest = state.components()
+        return (first.with_imag(rest[0]) if is_complex(state.dtype) else first), rest[-1]
+
+
+def _points(axes: Sequence[Var]) -> list[Point]:
+    ranges = (range(ix.estimate(axis.extent)) for axis in axes)
+    return [dict(zip(axes, indices, strict=True)) for indices in itertools.product(*ranges)]

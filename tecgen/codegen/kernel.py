@@ -1,0 +1,176 @@
+"""The function that each thread runs for one stage: what a schedule rule builds with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tvm import ir, tirx
+
+from tecgen.codegen import expressions, lapack
+from tecgen.codegen.builder import Builder, lane_of, sequence
+from tecgen.codegen.expressions import Known, Point
+from tecgen.codegen.folds import Fold, ScaledProduct
+from tecgen.codegen.memory import Array, declare, flat_buffer
+from tecgen.codegen.values import Expr, Value, transpose, type_name
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Node, Primitive
+from tecgen.ir.index import Index, Shape, Symbol, Var
+from tecgen.ir.scalar import Reduce, Reducer, Scalar
+from tecgen.schedules.rule import Span
+
+if TYPE_CHECKING:
+    from tecgen.codegen.module import Module
+
+CACHE_LINE = 64
+# Threads do not split an innermost axis this short; its loop then has constant bounds.
+_MAX_UNSPLIT = 256
+
+
+class Kernel(Builder):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module.main.for_reading)
+        self.module, self.target = module, module.target
+        self.scratch_bytes: Index = 0
+        self._task, self._tasks = Symbol("#task"), Symbol("#tasks")
+        self._scratch = tirx.Var("scratch", "handle")
+        self._parameters = [tirx.Var("task", "int64"), tirx.Var("tasks", "int64"), self._scratch]
+        self.define(self._task, self._parameters[0])
+        self.define(self._tasks, self._parameters[1])
+        # What the caller passes for the parameters after those three.
+        self.arguments: list[Expr] = []
+        self._declarations: list[Any] = []
+        self._arrays: dict[Node, Array] = {}
+        self.llvm_helpers: dict[str, str] = {}
+        for symbol in module.symbols:
+            self.define(symbol, self.capture(symbol.name, module.main.index(symbol)))
+
+    def capture(self, name: str, outside: Expr) -> Expr:
+        """A parameter that receives a value of the entry function."""
+        self._parameters.append(tirx.Var(name, outside.ty))
+        self.arguments.append(outside)
+        return self._parameters[-1]
+
+    def function(self, name: str) -> Any:
+        body = sequence(self.statements())
+        for text in self.llvm_helpers.values():
+            body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
+        # This scope becomes a function that is never inlined, and whose buffers do not alias.
+        body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(f"{name}_loops"), body)
+        statements = [*self._declarations, body, tirx.Return(tirx.const(0, "int32"))]
+        return tirx.PrimFunc(self._parameters, sequence(statements), ir.PrimType("int32"))
+
+    # Memory
+
+    def array(self, node: Node) -> Array:
+        if node not in self._arrays:
+            name = self.module.name(node)
+            pointer = self.capture(f"{name}_data", self.module.pointer(node))
+            self._arrays[node] = self._array(name, pointer, node.shape, node.dtype, planar=False)
+        return self._arrays[node]
+
+    def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
+        """Memory of this thread's own, aligned to a cache line."""
+        pointer = tirx.handle_add_byte_offset(self._scratch, self.index(self.scratch_bytes))
+        self.scratch_bytes += ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
+        return self._array("local", pointer, shape, dtype, planar)
+
+    def stack_array(self, dtype: DType) -> Array:
+        """One element that has an address."""
+        return Array(self, self.allocate(type_name(dtype), 2), dtype, 1, (1,), (1,))
+
+    def _array(self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool) -> Array:
+        buffer = flat_buffer(name, dtype)
+        self._declarations.append(declare(buffer, pointer))
+        strides = ix.row_major_strides(shape)
+        return Array(self, buffer, dtype, ix.product(shape), shape, strides, planar=planar)
+
+    def fill(
+        self,
+        target: Array,
+        read: Callable[[Index, Index], Value],
+        rows: Span | None = None,
+        columns: Span | None = None,
+    ) -> None:
+        """``target[i, j] = read(i, j)``, for a ``read`` that is quick along ``j``.
+
+        If ``target`` is contiguous along ``i`` instead, tiles are transposed in registers.
+        """
+        rows = rows or Span.whole(target.shape[0])
+        columns = columns or Span.whole(target.shape[1])
+        width = self.target.lanes(target.dtype)
+        if target.strides[1] == 1:
+            for i in self.loop(rows.start, rows.stop):
+                for j in self.vectors(columns, width):
+                    target[i, j] = read(i, j)
+            return
+        width = min(width, 8)
+        # A band writes whole cache lines, so that none is fetched twice.
+        for band in self.blocks(rows, max(width, CACHE_LINE // target.dtype.itemsize)):
+            for j, breadth in self.chunks(columns, width):
+                for i, height in self.chunks(band, width):
+                    tile = [read(i + r, j + self.lane(breadth)) for r in range(height)]
+                    for c, column in enumerate(transpose([row.broadcast(breadth) for row in tile])):
+                        target[i + self.lane(height), j + c] = column
+
+    # Expressions
+
+    def evaluate(self, expression: Scalar, at: Point, known: Known | None = None) -> Value:
+        """``expression`` at a point. ``known`` gives values for parts of it."""
+        return expressions.evaluate(self, expression, at, known or {})
+
+    def reader(self, expression: Scalar, at: Point, *axes: Var) -> Callable[..., Value]:
+        """``expression`` as a function of the indices along ``axes``."""
+
+        def read(*indices: Index) -> Value:
+            value = self.evaluate(expression, {**at, **dict(zip(axes, indices, strict=True))})
+            return value.broadcast(lane.width) if (lane := lane_of(*indices)) else value
+
+        return read
+
+    def fold(self, reduction: Reduce) -> Fold:
+        kind = ScaledProduct if reduction.reducer is Reducer.SCALED_PROD else Fold
+        return kind(self, reduction)
+
+    def call_lapack(self, primitive: Primitive) -> None:
+        lapack.emit(self, primitive)
+
+    # Threads
+
+    def segments(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
+        """This thread's part of a grid, as outer indices and a span of the last axis.
+
+        Threads get equal, consecutive parts. A span is not empty, and is cut only at a multiple
+        of ``grain``.
+        """
+        *outer, length = extents
+        per_row = self.let(ix.ceil_div(length, grain))
+        units = ix.product(outer) * per_row
+        low = self.let(units * self._task // self._tasks)
+        high = self.let(units * (self._task + 1) // self._tasks)
+        with self.when(self.at_least(high, low + 1)):
+            first, last = (self.let(low // per_row), (high - 1) // per_row) if outer else (0, 0)
+            for row in self.loop(first, last + 1):
+                start = self.let(ix.maximum(low - row * per_row, 0)) * grain
+                stop = self.let(ix.minimum((high - row * per_row) * grain, length))
+                yield tuple(map(self.let, ix.unravel(row, outer))), Span(start, stop, length)
+
+    def share(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
+        """Like ``segments``, but a short last axis is left whole."""
+        *outer, length = extents
+        if not outer or not isinstance(length, int) or length > _MAX_UNSPLIT:
+            yield from self.segments(extents, grain)
+            return
+        for indices in self.each(outer):
+            yield indices, Span.whole(length)
+
+    def each(self, extents: Sequence[Index]) -> Iterator[Shape]:
+        """This thread's points of a grid."""
+        if not extents:
+            with self.when(self.at_least(0, self._task)):
+                yield ()
+            return
+        for outer, span in self.segments(extents, 1):
+            for last in self.loop(span.start, span.stop):
+                yield (*outer, last)

@@ -1,0 +1,56 @@
+"""Emits a stage through ``te`` and ``tvm.s_tir.Schedule``.
+
+That route always runs TVM's simplifier, whose arithmetic is not IEEE, so it takes copies only.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+from tvm import s_tir, te, tirx
+
+from tecgen.codegen.builder import Builder, sequence
+from tecgen.codegen.memory import declare, stored_as
+from tecgen.codegen.values import Expr
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import is_complex
+from tecgen.ir.graph import Compute, Node
+from tecgen.ir.index import Symbol
+from tecgen.ir.scalar import Load
+
+
+def emit(builder: Builder, copy: Compute, symbols: Sequence[Symbol]) -> tuple[Any, list[Node]]:
+    """An untouched schedule for ``copy``, and the tensors that are its buffers."""
+    load = copy.body
+    assert isinstance(load, Load)
+    # TVM has no complex type, so the parts are one more axis.
+    parts = (2,) if is_complex(copy.dtype) else ()
+
+    def shape(node: Node) -> list[Expr]:
+        return [builder.index(extent) for extent in (*node.shape, *parts)]
+
+    def element(*indices: Expr) -> Expr:
+        for axis, index in zip(copy.axes, indices, strict=False):
+            builder.define(axis, index)
+        return source[(*map(builder.index, load.indices), *indices[len(copy.axes) :])]
+
+    source = te.placeholder(shape(load.tensor), stored_as(copy.dtype).name, "source")
+    result = te.compute(shape(copy), element, name="copy")
+    function = te.create_prim_func([source, result, *map(builder.index, symbols)])
+    return s_tir.Schedule(function), [load.tensor, copy]
+
+
+def statement(schedule: Any, pointers: Sequence[Expr]) -> Any:
+    """The scheduled loops as plain TIR, with their buffers laid over ``pointers``."""
+    passes = [
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.StmtSimplify(),
+        s_tir.transform.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.UnrollLoop(),
+        tirx.transform.StmtSimplify(),
+        tirx.transform.BindTarget(tvm.target.Target("llvm")),
+        tirx.transform.LowerIntrin(),
+    ]
+    function = tvm.transform.Sequential(passes)(schedule.mod)["main"]
+    return sequence([*map(declare, function.params, pointers), function.body])

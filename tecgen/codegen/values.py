@@ -1,0 +1,264 @@
+"""Run-time numbers with Python's operators: scalar or SIMD, real or complex, all alike.
+
+Each operation is built as a raw TIR node and bound to a name. TVM's operators would fold
+``x * 0`` and ``x - x``, which is wrong for NaN and infinity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from tvm import tirx
+
+from tecgen.ir.dtypes import BOOL, FLOAT16, FLOAT32, DType, is_complex, real_part
+from tecgen.ir.scalar import Number
+
+if TYPE_CHECKING:
+    from tecgen.codegen.builder import Builder
+
+Expr: TypeAlias = Any  # TVM ships no type information for these
+Like: TypeAlias = "Value | Number"
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    return real_part(dtype).name + (f"x{lanes}" if lanes > 1 else "")
+
+
+def splat(scalar: Expr, lanes: int) -> Expr:
+    return tirx.Broadcast(scalar, lanes) if lanes > 1 else scalar
+
+
+class Value:
+    """``lanes`` numbers. A complex value has two ``parts``, the real and the imaginary."""
+
+    def __init__(self, builder: Builder, parts: Sequence[Expr], dtype: DType, lanes: int) -> None:
+        self.builder, self.dtype, self.lanes = builder, dtype, lanes
+        self.parts = tuple(map(builder.bind, parts))
+
+    def _new(self, parts: Sequence[Expr], dtype: DType | None = None) -> Value:
+        return Value(self.builder, parts, self.dtype if dtype is None else dtype, self.lanes)
+
+    def _aligned(self, *others: Like) -> list[Value]:
+        values = [self, *(self.like(other) for other in others)]
+        lanes = max(value.lanes for value in values)
+        return [value.broadcast(lanes) for value in values]
+
+    def _partwise(self, node: Callable[..., Expr], *others: Like) -> Value:
+        values = self._aligned(*others)
+        dtype = max((value.dtype for value in values), key=is_complex)
+        columns = zip(*(value.cast(dtype).parts for value in values), strict=True)
+        return values[0]._new([node(*column) for column in columns], dtype)
+
+    def _compare(self, node: Callable[..., Expr], other: Like) -> Value:
+        a, b = self._aligned(other)
+        return a._new([node(a.parts[0], b.parts[0])], BOOL)
+
+    def like(self, number: Like) -> Value:
+        if isinstance(number, Value):
+            return number
+        return self.builder.constant(number, real_part(self.dtype))
+
+    def intrinsic(self, name: str, *others: Like) -> Value:
+        """An LLVM intrinsic, such as ``"sqrt"``, on each part."""
+        return self._partwise(
+            lambda *parts: tirx.call_llvm_pure_intrin(parts[0].ty, f"llvm.{name}", *parts), *others
+        )
+
+    # Complex numbers
+
+    @property
+    def real(self) -> Value:
+        return self._new(self.parts[:1], real_part(self.dtype))
+
+    @property
+    def imag(self) -> Value:
+        return self._new(self.parts[1:], real_part(self.dtype))
+
+    def with_imag(self, imag: Value) -> Value:
+        a, b = self._aligned(imag)
+        return a._new(a.parts + b.parts, np.result_type(a.dtype, np.complex64))
+
+    def conj(self) -> Value:
+        return self.real.with_imag(-self.imag) if is_complex(self.dtype) else self
+
+    def components(self) -> list[Value]:
+        return [self._new([part], real_part(self.dtype)) for part in self.parts]
+
+    # Arithmetic
+
+    def __add__(self, other: Like) -> Value:
+        return self._partwise(tirx.Add, other)
+
+    def __sub__(self, other: Like) -> Value:
+        return self._partwise(tirx.Sub, other)
+
+    def __neg__(self) -> Value:
+        return self.like(0) - self if self.dtype.kind in "iu" else self * -1
+
+    def __mul__(self, other: Like) -> Value:
+        a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))
+        if is_complex(b.dtype):
+            return (a.real * b.real - a.imag * b.imag).with_imag(a.real * b.imag + a.imag * b.real)
+        product = a._new([tirx.Mul(part, b.parts[0]) for part in a.parts])
+        # LLVM would fuse it into a following sum in some places and not in others, so that
+        # a*b - b*a is not zero, and an element's bits depend on its place in the array.
+        return product if a.dtype.kind in "iu" else product.intrinsic("arithmetic.fence")
+
+    def __truediv__(self, other: Like) -> Value:
+        """Division by a real number."""
+        a, b = self._aligned(other)
+        return a._new([tirx.Div(part, b.parts[0]) for part in a.parts])
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return self.like(other) / self
+
+    def __abs__(self) -> Value:
+        """The magnitude of a real number."""
+        if self.dtype.kind == "f":
+            return self.intrinsic("fabs")
+        return self if self.dtype.kind in "ub" else (self < 0).select(-self, self)
+
+    def multiply_add(self, factor: Value, total: Value) -> Value:
+        """``self * factor + total``, fused where the CPU can."""
+        if self.dtype.kind in "iu":
+            return self * factor + total
+        if not is_complex(self.dtype):
+            return self.intrinsic("fmuladd", factor, total)
+        real = self.real.multiply_add(factor.real, total.real)
+        imag = self.real.multiply_add(factor.imag, total.imag)
+        real = (-self.imag).multiply_add(factor.imag, real)
+        return real.with_imag(self.imag.multiply_add(factor.real, imag))
+
+    def power(self, exponent: Value) -> Value:
+        if self.dtype.kind == "f":
+            return self.intrinsic("pow", exponent)
+        base, result = self, self.like(1)
+        for bit in range(np.iinfo(self.dtype).max.bit_length()):
+            result = exponent.masked(1 << bit).equals(0).select(result, result * base)
+            base = base * base
+        # The integer part of a negative power is zero, unless the base is 1 or -1.
+        return ((exponent < 0) & ~abs(self).equals(1)).select(self.like(0), result)
+
+    def maximum(self, other: Like) -> Value:
+        """Propagates NaN, as ``minimum`` does."""
+        return ((self > other) | self.is_nan()).select(self, other)
+
+    def minimum(self, other: Like) -> Value:
+        return ((self < other) | self.is_nan()).select(self, other)
+
+    def masked(self, mask: int) -> Value:
+        """The number with only these bits kept."""
+        integer = np.dtype(f"u{self.dtype.itemsize}")
+        bits = self._new([tirx.reinterpret(type_name(integer, self.lanes), self.parts[0])], integer)
+        kept = bits._partwise(tirx.bitwise_and, mask).parts[0]
+        return self._new([tirx.reinterpret(type_name(self.dtype, self.lanes), kept)])
+
+    # Conditions
+
+    def __lt__(self, other: Like) -> Value:
+        return self._compare(tirx.LT, other)
+
+    def __le__(self, other: Like) -> Value:
+        return self._compare(tirx.LE, other)
+
+    def __gt__(self, other: Like) -> Value:
+        return self._compare(tirx.GT, other)
+
+    def __ge__(self, other: Like) -> Value:
+        return self._compare(tirx.GE, other)
+
+    def equals(self, other: Like) -> Value:
+        if not is_complex(self.dtype):
+            return self._compare(tirx.EQ, other)
+        other = self.like(other).cast(self.dtype)
+        return self.real.equals(other.real) & self.imag.equals(other.imag)
+
+    def is_nan(self) -> Value:
+        return ~self.equals(self)
+
+    def __and__(self, other: Like) -> Value:
+        return self._compare(tirx.And, other)
+
+    def __or__(self, other: Like) -> Value:
+        return self._compare(tirx.Or, other)
+
+    def __invert__(self) -> Value:
+        return self._new([tirx.Not(self.parts[0])])
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value has no truth while compiling: use select or when")
+
+    def select(self, yes: Value, no: Like) -> Value:
+        yes, no, mask = yes._aligned(no, self)
+        return yes._partwise(lambda a, b: tirx.Select(mask.parts[0], a, b), no)
+
+    def any(self) -> Value:
+        if self.lanes == 1:
+            return self
+        found = tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", self.parts[0])
+        return Value(self.builder, [found], BOOL, 1)
+
+    def cast(self, dtype: DType) -> Value:
+        if dtype == self.dtype:
+            return self
+        if dtype == BOOL:
+            return ~self.equals(0)
+        if self.dtype == BOOL:
+            return self.select(self.builder.constant(1, dtype), self.builder.constant(0, dtype))
+        # Other conversions of float16 would call helpers from a C compiler's library.
+        if FLOAT16 in (dtype, self.dtype) and FLOAT32 not in (dtype, self.dtype):
+            return self.cast(FLOAT32).cast(dtype)
+        if is_complex(dtype) and not is_complex(self.dtype):
+            real = self.cast(real_part(dtype))
+            return real.with_imag(real.like(0))
+        name = type_name(dtype, self.lanes)
+        return self._new([tirx.Cast(name, part) for part in self.parts], dtype)
+
+    # Lanes
+
+    def broadcast(self, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1
+        return Value(self.builder, [splat(part, lanes) for part in self.parts], self.dtype, lanes)
+
+    def padded(self, lanes: int, filler: Like) -> Value:
+        if lanes == self.lanes:
+            return self
+        rest = self.like(filler).cast(self.dtype).broadcast(lanes - self.lanes)
+        return shuffle([self, rest], range(lanes))
+
+    def across_lanes(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine a power of two of lanes pairwise, into a scalar."""
+        value = self
+        while (half := value.lanes // 2) > 0:
+            value = combine(shuffle([value], range(half)), shuffle([value], range(half, 2 * half)))
+        return value
+
+
+def shuffle(values: Sequence[Value], picks: Sequence[int]) -> Value:
+    """The chosen lanes of the values, laid end to end."""
+    first = values[0]
+    if list(picks) == list(range(first.lanes)):
+        return first
+    columns = zip(*(value.parts for value in values), strict=True)
+    parts = [tirx.Shuffle(list(column), list(picks)) for column in columns]
+    return Value(first.builder, parts, first.dtype, len(picks))
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a tile, by swapping blocks of 1, 2, 4, ... lanes between pairs of rows."""
+    height, width = len(rows), rows[0].lanes
+    if 1 in (height, width):
+        return [shuffle(rows, range(c, height * width, width)) for c in range(width)]
+    size = 1 << (max(height, width) - 1).bit_length()
+    tile = [rows[min(r, height - 1)].padded(size, 0) for r in range(size)]
+    for block in (1 << level for level in range(size.bit_length() - 1)):
+        low = [lane - block + size if lane & block else lane for lane in range(size)]
+        high = [lane + block for lane in low]
+        for r in (r for r in range(size) if not r & block):
+            pair = [tile[r], tile[r + block]]
+            tile[r], tile[r + block] = shuffle(pair, low), shuffle(pair, high)
+    return [shuffle([column], range(height)) for column in tile[:width]]

@@ -1,0 +1,26 @@
+"""The exceptions that tecgen raises."""
+
+
+class UsageError(Exception):
+    """A caller's mistake. Every instance is also a ``TypeError`` or a ``ValueError``."""
+
+    where = ""
+    operands = ""
+
+    def __str__(self) -> str:
+        problem, *advice = (str(line) for line in self.args)
+        prefix = f"{self.where}: " if self.where else ""
+        suffix = f" ({self.operands})" if self.operands else ""
+        return " ".join([f"{prefix}{problem}{suffix}.", *advice])
+
+
+class KindError(UsageError, TypeError):
+    """An argument is the wrong kind of object, or has the wrong dtype."""
+
+
+class ShapeError(UsageError, ValueError):
+    """Shapes, axes or indices do not fit."""
+
+
+class OptionError(UsageError, ValueError):
+    """An option, a setting or a device has a value that is not allowed."""

@@ -1,0 +1,1 @@
+"""The expression language: indices, scalars and tensor nodes, with a printer and an interpreter."""

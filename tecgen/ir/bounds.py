@@ -1,0 +1,166 @@
+"""Proves that every index stays on its axis. TVM would read past the end without a word."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tecgen.errors import ShapeError
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.graph import Compute
+from tecgen.ir.index import Atom, Index, Positive, Quotient, Remainder, Symbol, Var
+from tecgen.ir.interpreter import Scope
+from tecgen.ir.scalar import Apply, Guard, Load, Op, Scalar
+
+# Each index in a case is >= 0. A condition implies that at least one of its cases holds.
+Case = tuple[Index, ...]
+
+_MAX_CASES = 256
+_MAX_FACTS = 2000
+_MAX_POINTS = 1 << 22
+
+
+def checked(node: Compute) -> Compute:
+    """``node``, with the loads that rely on a ``where`` marked. Raises if an index can escape."""
+    guarded: set[Scalar] = set()
+    pending: list[tuple[Scalar, tuple[Case, ...]]] = [(node.body, ((),))]
+    seen = set(pending)
+    while pending:
+        part, cases = pending.pop()
+        if isinstance(part, Load) and _needs_guard(part, cases):
+            guarded.add(part)
+        visits = [(operand, cases) for operand in part.operands]
+        if isinstance(part, Apply) and part.op is Op.WHERE:
+            condition, yes, no = part.operands
+            visits[1:] = [
+                (yes, _both(cases, _cases(condition, True))),
+                (no, _both(cases, _cases(condition, False))),
+            ]
+        pending += [visit for visit in visits if visit not in seen]
+        seen.update(visits)
+
+    def mark(part: Scalar) -> Scalar:
+        if isinstance(part, Load) and part in guarded:
+            return scalar.load(part.tensor, part.indices, guarded=True)
+        return part
+
+    return Compute(node.axes, scalar.rewrite(node.body, mark))
+
+
+def _needs_guard(load: Load, cases: Sequence[Case]) -> bool:
+    relies = False
+    for axis, (index, extent) in enumerate(zip(load.indices, load.tensor.shape, strict=True)):
+        if isinstance(index, Var) and index.extent == extent:
+            continue
+        for margin in (index, extent - 1 - index):
+            if _holds(margin, (), load):
+                continue
+            if not all(case and _holds(margin, case, load) for case in cases):
+                raise ShapeError(
+                    f"the index {ix.show(index)} can leave axis {axis}, whose length is {extent}",
+                    "Shorten its range, or guard it with tg.where.",
+                )
+            relies = True
+    return relies
+
+
+def _cases(condition: Scalar, truth: bool) -> tuple[Case, ...]:
+    if isinstance(condition, Guard):
+        return ((condition.index if truth else -condition.index - 1,),)
+    if isinstance(condition, scalar.Const):
+        return ((),) if bool(condition.value) == truth else ()
+    if isinstance(condition, Apply) and condition.op is Op.NOT:
+        return _cases(condition.operands[0], not truth)
+    if isinstance(condition, Apply) and condition.op in (Op.AND, Op.OR):
+        left, right = (_cases(operand, truth) for operand in condition.operands)
+        return _both(left, right) if (condition.op is Op.AND) == truth else left + right
+    return ((),)
+
+
+def _both(left: tuple[Case, ...], right: tuple[Case, ...]) -> tuple[Case, ...]:
+    if len(left) * len(right) > _MAX_CASES:
+        return right  # knowing less is always sound
+    return tuple(a + b for a in left for b in right)
+
+
+def _holds(margin: Index, case: Case, load: Load) -> bool:
+    """Whether ``margin >= 0`` wherever ``load`` runs and ``case`` holds."""
+    if ix.interval(margin)[0] >= 0:
+        return True
+    escape = (-margin - 1, *case)
+    reached = [*escape, *load.free]
+    return _contradict(reached) or _never_met(escape)
+
+
+def _contradict(facts: Sequence[Index]) -> bool:
+    """Whether the facts cannot all be >= 0, given what their atoms mean."""
+    found = {atom for fact in facts for atom in ix.atoms(fact)}
+    found |= {a for var in found if isinstance(var, Var) for a in ix.atoms(var.extent)}
+    known = [*facts, *(axiom for atom in found for axiom in _axioms(atom))]
+    known += [axiom for fact in facts for m in ix.terms(fact) for axiom in _product_axioms(m)]
+    # max(x, 0) is x or 0: try each.
+    choices = [(-a, a.operands[0] - a) for a in found if isinstance(a, Positive)][:8]
+    return all(_infeasible([*known, *choice]) for choice in itertools.product(*choices))
+
+
+def _axioms(atom: Atom) -> Iterator[Index]:
+    if isinstance(atom, Var):
+        yield from (atom, atom.extent - 1 - atom)
+    elif isinstance(atom, Symbol):
+        yield atom
+    elif isinstance(atom, Positive):
+        yield from (atom, atom - atom.operands[0])
+    elif ix.interval(atom.operands[1])[0] >= 0:
+        dividend, divisor = atom.operands
+        rest = Remainder(dividend, divisor)
+        balance = dividend - divisor * Quotient(dividend, divisor) - rest
+        yield from (rest, divisor - 1 - rest, balance, -balance)
+
+
+def _product_axioms(monomial: ix.Monomial) -> Iterator[Index]:
+    if len(monomial) > 1 and all(ix.interval(atom)[0] >= 0 for atom in monomial):
+        for place, atom in enumerate(monomial):
+            others = ix.product(monomial[:place] + monomial[place + 1 :])
+            yield from (axiom * others for axiom in _axioms(atom))
+
+
+def _infeasible(facts: Sequence[Index]) -> bool:
+    """Fourier-Motzkin elimination, with each monomial as an integer unknown."""
+    rows = set(map(_tightened, facts))
+    while len(rows) < _MAX_FACTS:
+        if any(isinstance(row, int) and row < 0 for row in rows):
+            return True
+        unknowns = [monomial for row in rows for monomial in ix.terms(row) if monomial]
+        if not unknowns:
+            break
+        unknown = min(set(unknowns), key=lambda m: (unknowns.count(m), [a.key for a in m]))
+        weights = {row: ix.terms(row).get(unknown, 0) for row in rows}
+        rows = {row for row, weight in weights.items() if not weight} | {
+            _tightened(above * -b + below * a)
+            for (above, a), (below, b) in itertools.product(weights.items(), repeat=2)
+            if a > 0 > b
+        }
+    return False
+
+
+def _tightened(fact: Index) -> Index:
+    divisor = math.gcd(*(factor for monomial, factor in ix.terms(fact).items() if monomial))
+    return fact // divisor if divisor > 1 else fact
+
+
+def _never_met(facts: Sequence[Index]) -> bool:
+    """The same question, answered by trying every point when there are few enough."""
+    axes = list(ix.variables(*facts))
+    points = ix.product([axis.extent for axis in axes])
+    symbolic = any(isinstance(atom, Symbol) for fact in facts for atom in ix.atoms(fact))
+    if symbolic or not isinstance(points, int) or points > _MAX_POINTS:
+        return False
+    scope = Scope({}, {}).over(axes)
+    met = np.ones(scope.grid, bool)
+    for fact in facts:
+        met &= scope.index(fact) >= 0
+    return not met.any()

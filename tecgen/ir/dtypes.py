@@ -1,0 +1,61 @@
+"""Element types, and the few questions that the compiler asks about them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tecgen.errors import KindError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype("bool")
+INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+_SUPPORTED = {
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+}
+
+
+def as_dtype(value: Any, argument: str = "dtype") -> DType:
+    """A supported dtype in native byte order. PyTorch's dtypes are understood by name."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    try:
+        name = np.dtype(value).name
+    except (TypeError, ValueError, SyntaxError):
+        raise KindError(f"{argument}={value!r} is not a dtype") from None
+    if name not in _SUPPORTED:
+        raise KindError(f"{argument} is {name}, which is not supported")
+    return np.dtype(name)
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def real_part(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+
+
+def inexact(dtype: DType) -> DType:
+    """Integers become float64."""
+    return FLOAT64 if is_integer(dtype) else dtype
+
+
+def working(dtype: DType) -> DType:
+    """The type to compute in: float16 is only for storage."""
+    return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def widest(dtype: DType) -> DType:
+    """The 64-bit type of the same kind."""
+    return np.dtype("complex128") if is_complex(dtype) else np.dtype(f"{dtype.kind}8")

@@ -1,0 +1,171 @@
+"""Tensor nodes, and programs made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.dtypes import DType
+from tecgen.ir.index import Index, Shape, Symbol, Var
+from tecgen.ir.scalar import Load, Reduce, Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """An argument, or a captured constant if it has a ``value``."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    value: NDArray[Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compute:
+    """The tensor whose element at ``axes`` is ``body``."""
+
+    axes: tuple[Var, ...]
+    body: Scalar
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def dtype(self) -> DType:
+        return self.body.dtype
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return scalar.loads(self.body)
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [node for node in scalar.walk(self.body) if isinstance(node, Reduce)]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The shape and dtype of a primitive's result. The last ``core`` axes are not batch axes."""
+
+    shape: Shape
+    dtype: DType
+    core: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """A per-matrix algorithm, such as an SVD, applied over a batch.
+
+    Each operand is read through its expression and never stored. Its last ``cores[i]`` axes
+    belong to one problem. The batch axes of an operand or a result are a prefix of the longest
+    batch shape, so what has fewer of them is shared by several problems.
+    """
+
+    kind: str
+    options: Mapping[str, Any]
+    operands: tuple[Compute, ...]
+    cores: tuple[int, ...]
+    forms: tuple[Form, ...]
+
+    @cached_property
+    def results(self) -> tuple[Result, ...]:
+        return tuple(Result(self, n, form.shape, form.dtype) for n, form in enumerate(self.forms))
+
+    def batch_shape(self, operand: int) -> Shape:
+        shape = self.operands[operand].shape
+        return shape[: len(shape) - self.cores[operand]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """One output of a primitive."""
+
+    primitive: Primitive
+    position: int
+    shape: Shape
+    dtype: DType
+
+
+Node: TypeAlias = Input | Compute | Result
+Step: TypeAlias = Compute | Primitive
+
+
+def compute(shape: Sequence[Index], element: Callable[..., Scalar]) -> Compute:
+    axes = tuple(Var(extent) for extent in shape)
+    return Compute(axes, element(*map(position, axes)))
+
+
+def position(axis: Var) -> Index:
+    """The index along ``axis``. It is 0 on a unit axis, so that such axes never affect fusion."""
+    return 0 if axis.extent == 1 else axis
+
+
+def view(node: Node) -> Compute:
+    return compute(node.shape, lambda *at: scalar.load(node, at))
+
+
+def expressions(step: Step) -> tuple[Compute, ...]:
+    return step.operands if isinstance(step, Primitive) else (step,)
+
+
+def reads(step: Step) -> list[Node]:
+    return [load.tensor for expression in expressions(step) for load in expression.loads]
+
+
+def writes(step: Step) -> tuple[Node, ...]:
+    return step.results if isinstance(step, Primitive) else (step,)
+
+
+def _producers(nodes: Sequence[Node]) -> Iterator[Step]:
+    for node in nodes:
+        if not isinstance(node, Input):
+            yield node.primitive if isinstance(node, Result) else node
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    inputs: tuple[Input, ...]
+    outputs: tuple[Node, ...]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """What the outputs need, in an order in which it can run."""
+        return list(scalar.postorder(_producers(self.outputs), lambda s: _producers(reads(s))))
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """The run-time sizes, in order of appearance."""
+        found = (a for node in self.inputs for size in node.shape for a in ix.atoms(size))
+        return list(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
+
+    def rewritten(self, rule: Callable[[Compute, Compute], Compute]) -> Program:
+        """Replace each expression, producers first.
+
+        ``rule`` gets the expression as it was, and the same expression reading its new producers.
+        """
+        moved: dict[Node, Node] = {}
+
+        def reconnect(node: Scalar) -> Scalar:
+            if isinstance(node, Load) and node.tensor in moved:
+                return scalar.load(moved[node.tensor], node.indices, node.guarded)
+            return node
+
+        for step in self.steps:
+            new = tuple(
+                rule(old, Compute(old.axes, scalar.rewrite(old.body, reconnect)))
+                for old in expressions(step)
+            )
+            rebuilt = replace(step, operands=new) if isinstance(step, Primitive) else new[0]
+            moved.update(zip(writes(step), writes(rebuilt), strict=True))
+        return Program(self.inputs, tuple(moved.get(node, node) for node in self.outputs))
+
+    def with_scalars(self, rule: Callable[[Scalar], Scalar]) -> Program:
+        """Apply ``rule`` to every scalar node."""
+        return self.rewritten(lambda _, new: Compute(new.axes, scalar.rewrite(new.body, rule)))

@@ -1,0 +1,355 @@
+"""Integer expressions for sizes and indices.
+
+An ``Index`` is a plain ``int`` or a polynomial over atoms, always in normal form. So equal
+expressions compare equal, and a stride can be read off as a coefficient.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+Index: TypeAlias = "int | Term"
+Shape: TypeAlias = "tuple[Index, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "dict[Monomial, int]"
+
+# What a schedule assumes of a run-time size that it has never seen.
+_TYPICAL_SIZE = 1 << 16
+
+
+class Term:
+    """An integer that is not known while compiling."""
+
+    __array_ufunc__ = None
+    key: tuple[Any, ...]
+    terms: Terms
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Term) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return show(self)
+
+    def __add__(self, other: Index) -> Index:
+        if not isinstance(other, int | Term):
+            return NotImplemented
+        total = dict(self.terms)
+        for monomial, factor in terms(other).items():
+            total[monomial] = total.get(monomial, 0) + factor
+        return from_terms(total)
+
+    def __mul__(self, other: Index) -> Index:
+        if not isinstance(other, int | Term):
+            return NotImplemented
+        total: Terms = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), terms(other).items()):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            total[monomial] = total.get(monomial, 0) + a * b
+        return from_terms(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index) -> Index:
+        return self + -other if isinstance(other, int | Term) else NotImplemented
+
+    def __rsub__(self, other: Index) -> Index:
+        return -self + other if isinstance(other, int) else NotImplemented
+
+    def __floordiv__(self, other: Index) -> Index:
+        return _divide(self, other)[0] if isinstance(other, int | Term) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Index:
+        return _divide(other, self)[0] if isinstance(other, int) else NotImplemented
+
+    def __mod__(self, other: Index) -> Index:
+        return _divide(self, other)[1] if isinstance(other, int | Term) else NotImplemented
+
+    def __rmod__(self, other: int) -> Index:
+        return _divide(other, self)[1] if isinstance(other, int) else NotImplemented
+
+
+class Sum(Term):
+    """A polynomial that is more than a single atom."""
+
+    def __init__(self, parts: Terms) -> None:
+        ordered = sorted((tuple(a.key for a in m), factor, m) for m, factor in parts.items())
+        self.terms = {monomial: factor for _, factor, monomial in ordered}
+        self.key = (7, tuple(entry[:2] for entry in ordered))
+
+
+class Atom(Term):
+    """A factor that polynomial arithmetic does not look into."""
+
+    operands: tuple[Index, ...] = ()
+
+    @property
+    def terms(self) -> Terms:  # type: ignore[override]
+        return {(self,): 1}
+
+
+class Symbol(Atom):
+    """A size that is given at run time. ``hint`` may guide a schedule, but never its result."""
+
+    def __init__(self, name: str, hint: int = _TYPICAL_SIZE) -> None:
+        self.name, self.hint = name, hint
+        self.key = (1, name)
+
+
+class Var(Atom):
+    """An index that runs over ``range(extent)``."""
+
+    _serial = itertools.count()
+
+    def __init__(self, extent: Index, name: str = "i") -> None:
+        self.extent, self.name = extent, name
+        self.key = (2, next(Var._serial))
+
+
+class Lane(Var):
+    """The position within a SIMD vector. An index that holds it stands for a whole vector."""
+
+    def __init__(self, width: int) -> None:
+        self.extent = self.width = width
+        self.name = "lane"
+        self.key = (3, width)
+
+
+class Quotient(Atom):
+    def __init__(self, dividend: Index, divisor: Index) -> None:
+        self.operands = (dividend, divisor)
+        self.key = (4, _key(dividend), _key(divisor))
+
+
+class Remainder(Atom):
+    def __init__(self, dividend: Index, divisor: Index) -> None:
+        self.operands = (dividend, divisor)
+        self.key = (5, _key(dividend), _key(divisor))
+
+
+class Positive(Atom):
+    """``max(operand, 0)``, from which minima and maxima are made."""
+
+    def __init__(self, operand: Term) -> None:
+        self.operands = (operand,)
+        self.key = (6, operand.key)
+
+
+def _key(index: Index) -> tuple[Any, ...]:
+    return index.key if isinstance(index, Term) else (0, index)
+
+
+def terms(index: Index) -> Terms:
+    if isinstance(index, Term):
+        return index.terms
+    return {(): index} if index else {}
+
+
+def from_terms(parts: Terms) -> Index:
+    parts = {monomial: factor for monomial, factor in parts.items() if factor}
+    if len(parts) > 1:
+        return Sum(parts)
+    monomial, factor = next(iter(parts.items()), ((), 0))
+    if not monomial:
+        return factor
+    return monomial[0] if factor == 1 and len(monomial) == 1 else Sum(parts)
+
+
+def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
+    """Python's ``divmod``, with whole multiples of the divisor taken out."""
+    if isinstance(divisor, Term):
+        return (Quotient(dividend, divisor), Remainder(dividend, divisor)) if dividend else (0, 0)
+    if divisor < 0:
+        quotient, remainder = _divide(-dividend, -divisor)
+        return quotient, -remainder
+    whole = from_terms(
+        {m: f // divisor for m, f in terms(dividend).items() if not m or f % divisor == 0}
+    )
+    rest = dividend - whole * divisor
+    low, high = interval(rest)
+    if low >= 0 and high < divisor:
+        return whole, rest
+    return whole + Quotient(rest, divisor), Remainder(rest, divisor)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    gap = a - b
+    low, high = interval(gap)
+    if low >= 0 or high <= 0:
+        return a if low >= 0 else b
+    assert isinstance(gap, Term)
+    # One sign for the operand, so that max(a, b) and max(b, a) are the same expression.
+    if list(gap.terms.values())[-1] > 0:
+        return b + Positive(gap)
+    return maximum(b, a)
+
+
+def minimum(a: Index, b: Index) -> Index:
+    return a + b - maximum(a, b)
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b
+
+
+def round_up(a: Any, multiple: Any) -> Any:
+    return ceil_div(a, multiple) * multiple
+
+
+def product(factors: Sequence[Index]) -> Index:
+    result: Index = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def interval(index: Index) -> tuple[float, float]:
+    """Bounds that hold for every value of the run-time sizes."""
+    low = high = 0.0
+    for monomial, factor in terms(index).items():
+        ends = [float(factor)]
+        for atom in monomial:
+            ends = [a * b if a and b else 0.0 for a in ends for b in _atom_interval(atom)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def _atom_interval(atom: Atom) -> tuple[float, float]:
+    if isinstance(atom, Symbol):
+        return 0, math.inf
+    if isinstance(atom, Var):
+        return 0, max(interval(atom.extent)[1] - 1, 0)
+    low, high = interval(atom.operands[0])
+    if isinstance(atom, Positive):
+        return max(low, 0), max(high, 0)
+    least, most = interval(atom.operands[1])
+    if least < 0:
+        return -math.inf, math.inf
+    if isinstance(atom, Remainder):
+        return 0, most - 1
+    if least < most:
+        return min(low, 0), max(high, 0)
+    return (low // most if low > -math.inf else low), (high // most if high < math.inf else high)
+
+
+def atoms(index: Index) -> Iterator[Atom]:
+    """Every atom, with those inside other atoms."""
+    for monomial in terms(index):
+        for atom in monomial:
+            yield atom
+            for operand in atom.operands:
+                yield from atoms(operand)
+
+
+def variables(*indices: Index) -> frozenset[Var]:
+    return frozenset(a for index in indices for a in atoms(index) if isinstance(a, Var))
+
+
+def is_affine(index: Index) -> bool:
+    return not any(variables(*atom.operands) for atom in atoms(index))
+
+
+def evaluate(
+    index: Index, leaf: Callable[[Any], Any], positive: Callable[[Any], Any] | None = None
+) -> Any:
+    """Rebuild ``index`` in any arithmetic, from the values of its symbols and variables."""
+
+    def value(atom: Atom) -> Any:
+        if not atom.operands:
+            return leaf(atom)
+        first, *rest = (evaluate(operand, leaf, positive) for operand in atom.operands)
+        if isinstance(atom, Positive):
+            return positive(first) if positive else maximum(first, 0)
+        return first // rest[0] if isinstance(atom, Quotient) else first % rest[0]
+
+    total = None
+    for monomial, factor in reversed(terms(index).items()):
+        factors = [value(atom) for atom in monomial]
+        if factor != 1 or not factors:
+            factors.append(factor)
+        term = math.prod(factors[1:], start=factors[0])
+        total = term if total is None else total + term
+    return 0 if total is None else total
+
+
+def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
+    if isinstance(index, int):
+        return index
+    if isinstance(index, Var):
+        return values.get(index, index)
+    result: Index = evaluate(index, lambda atom: values.get(atom, atom))
+    return result
+
+
+def estimate(size: Index) -> int:
+    """The likely value of a size."""
+    return int(evaluate(size, lambda symbol: symbol.hint))
+
+
+def stride(index: Index, var: Var) -> Index | None:
+    """How far ``index`` moves for each step of ``var``; ``None`` if that varies."""
+    step: Terms = {}
+    for monomial, factor in terms(index).items():
+        if monomial.count(var) > 1 or any(var in variables(*a.operands) for a in monomial):
+            return None
+        if var in monomial:
+            step[tuple(atom for atom in monomial if atom != var)] = factor
+    return from_terms(step)
+
+
+def row_major_strides(shape: Sequence[Index]) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def offset(indices: Sequence[Index], strides: Sequence[Index]) -> Index:
+    """The position in memory. The ``//`` and ``%`` of a contiguous reshape cancel here."""
+    flat: Index = sum(i * step for i, step in zip(indices, strides, strict=True))
+    if is_affine(flat):
+        return flat
+
+    def expand(atom: Atom) -> Index:
+        if not isinstance(atom, Remainder):
+            return atom
+        dividend, divisor = atom.operands
+        return dividend - divisor * (dividend // divisor)
+
+    expanded: Index = sum(f * product([expand(a) for a in m]) for m, f in terms(flat).items())
+    return expanded if is_affine(expanded) else flat
+
+
+def unravel(flat: Index, shape: Sequence[Index]) -> Shape:
+    """The row-major coordinates of a position that lies within ``shape``."""
+    digits: list[Index] = []
+    for extent in reversed(shape[1:]):
+        digits.append(flat % extent)
+        flat = flat // extent
+    return (flat, *reversed(digits)) if shape else ()
+
+
+def show(index: Index, name: Callable[[Any], str] = lambda atom: atom.name) -> str:
+    def grouped(part: Index) -> str:
+        return f"({show(part, name)})" if isinstance(part, Sum) else show(part, name)
+
+    def factor_text(atom: Atom) -> str:
+        if isinstance(atom, Positive):
+            return f"max({show(atom.operands[0], name)}, 0)"
+        if atom.operands:
+            sign = " // " if isinstance(atom, Quotient) else " % "
+            return f"({sign.join(map(grouped, atom.operands))})"
+        return name(atom)
+
+    text = ""
+    for monomial, factor in sorted(terms(index).items(), key=lambda term: not term[0]):
+        number = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        sign = (" - " if factor < 0 else " + ") if text else ("-" if factor < 0 else "")
+        text += sign + "*".join(number + [factor_text(atom) for atom in monomial])
+    return text or "0"

@@ -1,0 +1,122 @@
+"""Runs a program with NumPy: slow and plain, as an oracle for the compiler. No op calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tecgen.ir import index as ix
+from tecgen.ir import reference, scalar
+from tecgen.ir.dtypes import widest
+from tecgen.ir.graph import Compute, Node, Primitive, Program
+from tecgen.ir.index import Index, Symbol, Var
+from tecgen.ir.scalar import Apply, Const, Guard, Load, Op, Position, Reduce, Reducer, Scalar
+
+Array: TypeAlias = NDArray[Any]
+
+
+def interpret(program: Program, arguments: Sequence[Array]) -> list[Array]:
+    """The outputs, given an array for each input that is not a captured constant."""
+    given = iter(arguments)
+    sizes: dict[Any, Any] = {}
+    tensors: dict[Node, Array] = {}
+    for node in program.inputs:
+        tensors[node] = array = np.asarray(next(given) if node.value is None else node.value)
+        pairs = zip(node.shape, array.shape, strict=True)
+        sizes.update((size, extent) for size, extent in pairs if isinstance(size, Symbol))
+    scope = Scope(tensors, sizes)
+    with np.errstate(all="ignore"):
+        for step in program.steps:
+            if isinstance(step, Primitive):
+                operands = [scope.tabulate(operand) for operand in step.operands]
+                shapes = [tuple(map(scope.index, form.shape)) for form in step.forms]
+                results = reference.run(step, operands, shapes)
+                tensors.update(zip(step.results, results, strict=True))
+            else:
+                tensors[step] = scope.tabulate(step)
+    return [tensors[node] for node in program.outputs]
+
+
+class Scope:
+    """Values of tensors, sizes and variables. Each variable spans a broadcast axis of its own."""
+
+    def __init__(
+        self, tensors: Mapping[Node, Array], atoms: Mapping[Any, Any], grid: tuple[int, ...] = ()
+    ) -> None:
+        self._tensors, self._atoms, self.grid = tensors, atoms, grid
+
+    def over(self, axes: Sequence[Var]) -> Scope:
+        """A scope with ``axes`` added in front."""
+        atoms, grid = dict(self._atoms), self.grid
+        for axis in reversed(axes):
+            extent = max(self.index(axis.extent), 0)
+            atoms[axis] = np.arange(extent).reshape(extent, *(1 for _ in grid))
+            grid = (extent, *grid)
+        return Scope(self._tensors, atoms, grid)
+
+    def index(self, index: Index) -> Any:
+        return ix.evaluate(index, self._atoms.__getitem__, lambda value: np.maximum(value, 0))
+
+    def tabulate(self, node: Compute) -> Array:
+        inner = self.over(node.axes)
+        return np.array(np.broadcast_to(inner.value(node.body), inner.grid), order="C")
+
+    def value(self, root: Scalar) -> Array:
+        done: dict[Scalar, Array] = {}
+        for node in scalar.postorder([root], lambda n: () if isinstance(n, Reduce) else n.operands):
+            done[node] = np.asarray(self._node(node, done)).astype(node.dtype, copy=False)
+        return done[root]
+
+    def _node(self, node: Scalar, done: Mapping[Scalar, Array]) -> Any:
+        if isinstance(node, Const):
+            return np.array(node.value, node.dtype)
+        if isinstance(node, Position):
+            return self.index(node.index)
+        if isinstance(node, Guard):
+            return self.index(node.index) >= 0
+        if isinstance(node, Load):
+            return self._load(node)
+        if isinstance(node, Reduce):
+            return self._reduce(node)
+        assert isinstance(node, Apply)
+        operands = [done[operand] for operand in node.operands]
+        if node.op is Op.CAST:
+            return operands[0]
+        if node.op is Op.COMPLEX:
+            return np.stack(np.broadcast_arrays(*operands), axis=-1).view(node.dtype)[..., 0]
+        return getattr(np, "where" if node.op is Op.RESCUE else node.op.value)(*operands)
+
+    def _load(self, node: Load) -> Any:
+        array = self._tensors[node.tensor]
+        if array.size == 0:
+            return 0
+        indices = [self.index(index) for index in node.indices]
+        if node.guarded:
+            indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True)]
+        return array[tuple(indices)]
+
+    def _reduce(self, node: Reduce) -> Any:
+        inner, axes = self.over(node.axes), tuple(range(len(node.axes)))
+        terms = np.broadcast_to(inner.value(node.source), inner.grid)
+        if node.reducer in (Reducer.MAX, Reducer.MIN):
+            initial = scalar.identity(node.reducer, node.dtype)
+            return getattr(terms, node.reducer.value)(axes, initial=initial)
+        # Extended precision, where the platform has it, has the range for any square.
+        extended = {"f": np.longdouble, "c": np.clongdouble}
+        terms = terms.astype(extended.get(terms.dtype.kind) or widest(terms.dtype))
+        if node.reducer is Reducer.NORM:
+            return _norm(abs(terms), node.p, axes)
+        return terms.sum(axes) if node.reducer is Reducer.SUM else terms.prod(axes)
+
+
+def _norm(sizes: Array, p: float, axes: tuple[int, ...]) -> Any:
+    if p == 0:
+        return np.sign(sizes).sum(axes)
+    peak = sizes.max(axes, initial=0) if p > 0 else sizes.min(axes, initial=np.inf)
+    if np.isinf(p):
+        return peak
+    scale = np.where((peak > 0) & (peak < np.inf), peak, 1)
+    return scale * ((sizes / scale) ** p).sum(axes) ** (1 / sizes.dtype.type(p))

@@ -1,0 +1,135 @@
+"""Programs in index notation.
+
+The text determines the program, because the cache is keyed on it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Compute, Node, Primitive, Program, writes
+from tecgen.ir.index import Index, Shape, Symbol, Var
+from tecgen.ir.scalar import Apply, Const, Guard, Load, Op, Position, Reduce, Reducer, Scalar
+
+_ATOMIC = 9
+# op -> (sign, precedence)
+_INFIX = {
+    Op.OR: ("or", 1), Op.AND: ("and", 2),
+    Op.LT: ("<", 3), Op.LE: ("<=", 3), Op.EQ: ("==", 3),
+    Op.ADD: ("+", 4), Op.SUB: ("-", 4), Op.MUL: ("*", 5), Op.DIV: ("/", 5),
+}  # fmt: skip
+
+
+def show_type(shape: Shape, dtype: DType) -> str:
+    return f"{dtype}[{', '.join(map(ix.show, shape))}]"
+
+
+def tensor_names(program: Program, numbered: bool = False) -> dict[Node, str]:
+    """A distinct name for every tensor."""
+    names: dict[Node, str] = {}
+    taken: set[str] = set()
+
+    def assign(node: Node, name: str) -> None:
+        while name in taken:
+            name += "_"
+        if names.setdefault(node, name) == name:
+            taken.add(name)
+
+    for number, argument in enumerate(program.inputs):
+        assign(argument, f"%{number}" if numbered else argument.name)
+    for number, output in enumerate(program.outputs):
+        assign(output, f"out{number}" if len(program.outputs) > 1 else "out")
+    inner = [node for step in program.steps for node in writes(step) if node not in names]
+    for number, node in enumerate(inner):
+        assign(node, f"t{number}")
+    return names
+
+
+def show(program: Program, numbered: bool = False) -> str:
+    """With ``numbered``, inputs lose their names, which could be mistaken for an index's."""
+    names = tensor_names(program, numbered)
+    lines = [f"{names[node]}: {show_type(node.shape, node.dtype)}" for node in program.inputs]
+    for step in program.steps:
+        if isinstance(step, Primitive):
+            lines += _primitive_lines(step, names)
+        else:
+            lines += _Formula(names).lines(names[step], step)
+    return "\n".join([*lines, "return " + ", ".join(names[node] for node in program.outputs)])
+
+
+def _primitive_lines(step: Primitive, names: dict[Node, str]) -> list[str]:
+    operands = [f"_{number}" for number in range(len(step.operands))]
+    arguments = operands + [f"{name}={value!r}" for name, value in step.options.items()]
+    results = (f"{names[node]}: {show_type(node.shape, node.dtype)}" for node in step.results)
+    lines = [f"{', '.join(results)} = {step.kind}({', '.join(arguments)})"]
+    for name, operand in zip(operands, step.operands, strict=True):
+        lines += ["  " + line for line in _Formula(names).lines(name, operand)]
+    return lines
+
+
+class _Formula:
+    """Prints one expression, naming its variables as they appear."""
+
+    def __init__(self, tensors: dict[Node, str]) -> None:
+        self._tensors = tensors
+        self._variables: dict[Var, str] = {}
+        self._texts: dict[Scalar, tuple[str, int]] = {}
+
+    def lines(self, name: str, node: Compute) -> list[str]:
+        rank = len(node.axes)
+        for number, axis in enumerate(node.axes):
+            self._variables[axis] = "hij"[number - rank] if 1 < rank <= 3 else f"i{number or ''}"
+        nodes = list(scalar.walk(node.body))
+        uses = Counter(operand for part in nodes for operand in part.operands)
+        shared: list[str] = []
+        for part in nodes:
+            self._texts[part] = self._text(part)
+            if uses[part] > 1 and part.operands:
+                shared.append(f"    with _v{len(shared)} = {self._texts[part][0]}")
+                self._texts[part] = (f"_v{len(shared) - 1}", _ATOMIC)
+        head = f"{name}[{', '.join(map(self._index, node.axes))}]" if node.axes else name
+        kind = show_type(node.shape, node.dtype)
+        return [f"{head} = {self._texts[node.body][0]}  # {kind}", *shared]
+
+    def _name(self, atom: Symbol | Var) -> str:
+        if isinstance(atom, Symbol):
+            return atom.name
+        summed = sum(name.startswith("k") for name in self._variables.values())
+        return self._variables.setdefault(atom, f"k{summed or ''}")
+
+    def _index(self, index: Index) -> str:
+        return ix.show(index, self._name)
+
+    def _operand(self, node: Scalar, precedence: int = 0) -> str:
+        text, own = self._texts[node]
+        return text if own >= precedence else f"({text})"
+
+    def _text(self, node: Scalar) -> tuple[str, int]:
+        if isinstance(node, Const):
+            plain = node.dtype.name in ("bool", "float64", "complex128")
+            return (repr(node.value) if plain else f"{node.dtype}({node.value!r})"), _ATOMIC
+        if isinstance(node, Position):
+            return self._index(node.index), 0 if isinstance(node.index, ix.Sum) else _ATOMIC
+        if isinstance(node, Guard):
+            return f"{self._index(node.index)} >= 0", 3
+        if isinstance(node, Load):
+            name = self._tensors[node.tensor] + ("?" if node.guarded else "")
+            indices = ", ".join(map(self._index, node.indices))
+            return (f"{name}[{indices}]" if indices else name), _ATOMIC
+        if isinstance(node, Reduce):
+            parts = [self._operand(node.source)]
+            parts += [f"{self._name(axis)} < {self._index(axis.extent)}" for axis in node.axes]
+            parts += [f"p={node.p!r}"] if node.reducer is Reducer.NORM else []
+            parts += [f"dtype={node.dtype}"] if node.dtype != node.source.dtype else []
+            return f"{node.reducer.value}({', '.join(parts)})", _ATOMIC
+        assert isinstance(node, Apply)
+        if node.op in _INFIX:
+            sign, precedence = _INFIX[node.op]
+            left, right = node.operands
+            text = f"{self._operand(left, precedence)} {sign} {self._operand(right, precedence + 1)}"
+            return text, precedence
+        function = node.dtype.name if node.op is Op.CAST else node.op.name.lower()
+        return f"{function}({', '.join(map(self._operand, node.operands))})", _ATOMIC

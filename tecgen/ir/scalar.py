@@ -1,0 +1,312 @@
+"""Scalar expressions: the body of a ``Compute``.
+
+Nodes are immutable and interned, so equal expressions are one object and are computed once.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from tecgen.errors import KindError, OptionError
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import BOOL, INT64, DType, is_complex, is_integer, real_part
+from tecgen.ir.index import Index, Var
+
+if TYPE_CHECKING:
+    from tecgen.ir.graph import Node
+
+Number: TypeAlias = int | float | complex
+Operand: TypeAlias = "Scalar | Number"
+T = TypeVar("T")
+
+
+class Op(enum.Enum):
+    """A scalar operation. The value is the NumPy function that means the same, if there is one."""
+
+    ADD = "add"
+    SUB = "subtract"
+    MUL = "multiply"
+    DIV = "divide"
+    POW = "power"
+    NEG = "negative"
+    ABS = "absolute"
+    SIGN = "sign"
+    SQRT = "sqrt"
+    EXP = "exp"
+    LOG = "log"
+    CONJ = "conjugate"
+    REAL = "real"
+    IMAG = "imag"
+    MAXIMUM = "maximum"
+    MINIMUM = "minimum"
+    LT = "less"
+    LE = "less_equal"
+    EQ = "equal"
+    AND = "logical_and"
+    OR = "logical_or"
+    NOT = "logical_not"
+    WHERE = "where"
+    CAST = "cast"
+    # The rest appear only in lowered programs.
+    COMPLEX = "complex"
+    SIN = "sin"
+    COS = "cos"
+    ATAN2 = "arctan2"
+    COPYSIGN = "copysign"
+    RESCUE = "rescue"  # (trusted, quick, careful): `careful` is computed only where it is needed
+
+
+class Reducer(enum.Enum):
+    SUM = "sum"
+    PROD = "prod"
+    MAX = "max"
+    MIN = "min"
+    NORM = "norm"  # lowered to the others
+    SCALED_PROD = "scaled_prod"  # a product that keeps its exponent apart; only after lowering
+
+
+class _Interned(type):
+    _nodes: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+    def __call__(cls, *fields: Any) -> Any:
+        # By text, because 0.0 == -0.0 and NaN != NaN.
+        key = (cls, repr(fields[0]), fields[1]) if cls is Const else (cls, *fields)
+        node = cls._nodes.get(key)
+        if node is None:
+            node = cls._nodes[key] = super().__call__(*fields)
+        return node
+
+
+def _binary(op: Op, swap: bool = False) -> Callable[[Scalar, Operand], Scalar]:
+    return lambda a, b: apply(op, b, a) if swap else apply(op, a, b)
+
+
+class Scalar(metaclass=_Interned):
+    __array_ufunc__ = None
+    dtype: DType
+    operands: tuple[Scalar, ...] = ()
+    free: frozenset[Var] = frozenset()
+
+    __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, swap=True)
+    __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
+    __mul__, __rmul__ = _binary(Op.MUL), _binary(Op.MUL, swap=True)
+    __truediv__, __rtruediv__ = _binary(Op.DIV), _binary(Op.DIV, swap=True)
+    __lt__, __gt__ = _binary(Op.LT), _binary(Op.LT, swap=True)
+    __le__, __ge__ = _binary(Op.LE), _binary(Op.LE, swap=True)
+    __and__, __or__ = _binary(Op.AND), _binary(Op.OR)
+    __pow__ = _binary(Op.POW)
+
+    def __neg__(self) -> Scalar:
+        return apply(Op.NEG, self)
+
+    def __abs__(self) -> Scalar:
+        return apply(Op.ABS, self)
+
+    def __invert__(self) -> Scalar:
+        return apply(Op.NOT, self)
+
+
+class Const(Scalar):
+    def __init__(self, value: Number, dtype: DType) -> None:
+        self.value, self.dtype = value, dtype
+
+
+class Position(Scalar):
+    """An index as a number. Like a Python int, it takes the dtype of what it meets."""
+
+    def __init__(self, index: Index) -> None:
+        self.index, self.dtype, self.free = index, INT64, ix.variables(index)
+
+
+class Guard(Scalar):
+    """The condition ``index >= 0``."""
+
+    def __init__(self, index: Index) -> None:
+        self.index, self.dtype, self.free = index, BOOL, ix.variables(index)
+
+
+class Load(Scalar):
+    """An element of a tensor. A ``guarded`` index may leave its axis where the value is unused."""
+
+    def __init__(self, tensor: Node, indices: tuple[Index, ...], guarded: bool) -> None:
+        self.tensor, self.indices, self.guarded = tensor, indices, guarded
+        self.dtype, self.free = tensor.dtype, ix.variables(*indices)
+
+
+class Apply(Scalar):
+    def __init__(self, op: Op, operands: tuple[Scalar, ...], dtype: DType) -> None:
+        self.op, self.operands, self.dtype = op, operands, dtype
+        self.free = frozenset().union(*(operand.free for operand in operands))
+
+
+class Reduce(Scalar):
+    """``source`` combined over ``axes``, accumulating in ``dtype``. ``p`` is a norm's order.
+
+    Where ``source`` is narrower than ``dtype``, short runs of terms may be combined before
+    they are widened.
+    """
+
+    def __init__(
+        self, reducer: Reducer, axes: tuple[Var, ...], source: Scalar, dtype: DType, p: float
+    ) -> None:
+        self.reducer, self.axes, self.source, self.dtype, self.p = reducer, axes, source, dtype, p
+        self.operands = (source,)
+        self.free = source.free - set(axes)
+
+    @property
+    def length(self) -> Index:
+        return ix.product([axis.extent for axis in self.axes])
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the terms are few enough to be written out, without a loop."""
+        return isinstance(length := self.length, int) and length <= SHORT_REDUCTION
+
+
+SHORT_REDUCTION = 8
+
+
+def const(value: Number, dtype: DType) -> Scalar:
+    try:
+        with np.errstate(over="ignore"):
+            return Const(np.array(value, dtype).item(), dtype)
+    except OverflowError:
+        raise OptionError(f"the number {value} does not fit in {dtype}") from None
+
+
+def load(tensor: Node, indices: Iterable[Index], guarded: bool = False) -> Scalar:
+    return Load(tensor, tuple(indices), guarded)
+
+
+def guard(index: Index) -> Scalar:
+    return Const(index >= 0, BOOL) if isinstance(index, int) else Guard(index)
+
+
+def cast(value: Operand, dtype: DType) -> Scalar:
+    if not isinstance(value, Scalar):
+        return const(value, dtype)
+    if is_complex(value.dtype) and dtype.kind not in "cb":
+        value = apply(Op.REAL, value)
+    return value if value.dtype == dtype else Apply(Op.CAST, (value,), dtype)
+
+
+def reduce(
+    reducer: Reducer,
+    axes: Iterable[Var],
+    source: Scalar,
+    dtype: DType | None = None,
+    p: float = 0.0,
+) -> Reduce:
+    return Reduce(reducer, tuple(axes), source, source.dtype if dtype is None else dtype, p)
+
+
+def identity(reducer: Reducer, dtype: DType) -> Number:
+    """The result of a reduction over nothing."""
+    if reducer in (Reducer.MAX, Reducer.MIN):
+        low, high = -np.inf, np.inf
+        if is_integer(dtype):
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return low if reducer is Reducer.MAX else high
+    return 0 if reducer is Reducer.SUM else 1
+
+
+def where(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
+    return apply(Op.WHERE, condition, yes, no)
+
+
+def apply(op: Op, *operands: Operand) -> Scalar:
+    """``op`` with NumPy's promotion. Python numbers and indices are weakly typed."""
+    if op is Op.WHERE:
+        condition, *branches = operands
+        dtype = np.result_type(*(kind() if isinstance(kind, type) else kind
+                                 for kind in map(_promotion_type, branches)))  # fmt: skip
+        return _folded(op, (cast(condition, BOOL), *(cast(b, dtype) for b in branches)), dtype)
+    first = operands[0]
+    if op in (Op.REAL, Op.IMAG, Op.CONJ):
+        assert isinstance(first, Scalar)
+        if not is_complex(first.dtype):
+            return const(0, first.dtype) if op is Op.IMAG else first
+        return Apply(op, (first,), first.dtype if op is Op.CONJ else real_part(first.dtype))
+    kinds = [_promotion_type(operand) for operand in operands]
+    if all(kind is int for kind in kinds):
+        kinds = [INT64 for _ in kinds]
+    *wanted, dtype = getattr(np, op.value).resolve_dtypes((*kinds, None))
+    if op in (Op.LT, Op.LE, Op.MAXIMUM, Op.MINIMUM) and is_complex(wanted[0]):
+        raise KindError(f"{wanted[0]} numbers have no order", "Use abs(x) or x.real.")
+    if len(set(wanted)) > 1:
+        wanted = [np.result_type(*wanted)] * len(wanted)
+    return _folded(op, tuple(map(cast, operands, wanted)), dtype)
+
+
+def _promotion_type(operand: Operand) -> Any:
+    if isinstance(operand, Scalar):
+        return int if isinstance(operand, Position) else operand.dtype
+    return BOOL if isinstance(operand, bool) else type(operand)
+
+
+def _folded(op: Op, operands: tuple[Scalar, ...], dtype: DType) -> Scalar:
+    first = operands[0]
+    if isinstance(first, Const) and op is Op.WHERE:
+        chosen = operands[1] if first.value else operands[2]
+        if not isinstance(chosen, Position):
+            return chosen
+    return Apply(op, operands, dtype)
+
+
+def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """Each node of a graph once, after its children, and without recursion."""
+    seen: set[T] = set()
+    stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
+    while stack:
+        child = next((c for c in stack[-1][1] if c not in seen), None)
+        if child is not None:
+            seen.add(child)
+            stack.append((child, iter(children(child))))
+        elif (node := stack.pop()[0]) is not None:
+            yield node
+
+
+def walk(*roots: Scalar) -> Iterator[Scalar]:
+    return postorder(roots, lambda node: node.operands)
+
+
+def loads(root: Scalar) -> list[Load]:
+    return [node for node in walk(root) if isinstance(node, Load)]
+
+
+def with_operands(node: Scalar, operands: Sequence[Scalar]) -> Scalar:
+    if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+        return node
+    if isinstance(node, Reduce):
+        return reduce(node.reducer, node.axes, operands[0], node.dtype, node.p)
+    assert isinstance(node, Apply)
+    return _folded(node.op, tuple(operands), node.dtype)
+
+
+def rewrite(root: Scalar, rule: Callable[[Scalar], Scalar]) -> Scalar:
+    """Apply ``rule`` to every node, from the leaves up."""
+    done: dict[Scalar, Scalar] = {}
+    for node in walk(root):
+        done[node] = rule(with_operands(node, [done[operand] for operand in node.operands]))
+    return done[root]
+
+
+def substitute(root: Scalar, values: Mapping[Var, Index]) -> Scalar:
+    """Replace free index variables."""
+
+    def rule(node: Scalar) -> Scalar:
+        if isinstance(node, Load):
+            indices = (ix.substitute(index, values) for index in node.indices)
+            return load(node.tensor, indices, node.guarded)
+        if isinstance(node, Position):
+            return Position(ix.substitute(node.index, values))
+        if isinstance(node, Guard):
+            return guard(ix.substitute(node.index, values))
+        return node
+
+    return rewrite(root, rule)

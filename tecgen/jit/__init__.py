@@ -1,0 +1,1 @@
+"""Tracing and dispatch: from a Python call to a kernel that runs."""

@@ -1,0 +1,165 @@
+"""From the arguments of a call to its plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import KindError
+from tecgen.ir.dtypes import as_dtype
+from tecgen.ir.graph import Input
+from tecgen.jit import tracing
+from tecgen.jit.plan import Plan
+from tecgen.jit.tensor import Tensor, Traced, not_an_array
+from tecgen.runtime import arrays, cache
+from tecgen.runtime.arrays import Array
+
+# Signatures that one function remembers. A forgotten one is traced again, but not compiled.
+MAX_PLANS = 256
+_PLAIN = frozenset({int, bool, str, type(None)})
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of an array among the arguments."""
+
+    number: int
+
+
+class Arguments:
+    """A call's arguments, taken apart into arrays and a static remainder."""
+
+    def __init__(self, values: Mapping[str, Any], is_array: Callable[[Any], bool]) -> None:
+        self.arrays: dict[str, Any] = {}
+        self._is_array = is_array
+        self._template = {name: self._take_apart(value, name) for name, value in values.items()}
+
+    def _take_apart(self, value: Any, name: str) -> Any:
+        if self._is_array(value):
+            self.arrays[name] = value
+            return Slot(len(self.arrays) - 1)
+        if isinstance(value, tuple):
+            return _like(value, (self._take_apart(v, f"{name}[{n}]") for n, v in enumerate(value)))
+        if not isinstance(value, Hashable):
+            raise not_an_array(value, name)
+        return value
+
+    def key(self) -> Hashable:
+        return tuple((name, _static_key(value)) for name, value in self._template.items())
+
+    def filled(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        def fill(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return _like(value, map(fill, value))
+            return tensors[value.number] if isinstance(value, Slot) else value
+
+        return {name: fill(value) for name, value in self._template.items()}
+
+
+def _like(original: tuple[Any, ...], items: Iterator[Any]) -> Any:
+    return getattr(type(original), "_make", tuple)(items)
+
+
+def _static_key(value: Any) -> Hashable:
+    """Tells apart 1, 1.0 and True, and 0.0 and -0.0; and NaN matches itself."""
+    if isinstance(value, tuple):
+        return (type(value), *map(_static_key, value))
+    return type(value), repr(value) if isinstance(value, float | complex) else value
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, Traced) or (isinstance(value, tuple) and any(map(is_traced, value)))
+
+
+class Dispatcher:
+    """Calls ``body`` directly on tensors, and as a compiled kernel on arrays.
+
+    ``prepare`` turns a call into named values, and ``body`` is traced on those.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        prepare: Callable[[tuple[Any, ...], dict[str, Any]], tuple[dict[str, Any], Any]],
+        body: Callable[[dict[str, Any]], Any],
+    ) -> None:
+        self._name, self._prepare, self._body = name, prepare, body
+        self._plans: dict[Hashable, Plan] = {}
+        self._shortcuts: dict[Hashable, tuple[Plan, list[Array]]] = {}
+
+    def entry(self) -> Callable[..., Any]:
+        """The public function. A repeated call on plain NumPy arrays is one dictionary look-up."""
+        shortcuts, counts, ndarray = self._shortcuts, cache.counts, np.ndarray
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            key: list[Any] = [*kwargs]
+            inputs = []
+            for value in (*args, *kwargs.values()) if kwargs else args:
+                kind = type(value)
+                if kind is ndarray and value.flags.carray:
+                    key.append((value.shape, value.dtype))
+                    inputs.append(value)
+                elif kind in _PLAIN:
+                    key.append((kind, value))
+                elif kind is float:
+                    key.append((kind, repr(value)))
+                else:
+                    return self._call(args, kwargs, None, inputs)
+            found = shortcuts.get(signature := tuple(key))
+            if found is None:
+                return self._call(args, kwargs, signature, inputs)
+            counts.memory_hits += 1
+            return found[0].run_plain(inputs + found[1])
+
+        return call
+
+    def _call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[Array]
+    ) -> Any:
+        with tracing.blame(self._name):
+            values, out = self._prepare(args, kwargs)
+            traced = any(map(is_traced, values.values()))
+            if traced and out is not None:
+                raise KindError("out= cannot be used while tracing", "Return the result instead.")
+        if traced or (tracing.is_active() and not any(map(_holds_array, values.values()))):
+            return self._body(values)
+
+        with tracing.blame(self._name):
+            arguments = Arguments(values, arrays.is_array)
+            library = arrays.common_library(arguments.arrays | ({} if out is None else {"out": out}))
+            views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
+        plan, inputs = self._plan(arguments, views), list(views.values())
+        if out is not None:
+            with tracing.blame(self._name):
+                plan.run_into(inputs, arrays.library_of(out).writable_view(out, "out"))
+            return out
+        # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
+        if shortcut and list(map(id, plain)) == list(map(id, inputs[: len(plain)])):
+            _remember(self._shortcuts, shortcut, (plan, inputs[len(plain) :]))
+        return plan.run(inputs, library)
+
+    def _plan(self, arguments: Arguments, views: Mapping[str, Array]) -> Plan:
+        key = (arguments.key(), *((view.shape, view.dtype) for view in views.values()))
+        if (plan := self._plans.get(key)) is not None:
+            cache.counts.memory_hits += 1
+            return plan
+        with tracing.blame(self._name):
+            inputs = [Input(n, view.shape, as_dtype(view.dtype, n)) for n, view in views.items()]
+        trace = tracing.trace(lambda tensors: self._body(arguments.filled(tensors)), inputs)
+        plan = Plan(self._name, trace)
+        _remember(self._plans, key, plan)
+        return plan
+
+
+def _holds_array(value: Any) -> bool:
+    return arrays.is_array(value) or (isinstance(value, tuple) and any(map(_holds_array, value)))
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    with cache.lock:
+        if len(table) >= MAX_PLANS:
+            del table[next(iter(table))]
+        table[key] = value

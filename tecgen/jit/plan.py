@@ -1,0 +1,107 @@
+"""A program made ready to run on arrays of one signature."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen import lowering
+from tecgen.errors import KindError, ShapeError
+from tecgen.ir import printer
+from tecgen.ir.graph import Program
+from tecgen.ir.index import estimate
+from tecgen.jit.tracing import Trace
+from tecgen.runtime import arrays, cache, loader
+from tecgen.runtime.arrays import Array, Library
+from tecgen.schedules.choose import choose
+from tecgen.schedules.target import host_target
+
+logger = logging.getLogger("tecgen")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Plan:
+    def __init__(self, name: str, trace: Trace) -> None:
+        program = trace.program
+        self._structure, self._warnings = trace.structure, trace.warnings
+        self._forms = [(tuple(map(estimate, node.shape)), node.dtype) for node in program.outputs]
+        constants = (node.value for node in program.inputs if node.value is not None)
+        self._constants = list(map(loader.as_argument, constants))
+        self._kernel = None
+        if any(0 not in shape for shape, _ in self._forms):
+            lowered = lowering.lower(program)
+            self._kernel = _kernel_for(name, program, lowered)
+            self._table = self._kernel.table([symbol.hint for symbol in lowered.symbols])
+            self._scratch_bytes = self._kernel.scratch_bytes(self._table)
+
+    def run_plain(self, inputs: Sequence[Array]) -> Any:
+        """Run on writable NumPy arrays, with as little Python as possible."""
+        outputs = [np.empty(*form) for form in self._forms]
+        self._launch(inputs, outputs)
+        if self._structure is next:
+            return outputs[0] if outputs[0].ndim else outputs[0][()]
+        return self._structure(map(arrays.NUMPY.wrap, outputs))
+
+    def run(self, inputs: Sequence[Array], library: Library) -> Any:
+        outputs = [library.empty(*form) for form in self._forms]
+        self._launch(_arguments(inputs), outputs)
+        return self._structure(map(library.wrap, outputs))
+
+    def run_into(self, inputs: Sequence[Array], out: Array) -> None:
+        ((shape, dtype),) = self._forms
+        if out.dtype.name != dtype.name:
+            raise KindError(f"out has dtype {out.dtype.name}, but the result is {dtype}")
+        if out.shape != shape:
+            raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
+        overlaps = any(np.may_share_memory(out, array) for array in inputs)
+        is_direct = out.flags.carray and out.dtype.isnative and not overlaps
+        result = out if is_direct else np.empty(shape, dtype)
+        self._launch(_arguments(inputs), [result])
+        if not is_direct:
+            out[...] = result
+
+    def _launch(self, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
+        for message in self._warnings:
+            _warn(message)
+        if self._kernel is not None:
+            # Scratch memory is the caller's, so nothing stays resident and calls can overlap.
+            scratch = np.empty(self._scratch_bytes, np.uint8) if self._scratch_bytes else self._table
+            self._kernel.run(self._table, scratch, *inputs, *self._constants, *outputs)
+
+
+def _arguments(inputs: Sequence[Array]) -> list[Any]:
+    return [array if array.flags.writeable else loader.as_argument(array) for array in inputs]
+
+
+def _kernel_for(name: str, traced: Program, program: Program) -> loader.Kernel:
+    target = host_target()
+    choices = choose(program, target)
+    schedule = ", ".join(map(str, choices))
+
+    def build() -> loader.Artifact:
+        signature = ", ".join(printer.show_type(x.shape, x.dtype) for x in traced.inputs)
+        logger.info(
+            "compiling %s(%s), which is not in the cache, with the default schedule: %s",
+            *(name, signature, schedule),
+        )
+        from tecgen.codegen.build import Build
+
+        return Build(program, choices, target).artifact()
+
+    return cache.fetch(f"{target}\n{schedule}\n{printer.show(program, numbered=True)}", build)
+
+
+def _warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+
+
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -1,0 +1,89 @@
+"""Runs a Python function on tensors, to get its program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import KindError, UsageError
+from tecgen.ir.graph import Input, Node, Program, reads
+from tecgen.jit.tensor import Expr, Tensor, as_tensor, is_number, node_of
+from tecgen.runtime import arrays
+
+_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+# Puts a flat sequence of results back into the tuples that the function returned.
+Structure = Callable[[Iterator[Any]], Any]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """``program`` takes the arguments, and then the constants that were captured."""
+
+    program: Program
+    structure: Structure
+    warnings: tuple[str, ...]
+
+
+def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) -> Trace:
+    noted: list[str] = []
+    token = _warnings.set(noted)
+    try:
+        result = function([Tensor(node) for node in inputs])
+    finally:
+        _warnings.reset(token)
+    outputs: list[Node] = []
+    structure = _flatten(result, outputs)
+    steps = Program((), tuple(outputs)).steps
+    used = [*(node for step in steps for node in reads(step)), *outputs]
+    captured = [n for n in dict.fromkeys(used) if isinstance(n, Input) and n not in inputs]
+    if any(node.value is None for node in captured):
+        raise KindError("a tensor from another trace was used", "Pass it as an argument.")
+    program = Program((*inputs, *captured), tuple(outputs))
+    return Trace(program, structure, tuple(dict.fromkeys(noted)))
+
+
+def is_active() -> bool:
+    return _warnings.get() is not None
+
+
+def require_active() -> None:
+    if not is_active():
+        raise KindError("tensors exist only while a function is traced", "Decorate it with tg.jit.")
+
+
+def warn_on_each_call(message: str) -> None:
+    """A warning raised while tracing would be seen on the first call only."""
+    noted = _warnings.get()
+    if noted is not None:
+        noted.append(message)
+
+
+@contextmanager
+def blame(name: str, operands: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Name an op and its operands in any mistake that is found within. The outermost op wins."""
+    try:
+        yield
+    except UsageError as error:
+        shown = {n: x for n, x in (operands or {}).items() if isinstance(x, Tensor)}
+        error.where, error.operands = name, ", ".join(f"{n}: {x}" for n, x in shown.items())
+        raise
+
+
+def _flatten(result: Any, outputs: list[Node]) -> Structure:
+    if isinstance(result, tuple | list):
+        parts = [_flatten(part, outputs) for part in result]
+        make: Any = getattr(type(result), "_make", tuple)
+        return lambda flat: make([part(flat) for part in parts])
+    if isinstance(result, int | float | complex) and is_number(result):
+        result = np.asarray(result)
+    if not isinstance(result, Tensor) and not arrays.is_array(result):
+        found = "an element outside tg.compute" if isinstance(result, Expr) else repr(result)
+        raise KindError(f"a traced function must return a tensor or a tuple of them, not {found}")
+    outputs.append(node_of(as_tensor(result, "the result")))
+    return next

@@ -1,0 +1,15 @@
+"""Rewrites a traced program into the one that is scheduled, hashed and compiled."""
+
+from tecgen.ir.graph import Program
+from tecgen.lowering.arithmetic import expand_arithmetic
+from tecgen.lowering.fusion import fuse
+from tecgen.lowering.reductions import make_reductions_safe
+from tecgen.lowering.sizes import generalize
+from tecgen.lowering.stages import drop_empty_work, hoist_reductions, separate_outputs
+
+
+def lower(program: Program) -> Program:
+    """A program with the same results in the same memory layout, though not the same shapes."""
+    program = generalize(fuse(hoist_reductions(program)))
+    program = expand_arithmetic(make_reductions_safe(program))
+    return separate_outputs(drop_empty_work(program))

@@ -1,0 +1,98 @@
+"""Decides which tensors are stored, and inlines the rest into their consumers.
+
+Only views and single-use stages are inlined. Inlining shared arithmetic repeats work, and makes
+a program grow exponentially with its depth.
+"""
+
+from collections import Counter
+
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.graph import Compute, Node, Program, expressions
+from tecgen.ir.index import Var
+from tecgen.ir.scalar import Apply, Load, Op, Scalar
+
+# Beyond this many operations a stage runs out of registers, and compiles slowly once unrolled.
+_MAX_NODES = 160
+_FREE_OPS = (Op.CAST, Op.CONJ, Op.REAL, Op.IMAG)
+
+
+def fuse(program: Program) -> Program:
+    # Views go first: a stage that is read once through a shared view is not single-use.
+    program = program.rewritten(lambda _, node: _inlined(node, _views(node)))
+    uses: Counter[Node] = Counter(program.outputs)
+    for step in program.steps:
+        uses.update(load.tensor for node in expressions(step) for load in node.loads)
+    stages = set(program.steps)
+
+    def absorb(old: Compute, node: Compute) -> Compute:
+        pairs = zip(old.loads, node.loads, strict=True)
+        private = [load for before, load in pairs if uses[before.tensor] == 1]
+        return _inlined(node, _absorbable(node, private, may_reduce=old in stages))
+
+    return program.rewritten(absorb)
+
+
+def _views(node: Compute) -> list[Load]:
+    """The loads whose producers only move data."""
+
+    def is_view(load: Load) -> bool:
+        if not isinstance(load.tensor, Compute):
+            return False
+        part = load.tensor.body
+        for _ in range(3):
+            if isinstance(part, Apply) and part.op in _FREE_OPS:
+                part = part.operands[0]
+        return not part.operands and _indices_stay_small(load, load.tensor)
+
+    return [load for load in node.loads if is_view(load)]
+
+
+def _indices_stay_small(load: Load, producer: Compute) -> bool:
+    """Each reshape of a reshape multiplies the number of ``//`` and ``%``."""
+    inner = (index for part in producer.loads for index in part.indices)
+    return all(map(ix.is_affine, load.indices)) or all(map(ix.is_affine, inner))
+
+
+def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Load]:
+    """The loads, among those that are a producer's only use, that can be computed in place."""
+    spatial = [axis for axis in node.axes if axis.extent != 1]
+    summed = [axis for part in node.reductions for axis in part.axes if axis.extent != 1]
+    loops: set[Var] = {*spatial, *summed}
+    may_reduce = may_reduce and not node.reductions
+    room = _MAX_NODES - _size(node)
+    chosen = []
+    for load in private:
+        producer = load.tensor
+        if not isinstance(producer, Compute) or not _indices_stay_small(load, producer):
+            continue
+        if producer.reductions:
+            # The consumer becomes the reduction's epilogue, if they share their loops.
+            fits = may_reduce and [index for index in load.indices if index != 0] == spatial
+        else:
+            inside = any(load in scalar.loads(part) for part in node.reductions)
+            fits = load.free >= (loops if inside else set(spatial))
+        if fits and _size(producer) <= room:
+            chosen.append(load)
+            room -= _size(producer)
+            may_reduce = may_reduce and not producer.reductions
+    return chosen
+
+
+def _size(node: Compute) -> int:
+    return sum(1 for _ in scalar.walk(node.body))
+
+
+def _inlined(node: Compute, chosen: list[Load]) -> Compute:
+    def guard(part: Scalar) -> Scalar:
+        return scalar.load(part.tensor, part.indices, True) if isinstance(part, Load) else part
+
+    def inline(part: Scalar) -> Scalar:
+        if part not in chosen:
+            return part
+        assert isinstance(part, Load) and isinstance(part.tensor, Compute)
+        producer = part.tensor
+        body = scalar.substitute(producer.body, dict(zip(producer.axes, part.indices, strict=True)))
+        return scalar.rewrite(body, guard) if part.guarded else body
+
+    return Compute(node.axes, scalar.rewrite(node.body, inline)) if chosen else node

@@ -1,0 +1,59 @@
+"""Brings a program to the form that schedules expect: one loop nest for each stored tensor."""
+
+from tecgen.ir import scalar
+from tecgen.ir.graph import Compute, Input, Node, Program, position, view
+from tecgen.ir.index import Var, offset, product, row_major_strides
+from tecgen.ir.scalar import Load, Reduce, Scalar
+
+
+def hoist_reductions(program: Program) -> Program:
+    """Give each reduction a stage of its own; fusion then brings back those that fit.
+
+    ``y[i, j] = x[i, j] / sum(x[i, k])`` becomes ``s[i] = sum(x[i, k]); y[i, j] = x[i, j] / s[i]``.
+    """
+    return program.rewritten(lambda _, node: _hoisted(node))
+
+
+def _hoisted(node: Compute) -> Compute:
+    inner_axes = [axis for reduction in reversed(node.reductions) for axis in reduction.axes]
+    order: list[Var] = list(dict.fromkeys([*node.axes, *inner_axes]))
+
+    def hoist(part: Scalar) -> Scalar:
+        # A short reduction inside another stays: storing it would take a value for every term.
+        if not isinstance(part, Reduce) or (part.is_short and part.free - set(node.axes)):
+            return part
+        axes = tuple(axis for axis in order if axis in part.free)
+        return scalar.load(Compute(axes, part), axes)
+
+    return Compute(node.axes, scalar.rewrite(node.body, hoist))
+
+
+def drop_empty_work(program: Program) -> Program:
+    """Remove reductions over nothing and loads from empty tensors."""
+
+    def rule(part: Scalar) -> Scalar:
+        if isinstance(part, Reduce) and part.length == 0:
+            return scalar.const(scalar.identity(part.reducer, part.dtype), part.dtype)
+        if isinstance(part, Load) and product(part.tensor.shape) == 0:
+            return scalar.const(0, part.dtype)
+        return part
+
+    return program.with_scalars(rule)
+
+
+def separate_outputs(program: Program) -> Program:
+    """Give each output memory of its own, with no more copies than that takes."""
+    outputs: list[Node] = []
+    for node in map(_same_memory, program.outputs):
+        outputs.append(view(node) if isinstance(node, Input) or node in outputs else node)
+    return Program(program.inputs, tuple(outputs))
+
+
+def _same_memory(node: Node) -> Node:
+    """The tensor that ``node`` merely reshapes, or else ``node``."""
+    if not (isinstance(node, Compute) and isinstance(node.body, Load)):
+        return node
+    source = node.body.tensor
+    read = offset(node.body.indices, row_major_strides(source.shape))
+    written = offset([position(axis) for axis in node.axes], row_major_strides(node.shape))
+    return source if read == written and product(source.shape) == product(node.shape) else node

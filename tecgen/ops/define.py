@@ -1,0 +1,143 @@
+"""The decorator that makes one formula work on arrays and on tensors."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import KindError
+from tecgen.ir.dtypes import BOOL
+from tecgen.jit import tracing
+from tecgen.jit.dispatch import Dispatcher, is_traced
+from tecgen.jit.tensor import Expr, Tensor, as_tensor, is_number, not_an_array
+from tecgen.runtime import arrays
+
+Formula = Callable[..., Any]
+_KEEP = ("keepdim", "keepdims")
+
+
+def op(
+    *operands: str,
+    elements: bool = False,
+    conditions: Sequence[str] = (),
+    sequences: Sequence[str] = (),
+    scalars: Mapping[str, Callable[[Any], Any]] | None = None,
+    aliases: Mapping[str, str] | None = None,
+    out: bool = False,
+) -> Callable[[Formula], Formula]:
+    """Make a public op of a formula on tensors. Parameters that are not named here are static.
+
+    operands: the parameters that take arrays.
+    elements: whether they may also be Python numbers, or elements in index notation.
+    conditions: those of them that may be bool.
+    sequences: those of them that take a list of arrays.
+    scalars: options that the kernel gets at run time, each with the function that checks it.
+    aliases: other keywords for a parameter.
+    out: whether the op takes ``out=``.
+    """
+
+    def decorate(formula: Formula) -> Formula:
+        definition = _Definition(formula, operands, elements, conditions, sequences, out)
+        definition.scalars.update(scalars or {})
+        definition.aliases.update(aliases or {})
+        dispatcher = Dispatcher(formula.__name__, definition.prepare, definition.trace)
+        public: Any = functools.wraps(formula)(dispatcher.entry())
+        public.__signature__ = definition.public_signature()
+        return public  # type: ignore[no-any-return]
+
+    return decorate
+
+
+class _Definition:
+    def __init__(
+        self,
+        formula: Formula,
+        operands: Sequence[str],
+        elements: bool,
+        conditions: Sequence[str],
+        sequences: Sequence[str],
+        out: bool,
+    ) -> None:
+        self._formula, self._signature = formula, inspect.signature(formula)
+        self._operands, self._elements, self._takes_out = operands, elements, out
+        self._conditions, self._sequences = conditions, sequences
+        self.scalars: dict[str, Callable[[Any], Any]] = {}
+        self.aliases = {a: b for a, b in (_KEEP, _KEEP[::-1]) if b in self._signature.parameters}
+
+    def public_signature(self) -> inspect.Signature:
+        out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+        parameters = [p.replace(annotation=p.empty) for p in self._signature.parameters.values()]
+        return inspect.Signature(parameters + [out] * self._takes_out)
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """Every parameter by name, and ``out``."""
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None) if self._takes_out else None
+        if out is not None and not arrays.is_array(out) and not isinstance(out, Tensor):
+            raise KindError(f"out must be an array, not a {type(out).__name__}")
+        for alias in self.aliases.keys() & kwargs.keys():
+            if self.aliases[alias] in kwargs:
+                raise KindError(f"{alias}= and {self.aliases[alias]}= are the same option: give one")
+            kwargs[self.aliases[alias]] = kwargs.pop(alias)
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise KindError(str(error)) from None
+        bound.apply_defaults()
+        values = {name: self._prepared(name, value) for name, value in bound.arguments.items()}
+        if all(is_number(values[name]) for name in self._operands) and not is_traced(
+            tuple(values.values())
+        ):
+            first = self._operands[0]
+            if isinstance(values[first], int | float | complex):
+                values[first] = np.asarray(values[first])
+        return values, out
+
+    def _prepared(self, name: str, value: Any) -> Any:
+        if name in self._sequences:
+            if not isinstance(value, list | tuple):
+                raise KindError(f"{name} must be a list of arrays, not a {type(value).__name__}")
+            return tuple(self._operand(f"{name}[{n}]", item) for n, item in enumerate(value))
+        if name in self._operands:
+            return self._operand(name, value)
+        if name in self.scalars:
+            return value if isinstance(value, Tensor) else self.scalars[name](_static(value, name))
+        return _static(value, name)
+
+    def _operand(self, name: str, value: Any) -> Any:
+        is_element = is_number(value) or isinstance(value, Expr)
+        if isinstance(value, Tensor) or arrays.is_array(value) or (is_element and self._elements):
+            return value
+        raise not_an_array(value, name)
+
+    def trace(self, values: dict[str, Any]) -> Any:
+        with tracing.blame(self._formula.__name__, values):
+            for name in (*self._operands, *self.scalars):
+                if name in self._sequences:
+                    values[name] = tuple(self._tensor(name, item) for item in values[name])
+                else:
+                    values[name] = self._tensor(name, values[name])
+            return self._formula(**values)
+
+    def _tensor(self, name: str, value: Any) -> Any:
+        if arrays.is_array(value) and not (self._elements and isinstance(value, np.generic)):
+            value = as_tensor(value, name)
+        if getattr(value, "dtype", None) == BOOL and name not in self._conditions:
+            raise KindError(f"{name} is bool, not a number", f"Convert it with {name}.astype.")
+        return value
+
+
+def _static(value: Any, name: str) -> Any:
+    """An option as plain Python: lists become tuples, and arrays numbers or tuples."""
+    if arrays.is_array(value):
+        arrays.common_library({name: value})
+        value = arrays.contiguous(value, name).tolist()
+    if isinstance(value, Tensor):
+        raise KindError(f"{name} must be known while tracing", "Pass Python numbers for it.")
+    if isinstance(value, list | tuple | range):
+        return tuple(_static(item, name) for item in value)
+    return value

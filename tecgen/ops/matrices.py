@@ -1,0 +1,65 @@
+"""What the decompositions and solvers share: checks, and the making of a ``Primitive``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tecgen.errors import KindError, ShapeError
+from tecgen.ir.dtypes import FLOAT16, DType, inexact
+from tecgen.ir.graph import Form, Primitive, view
+from tecgen.jit.notation import compute
+from tecgen.jit.tensor import Tensor, node_of
+from tecgen.ops.checks import require_axes
+from tecgen.ops.elementwise import where
+
+# LAPACK's integers have 32 bits, and its workspace is about 5 * min(m, n) ** 2.
+_MAX_SHORT_SIDE = 20_000
+_MAX_LONG_SIDE = 2**31 - 1 - 5 * _MAX_SHORT_SIDE**2
+
+
+def as_matrices(x: Tensor, name: str = "x") -> Tensor:
+    """``x`` in a dtype that can be factored, with matrices of a fixed size."""
+    require_axes(x, name, 2)
+    if x.dtype == FLOAT16:
+        raise KindError(f"{name} is float16, which is too coarse to factor", "Use float32.")
+    if not all(isinstance(size, int) for size in x.shape[-2:]):
+        raise ShapeError(f"only the batch axes of {name} can have run-time sizes")
+    if min(x.shape[-2:]) > _MAX_SHORT_SIDE or max(x.shape[-2:]) > _MAX_LONG_SIDE:
+        raise ShapeError(f"the matrices of {name} are too large for LAPACK's 32-bit integers")
+    return x.astype(inexact(x.dtype))
+
+
+def is_empty(x: Tensor) -> bool:
+    return 0 in x.shape[-2:]
+
+
+def hermitian_from_lower(x: Tensor) -> Tensor:
+    """The Hermitian matrices that have the lower triangle of ``x``."""
+    if x.shape[-1] != x.shape[-2]:
+        raise ShapeError(f"x must be square, but is {x.shape[-2]} by {x.shape[-1]}")
+
+    def element(*at: Any) -> Any:
+        *batch, i, j = at
+        return where(i > j, x[at], where(i < j, x[*batch, j, i].conj(), x[at].real))
+
+    return compute(x.shape, element)
+
+
+def zeros(shape: Sequence[Any], dtype: DType) -> Tensor:
+    return compute(shape, lambda *_: dtype.type(0))
+
+
+def identity(shape: Sequence[Any], dtype: DType) -> Tensor:
+    return compute(shape, lambda *at: where(at[-1] == at[-2], 1, 0).astype(dtype))
+
+
+def matrix_form(batch: Sequence[Any], core: Sequence[Any], dtype: DType) -> Form:
+    return Form((*batch, *core), dtype, len(core))
+
+
+def primitive(
+    kind: str, operands: Sequence[tuple[Tensor, int]], forms: Sequence[Form], **options: Any
+) -> list[Tensor]:
+    """Apply a per-matrix algorithm. Each operand comes with the number of its non-batch axes."""
+    views = tuple(view(node_of(tensor)) for tensor, _ in operands)
+    cores = tuple(core for _, core in operands)
+    return [Tensor(node) for node in Primitive(kind, options, views, cores, tuple(forms)).results]

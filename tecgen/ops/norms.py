@@ -1,0 +1,107 @@
+"""Norms. One that is representable is returned: nothing overflows or underflows on the way."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import OptionError, ShapeError
+from tecgen.ir.dtypes import inexact, is_complex, real_part, widest, working
+from tecgen.ir.scalar import Reducer
+from tecgen.jit.notation import fold
+from tecgen.jit.shapes import several_axes
+from tecgen.jit.tensor import Tensor
+from tecgen.ops.checks import as_flag, require_axes, require_one_of
+from tecgen.ops.decompositions import svdvals
+from tecgen.ops.define import op
+from tecgen.ops.reductions import reduce_over
+from tecgen.ops.shape import moved_last
+
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+@op("x", out=True)
+def norm(x: Tensor, p: Any = "fro", axis: Any = None, keepdim: bool = False) -> Tensor:
+    """A vector norm over one axis, or a matrix norm over two.
+
+    With ``axis=None``, a string ``p`` takes the last two axes (or the only one), and a number
+    takes the last axis. See ``vector_norm`` and ``matrix_norm`` for the orders.
+    """
+    if axis is None:
+        axes = tuple(range(x.ndim))[-2 if isinstance(p, str) else -1 :]
+    elif len(axes := several_axes(axis, x.ndim)) not in (1, 2):
+        raise ShapeError(f"axis={axis} must name one axis or two", "Use tg.vector_norm for more.")
+    if len(axes) == 2:
+        return _matrix_norm(x, p, axes, keepdim, "p")
+    return _vector_norm(x, 2 if p == "fro" else _order(p, "p"), axes, keepdim)
+
+
+@op("x")
+def vector_norm(x: Tensor, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """``sum(abs(x) ** ord) ** (1 / ord)`` over ``axis``, or over all of ``x``.
+
+    An ``ord`` of 0 counts non-zeros; ±inf gives the largest or the smallest magnitude.
+    """
+    return _vector_norm(x, _order(ord, "ord"), several_axes(axis, x.ndim), keepdims)
+
+
+@op("x")
+def matrix_norm(x: Tensor, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """The norm of each matrix: ``(..., m, n) -> (...)``.
+
+    ``"fro"``; ``"nuc"``, the sum of the singular values; or the largest (the smallest, for a
+    negative ``ord``) column sum (1), singular value (2) or row sum (inf).
+    """
+    require_axes(x, "x", 2)
+    return _matrix_norm(x, ord, (x.ndim - 2, x.ndim - 1), keepdims, "ord")
+
+
+@op("x", "y")
+def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
+    """The ``p``-norm of all of ``x - y``, which broadcast."""
+    dtype = inexact(np.result_type(x.dtype, y.dtype))
+    gap = x.astype(working(dtype)) - y.astype(working(dtype))
+    return _vector_norm(gap, _order(p, "p"), range(gap.ndim), False).astype(real_part(dtype))
+
+
+@op("x")
+def squared_l2_norm(x: Tensor) -> Tensor:
+    """The sum of ``abs(x) ** 2`` over all of ``x``."""
+    dtype = inexact(x.dtype)
+
+    def add_squares(term: Any, axes: Sequence[Any]) -> Any:
+        z = term.astype(widest(dtype))
+        square = z.real * z.real + z.imag * z.imag if is_complex(dtype) else z * z
+        return fold(Reducer.SUM, square, axes).astype(real_part(dtype))
+
+    return reduce_over(x, range(x.ndim), False, add_squares)
+
+
+def _order(p: Any, name: str) -> float:
+    if isinstance(p, bool) or not isinstance(p, int | float) or math.isnan(p):
+        raise OptionError(f"{name}={p!r} is not the order of a vector norm, which is a real number")
+    return float(p)
+
+
+def _vector_norm(x: Tensor, p: float, axes: Sequence[int], keep: Any) -> Tensor:
+    x = x.astype(inexact(x.dtype))
+    dtype = real_part(x.dtype)
+    return reduce_over(x, axes, keep, lambda term, k: fold(Reducer.NORM, term, k, dtype, float(p)))
+
+
+def _matrix_norm(x: Tensor, p: Any, axes: Sequence[int], keep: Any, name: str) -> Tensor:
+    require_one_of(p, name, _MATRIX_ORDERS)
+    if p == "fro":
+        return _vector_norm(x, 2, axes, keep)
+    dtype = inexact(x.dtype)
+    matrices = moved_last(x, axes).astype(working(dtype))
+    if p in ("nuc", 2, -2):
+        sizes = svdvals(matrices)
+    else:
+        sizes = _vector_norm(matrices, 1, [x.ndim - (2 if abs(p) == 1 else 1)], False)
+    order = 1 if p == "nuc" else math.copysign(math.inf, p)
+    result = _vector_norm(sizes, order, [sizes.ndim - 1], False).astype(real_part(dtype))
+    if not as_flag(keep, "keepdims"):
+        return result
+    return result.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])

@@ -1,0 +1,108 @@
+"""Sums, products, means and extremes: over axes of a tensor, or over a ``reduce_axis``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import KindError, ShapeError
+from tecgen.ir.dtypes import BOOL, INT64, DType, as_dtype, inexact, is_complex, is_integer, widest
+from tecgen.ir.scalar import Reducer
+from tecgen.jit.notation import compute, fold, is_reduce_axis, reduce_axis
+from tecgen.jit.shapes import as_tuple, several_axes
+from tecgen.jit.tensor import Expr, Tensor, as_scalar, var_of
+from tecgen.ops.checks import as_flag
+from tecgen.ops.define import op
+
+# (term, the reduce axes) -> their reduction
+Fold = Callable[[Any, Sequence[Any]], Any]
+
+
+def reduce_over(x: Tensor, axes: Sequence[int], keep: Any, how: Fold) -> Tensor:
+    """``how`` applied over ``axes`` of ``x``. With ``keep`` they stay, with length 1."""
+    summed = {axis: reduce_axis(x.shape[axis]) for axis in sorted(axes)}
+    kept = [axis for axis in range(x.ndim) if as_flag(keep, "keepdims") or axis not in summed]
+
+    def element(*at: Any) -> Any:
+        indices = dict(zip(kept, at, strict=True)) | summed
+        return how(x[tuple(indices[axis] for axis in range(x.ndim))], list(summed.values()))
+
+    return compute([1 if axis in summed else x.shape[axis] for axis in kept], element)
+
+
+def _reduce(x: Any, axis: Any, keep: Any, how: Fold) -> Any:
+    if isinstance(x, Tensor) and not is_reduce_axis(axis):
+        return reduce_over(x, several_axes(axis, x.ndim), keep, how)
+    term = as_scalar(x)
+    if isinstance(term, int | float | complex):
+        term = as_scalar(np.asarray(term)[()])
+    return how(Expr(term), as_tuple(axis))  # type: ignore[arg-type]
+
+
+@op("x", elements=True, aliases={"dim": "axis"})
+def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """The sum. Integers are added in 64 bits, and float32 is accurate at any length."""
+
+    def add(term: Any, axes: Sequence[Any]) -> Any:
+        dtype = widest(term.dtype) if is_integer(term.dtype) else term.dtype
+        return fold(Reducer.SUM, term.astype(dtype), axes)
+
+    return _reduce(x, axis, keepdims, add)
+
+
+@op("x", aliases={"dim": "axis"})
+def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean; NaN of nothing. Integers become float64."""
+    dtype = inexact(x.dtype)
+
+    def average(term: Any, axes: Sequence[Any]) -> Any:
+        # Counted by a sum, so that the count is not fixed into a kernel for one batch size.
+        count = fold(Reducer.SUM, np.float64(1), axes)
+        return (fold(Reducer.SUM, term.astype(widest(dtype)), axes) / count).astype(dtype)
+
+    return reduce_over(x, several_axes(axis, x.ndim), keepdims, average)
+
+
+@op("x", elements=True, aliases={"input": "x", "dim": "axis"}, out=True)
+def prod(x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    """The product over ``axis``: an int, a list or array of them, or ``None`` for all.
+
+    ``dtype`` casts before multiplying; integers default to int64. Floats are multiplied in
+    float64, and nothing overflows or underflows on the way to a result that is representable.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    if wanted is not None and wanted == BOOL:
+        raise KindError(f"dtype={dtype!r} is not a number type")
+
+    def multiply(term: Any, axes: Sequence[Any]) -> Any:
+        return fold(Reducer.PROD, term.astype(_product_dtype(term.dtype) if wanted is None else wanted), axes)
+
+    return _reduce(x, axis, keepdim, multiply)
+
+
+def _product_dtype(dtype: DType) -> DType:
+    return INT64 if is_integer(dtype) and np.can_cast(dtype, INT64) else dtype
+
+
+def _extreme(reducer: Reducer) -> Fold:
+    def pick(term: Any, axes: Sequence[Any]) -> Any:
+        result = fold(reducer, term, axes)
+        if is_complex(term.dtype):
+            raise KindError(f"{term.dtype} numbers have no order", "Use abs(x) or x.real.")
+        if any(var_of(axis).extent == 0 for axis in axes):
+            raise ShapeError(f"an axis of length 0 has no {reducer.value}imum")
+        return result
+
+    return pick
+
+
+@op("x", elements=True, aliases={"dim": "axis"})
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """The largest element, or NaN if there is one."""
+    return _reduce(x, axis, keepdims, _extreme(Reducer.MAX))
+
+
+@op("x", elements=True, aliases={"dim": "axis"})
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """The smallest element, or NaN if there is one."""
+    return _reduce(x, axis, keepdims, _extreme(Reducer.MIN))

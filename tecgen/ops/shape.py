@@ -1,0 +1,96 @@
+"""Functions that rearrange elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import ShapeError
+from tecgen.jit import views
+from tecgen.jit.notation import compute
+from tecgen.jit.shapes import broadcast_indices, one_axis, several_axes
+from tecgen.jit.tensor import Tensor, node_of
+from tecgen.ops.define import op
+from tecgen.ops.elementwise import where
+
+
+@op("x")
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    """The same elements in row-major order. One size may be -1."""
+    return x.reshape(shape)
+
+
+@op("x")
+def transpose(x: Tensor, axes: Any = None) -> Tensor:
+    """The axes in the given order, or reversed."""
+    if axes is None:
+        return x.T
+    order = several_axes(axes, x.ndim, "axes")
+    if len(order) != x.ndim:
+        raise ShapeError(f"axes={axes} must name each of the {x.ndim} axes")
+    return permuted(x, order)
+
+
+@op("x")
+def t(x: Tensor) -> Tensor:
+    """A matrix transposed, into a new array. A scalar or a vector is unchanged."""
+    if x.ndim > 2:
+        raise ShapeError(f"x must have at most 2 axes, but has {x.ndim}", "Use tg.transpose.")
+    return x.T
+
+
+@op("arrays", sequences=["arrays"])
+def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
+    """The arrays joined along an axis that they have. ``None`` flattens them first."""
+    if axis is None:
+        arrays, axis = [x.reshape(-1) for x in arrays], 0
+    along = one_axis(axis, _first(arrays).ndim)
+    if len({(x.ndim, x.shape[:along], x.shape[along + 1 :]) for x in arrays}) > 1:
+        raise ShapeError(f"arrays may differ only along axis {axis}, but are {_listed(arrays)}")
+    dtype = np.result_type(*(x.dtype for x in arrays))
+
+    def element(parts: Sequence[Tensor], at: Sequence[Any], i: Any) -> Any:
+        """Bisects, so that an element passes few tests."""
+        if len(parts) == 1:
+            return parts[0][(*at[:along], i, *at[along + 1 :])].astype(dtype)
+        front, back = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        split = sum(x.shape[along] for x in front)
+        return where(i < split, element(front, at, i), element(back, at, i - split))
+
+    shape = list(arrays[0].shape)
+    shape[along] = sum(x.shape[along] for x in arrays)
+    return compute(shape, lambda *at: element(arrays, at, at[along]))
+
+
+@op("arrays", sequences=["arrays"])
+def stack(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
+    """Arrays of one shape, joined along a new axis."""
+    along = one_axis(axis, _first(arrays).ndim + 1)
+    if len({x.shape for x in arrays}) > 1:
+        raise ShapeError(f"arrays must have one shape, but are {_listed(arrays)}")
+    stacked: Tensor = concatenate([x[(*[slice(None)] * along, None)] for x in arrays], along)
+    return stacked
+
+
+def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    return Tensor(views.permuted(node_of(x), order))
+
+
+def moved_last(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return permuted(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    if x.shape == tuple(shape):
+        return x
+    return compute(shape, lambda *at: x[broadcast_indices(at, x.shape)])
+
+
+def _first(arrays: Sequence[Tensor]) -> Tensor:
+    if not arrays:
+        raise ShapeError("arrays is empty")
+    return arrays[0]
+
+
+def _listed(arrays: Sequence[Tensor]) -> str:
+    return ", ".join(map(str, arrays))

@@ -1,0 +1,1 @@
+"""Runs compiled kernels: arrays in and out, threads, caches, loading, LAPACK. Knows no IR."""

@@ -1,0 +1,76 @@
+"""Finds a kernel in memory, then on disk, and builds it only if it is in neither."""
+
+import functools
+import hashlib
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tecgen.runtime import disk, settings
+from tecgen.runtime.loader import Artifact, Kernel
+
+MAX_LOADED = 512
+
+
+class CacheInfo(NamedTuple):
+    compiles: int
+    disk_hits: int
+    memory_hits: int
+
+
+@dataclass(slots=True)
+class _Counts:
+    compiles: int = 0
+    disk_hits: int = 0
+    memory_hits: int = 0
+
+
+counts = _Counts()
+_loaded: OrderedDict[str, Kernel] = OrderedDict()
+# Threads that want the same kernel compile it once; and a fork never lands inside the compiler.
+lock = threading.RLock()
+os.register_at_fork(
+    before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+)
+
+
+def cache_info() -> CacheInfo:
+    """How many calls in this process compiled a kernel, read one from disk, or had it at hand."""
+    return CacheInfo(counts.compiles, counts.disk_hits, counts.memory_hits)
+
+
+def fetch(description: str, build: Callable[[], Artifact]) -> Kernel:
+    """The kernel that ``description`` determines."""
+    key = hashlib.sha256((_versions() + description).encode()).hexdigest()
+    with lock:
+        if key in _loaded:
+            _loaded.move_to_end(key)
+            counts.memory_hits += 1
+            return _loaded[key]
+        settings.num_threads(), settings.cache_max_bytes()  # a bad setting fails before any work
+        artifact = disk.read(key)
+        if artifact is None:
+            artifact = build()
+            counts.compiles += 1
+            disk.write(key, artifact)
+        else:
+            counts.disk_hits += 1
+        kernel = _loaded[key] = Kernel(artifact)
+        if len(_loaded) > MAX_LOADED:
+            _loaded.popitem(last=False)
+        return kernel
+
+
+@functools.cache
+def _versions() -> str:
+    """TVM's versions, and a hash of tecgen's own source."""
+    from importlib.metadata import version
+
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{version('apache-tvm')} {version('apache-tvm-ffi')} {digest.hexdigest()}\n"

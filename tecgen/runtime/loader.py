@@ -1,0 +1,60 @@
+"""Links a compiled object file into this process, with neither a C compiler nor TVM's.
+
+A kernel exports ``run(table, scratch, *inputs, *outputs)`` and ``scratch_bytes(table)``. The
+table is int64: the thread count, the run-time sizes, then the address of each external routine.
+``run`` takes only the data pointer of each array, so its caller answers for shapes and dtypes.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tecgen.runtime import imports, lapack, threads
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What the compiler produces and the disk cache stores."""
+
+    object_code: bytes
+    routines: tuple[str, ...]
+
+
+class Kernel:
+    def __init__(self, artifact: Artifact) -> None:
+        self._threads = threads.configure()
+        self._addresses = [lapack.address(routine) for routine in artifact.routines]
+        # The loader would ask a C++ compiler for its runtime library, which kernels do not need.
+        self._module = _session().load_module(artifact.object_code, cxx=os.devnull)
+        self.run = self._module.get_function("run")
+        self.scratch_bytes = self._module.get_function("scratch_bytes")
+
+    def table(self, sizes: Sequence[int]) -> Any:
+        return as_argument(np.array([self._threads, *sizes, *self._addresses], np.int64))
+
+
+def as_argument(array: NDArray[Any]) -> Any:
+    """A view that a kernel accepts. Writable arrays need none; read-only ones are refused."""
+    return imports.ffi().from_dlpack(array.__dlpack__(max_version=(1, 0)))
+
+
+@functools.cache
+def _session() -> Any:
+    imports.ffi()
+    package = importlib.util.find_spec("tvm")
+    if package is None or package.origin is None:
+        raise ImportError("tecgen needs the apache-tvm package")
+    # The thread pool lives here. Without it a threaded kernel loads, and then crashes.
+    runtime = next((Path(package.origin).parent / "lib").glob("libtvm_runtime.*"))
+    ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
+    import tvm_ffi_orcjit
+
+    return tvm_ffi_orcjit.ExecutionSession(orc_rt=None)

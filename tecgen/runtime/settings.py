@@ -1,0 +1,39 @@
+"""Settings from the environment."""
+
+import math
+import os
+from pathlib import Path
+
+from tecgen.errors import OptionError
+
+_DEFAULT_CACHE_MB = 512
+
+
+def cache_dir() -> Path:
+    if folder := os.environ.get("TECGEN_CACHE_DIR"):
+        return Path(os.path.expanduser(folder))
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("tecgen"))
+
+
+def cache_max_bytes() -> int:
+    text = os.environ.get("TECGEN_CACHE_MAX_MB") or str(_DEFAULT_CACHE_MB)
+    try:
+        megabytes = float(text)
+    except ValueError:
+        megabytes = math.nan
+    if not 0 <= megabytes < math.inf:
+        raise OptionError(f"TECGEN_CACHE_MAX_MB must be a number, 0 or more, not {text!r}")
+    return int(megabytes * 2**20)
+
+
+def num_threads() -> int:
+    text = os.environ.get("TECGEN_NUM_THREADS", "").strip()
+    if not text:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if not text.isdecimal() or not 1 <= int(text) <= 1024:
+        raise OptionError(f"TECGEN_NUM_THREADS must be a whole number from 1 to 1024, not {text!r}")
+    return int(text)

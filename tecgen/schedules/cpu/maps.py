@@ -1,0 +1,100 @@
+"""Stages with no reduction loop."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from tecgen.ir.index import Var, estimate
+from tecgen.ir.scalar import Load
+from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.stage import Stage, split_record, stride
+from tecgen.schedules.target import Target
+
+if TYPE_CHECKING:
+    from tecgen.codegen.module import Module
+
+
+class Map(Rule[Stage]):
+    """Vectorise the last axis, and spread the rest over threads. Right for any stage.
+
+    A short record at the end, such as a 3-vector, is unrolled, and the lanes run across records.
+    """
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        return True
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        lanes = target.lanes(stage.vector_dtype)
+        return {"width": (lanes, 2 * lanes)}
+
+    def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
+        axes, record = split_record(stage.axes)
+        fields = list(itertools.product(*(range(estimate(axis.extent)) for axis in record)))
+        with module.threads(stage.work) as k:
+            out = k.array(stage.output)
+            if not axes:
+                out[()] = k.evaluate(stage.body, {})
+                return
+            for outer, span in k.share([axis.extent for axis in axes], 4 * knobs.width):
+                for i in k.vectors(span, knobs.width):
+                    points = [dict(zip(stage.axes, (*outer, i, *f), strict=True)) for f in fields]
+                    values = [k.evaluate(stage.body, point) for point in points]
+                    out.store_records((*outer, i, *fields[0]), values)
+
+
+class Transpose(Rule[Stage]):
+    """The inputs run along another axis than the output: turn square tiles in registers."""
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        return stage.is_map and _input_axis(stage) is not None
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        return {"block": (256, 64, 128, 512)}
+
+    def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
+        across, along = _input_axis(stage), stage.axes[-1]
+        assert across is not None
+        batch = [axis for axis in stage.axes[:-1] if axis != across]
+        with module.threads(4 * stage.work) as k:
+            out = k.array(stage.output)
+            for outer, span in k.share([axis.extent for axis in (*batch, across)], 64):
+                at = dict(zip(batch, outer, strict=True))
+                plane = out.part(*(at.get(axis) for axis in stage.axes)).transposed()
+                read = k.reader(stage.body, at, along, across)
+                for columns in k.blocks(span, knobs.block):
+                    k.fill(plane, read, Span.whole(along.extent), columns)
+
+
+def _input_axis(stage: Stage) -> Var | None:
+    """The axis along which the loads are contiguous, if they are not along the last."""
+    if len(stage.axes) < 2 or split_record(stage.axes)[1]:
+        return None
+    misses = stage.scattered(stage.axes[-1])
+    better = (a for a in stage.axes[:-1] if stage.contiguous(a) and stage.scattered(a) <= misses)
+    return next(better, None) if misses else None
+
+
+class Gather(Rule[Stage]):
+    """A copy whose indices hold ``//`` or ``%`` along the last axis, so that SIMD gains nothing.
+
+    It goes through ``te`` and TVM's scheduler, whose simplifier is good at such indices.
+    """
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        axes, _ = split_record(stage.axes)
+        copied = stage.body
+        if not axes or not isinstance(copied, Load) or copied.guarded:
+            return False
+        return stride(copied, axes[-1]) is None
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        return {"threaded": (1, 0) if estimate(stage.work) > 1 << 14 else (0, 1)}
+
+    def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
+        with module.scheduled(stage.output) as (schedule, block):
+            outer, *inner = schedule.get_loops(block)
+            if knobs.threaded:
+                schedule.parallel(schedule.fuse(outer, *inner[: max(len(stage.axes) - 2, 0)]))
+            if split_record(stage.axes)[1]:
+                schedule.unroll(inner[len(stage.axes) - 2])

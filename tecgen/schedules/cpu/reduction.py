@@ -1,0 +1,174 @@
+"""Reductions. The order of the terms depends on the shape alone, never on the thread count.
+
+A long reduction is cut into pieces of a fixed length, which threads share; a second pass combines
+the pieces. That is all that a reduction of a whole array needs.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.graph import Compute, Input
+from tecgen.ir.index import Index, Var
+from tecgen.ir.scalar import Reduce
+from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.stage import Stage, split_record, stride
+from tecgen.schedules.target import Target
+
+if TYPE_CHECKING:
+    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.module import Module
+    from tecgen.codegen.values import Value
+
+_TERMS_IN_PIECE = 1 << 15
+
+
+class _Pass:
+    """One sweep over a reduction: where its totals go, and which terms each one takes."""
+
+    def __init__(self, stage: Stage, reduction: Reduce, piece: int, partials: Input | None) -> None:
+        self.stage, self.reduction, self._piece, self._partials = stage, reduction, piece, partials
+        self.pieces = () if partials is None else (Var(partials.shape[0]),)
+
+    def terms(self, at: dict[Var, Index]) -> Span:
+        extent = self.reduction.axes[0].extent
+        if not self.pieces:
+            return Span.whole(extent)
+        start = at[self.pieces[0]] * self._piece
+        return Span(start, ix.minimum(start + self._piece, extent), extent)
+
+    def store(self, k: Kernel, at: dict[Var, Index], total: Value) -> None:
+        where = tuple(at[axis] for axis in (*self.pieces, *self.stage.axes))
+        if self._partials is not None:
+            k.array(self._partials)[where] = total
+        else:
+            assert self.stage.reduction is not None
+            result = k.evaluate(self.stage.body, at, {self.stage.reduction: total})
+            k.array(self.stage.output)[where] = result
+
+
+class _Reduction(Rule[Stage]):
+    def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
+        reduction = _reduction(stage)
+        partials = None
+        if knobs.piece:
+            count = ix.ceil_div(reduction.axes[0].extent, knobs.piece)
+            partials = module.temporary((count, *stage.output.shape), reduction.dtype)
+        with module.threads(stage.work) as k:
+            self._sweep(k, _Pass(stage, reduction, knobs.piece, partials), knobs)
+        if partials is not None:
+            piece = Var(partials.shape[0])
+            merged = scalar.reduce(
+                reduction.reducer, [piece], scalar.load(partials, (piece, *stage.axes))
+            )
+            with module.threads(Stage(Compute(stage.axes, merged)).work) as k:
+                self._sweep(k, _Pass(stage, merged, 0, None), knobs)
+
+    @abstractmethod
+    def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None: ...
+
+
+class InnerReduction(_Reduction):
+    """The lanes run along the terms, and are combined at the end."""
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        return not stage.is_map
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        lanes = target.lanes(stage.vector_dtype)
+        first = _reduction(stage).axes[0].extent
+        piece = _piece_length(_reduction(stage).axes[1:])
+        # A run-time length is always cut, so that one kernel serves short and long arrays.
+        is_short = isinstance(first, int) and first <= piece
+        return {
+            "width": (lanes,),
+            "run": (4, 2, 8),
+            "rows": (1,),
+            "piece": (0,) if is_short else (piece, 4 * piece),
+        }
+
+    def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
+        fold = k.fold(sweep.reduction)
+        for rows in self._row_groups(k, sweep, knobs.rows):
+            totals = fold.along_lanes(rows, sweep.terms(rows[0]), knobs.width, knobs.run)
+            for at, total in zip(rows, totals, strict=True):
+                sweep.store(k, at, total)
+
+    def _row_groups(self, k: Kernel, sweep: _Pass, size: int) -> Iterator[list[dict[Var, Index]]]:
+        axes = (*sweep.pieces, *sweep.stage.axes)
+        if not axes:
+            yield [{}]
+            return
+        for outer, span in k.share([axis.extent for axis in axes], size):
+            for first, count in k.chunks(span, size):
+                yield [dict(zip(axes, (*outer, first + n), strict=True)) for n in range(count)]
+
+
+class MatrixVector(InnerReduction):
+    """An inner reduction whose rows share an operand: several rows go at once, and load it once."""
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        if stage.is_map or not stage.axes or len(stage.hot_loads) < 2:
+            return False
+        return any(stride(load, stage.axes[-1]) == 0 for load in stage.hot_loads)
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        return {**super().knobs(stage, target), "rows": (4, 2, 8)}
+
+
+class OuterReduction(_Reduction):
+    """The lanes run along the output, and rows of terms stream past a strip of totals in L1."""
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        if stage.is_map or not stage.axes:
+            return False
+        column, term = stage.axes[-1], split_record(_reduction(stage).axes)[0][-1]
+        if stage.scattered(column) != stage.scattered(term):
+            return stage.scattered(column) < stage.scattered(term)
+        # Either way streams, as in a convolution. Short sums do not pay for combining lanes.
+        return ix.estimate(term.extent) < min(256, ix.estimate(column.extent))
+
+    def knobs(self, stage: Stage, target: Target) -> Knobs:
+        reduction = _reduction(stage)
+        strip = target.l1_bytes // 2 // reduction.dtype.itemsize // 256 * 256
+        piece = max(_piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
+        is_short = ix.estimate(reduction.axes[0].extent) <= piece
+        return {
+            "width": (target.lanes(stage.vector_dtype),),
+            "run": (8, 4),
+            "strip": (strip, strip // 2),
+            "piece": (0,) if is_short else (piece, 4 * piece),
+        }
+
+    def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
+        fold = k.fold(sweep.reduction)
+        *axes, column = (*sweep.pieces, *sweep.stage.axes)
+        totals = k.scratch((knobs.strip,), sweep.reduction.dtype)
+        for outer, span in k.share([axis.extent for axis in (*axes, column)], 64):
+            at = dict(zip(axes, outer, strict=True))
+            for strip in k.blocks(span, knobs.strip):
+                for j in k.vectors(strip, knobs.width):
+                    totals[j - strip.start] = fold.identity()
+                for run in fold.runs(sweep.terms(at), knobs.run):
+                    for j in k.vectors(strip, knobs.width):
+                        terms = fold.combined([{**at, column: j, **term} for term in run])
+                        totals[j - strip.start] = fold.combine(totals[j - strip.start], terms)
+                for j in k.vectors(strip, knobs.width):
+                    sweep.store(k, {**at, column: j}, totals[j - strip.start])
+
+
+def _reduction(stage: Stage) -> Reduce:
+    assert stage.reduction is not None
+    return stage.reduction
+
+
+def _piece_length(inner: Sequence[Var]) -> int:
+    """Steps along the first reduced axis that make a piece, when each step covers ``inner``."""
+    covered = ix.product([axis.extent for axis in inner])
+    steps = _TERMS_IN_PIECE // covered if isinstance(covered, int) else 1
+    # A power of two, so that it is a multiple of any vector loop's step.
+    return 1 << max(steps.bit_length() - 1, 0)

@@ -1,0 +1,130 @@
+"""The structure of one stored tensor's expression, as rules see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tecgen.ir import index as ix
+from tecgen.ir import scalar
+from tecgen.ir.dtypes import DType, real_part
+from tecgen.ir.graph import Compute
+from tecgen.ir.index import Index, Var
+from tecgen.ir.scalar import Apply, Load, Op, Reduce, Reducer, Scalar
+
+# Trailing axes with up to this many elements in all form a record, such as a 3-vector.
+MAX_RECORD = 4
+_SLOW_OPS = (Op.EXP, Op.LOG, Op.POW, Op.SIN, Op.COS, Op.ATAN2)
+
+
+@dataclass(frozen=True)
+class Product:
+    """``sum(left[.., row, k] * right[.., k, column], k)``, where each side may be any expression."""
+
+    left: Scalar
+    right: Scalar
+    batch: tuple[Var, ...]
+    row: Var
+    column: Var
+    depth: Var
+
+    @property
+    def dtype(self) -> DType:
+        return self.left.dtype
+
+
+@dataclass(frozen=True)
+class Stage:
+    """``output[axes] = body``. At most one reduction runs for every element."""
+
+    output: Compute
+
+    @property
+    def axes(self) -> tuple[Var, ...]:
+        return self.output.axes
+
+    @property
+    def body(self) -> Scalar:
+        return self.output.body
+
+    @cached_property
+    def reduction(self) -> Reduce | None:
+        """The main reduction. The rest of the body is its epilogue."""
+        nodes = scalar.postorder([self.body], always_computed)
+        return next((node for node in nodes if isinstance(node, Reduce)), None)
+
+    @property
+    def is_map(self) -> bool:
+        return self.reduction is None or self.reduction.is_short
+
+    @cached_property
+    def hot_loads(self) -> list[Load]:
+        """The loads in the innermost loop."""
+        return scalar.loads(self.body if self.is_map or not self.reduction else self.reduction)
+
+    @cached_property
+    def vector_dtype(self) -> DType:
+        """The type that sets the number of lanes: the narrowest in memory, down to 32 bits."""
+        dtypes = [real_part(node.dtype) for node in [*self.hot_loads, self.body]]
+        return min(dtypes, key=lambda dtype: (dtype.itemsize < 4, dtype.itemsize))
+
+    def scattered(self, axis: Var) -> int:
+        """How many hot loads jump about in memory as ``axis`` advances."""
+        return sum(stride(load, axis) not in (0, 1) for load in self.hot_loads)
+
+    def contiguous(self, axis: Var) -> int:
+        return sum(stride(load, axis) == 1 for load in self.hot_loads)
+
+    @cached_property
+    def work(self) -> Index:
+        """Roughly the cycles that the stage takes, for deciding how many threads pay."""
+        nodes = list(scalar.walk(self.body if self.reduction is None else self.reduction))
+        slow = sum(isinstance(node, Apply) and node.op in _SLOW_OPS for node in nodes)
+        cost = len(nodes) * self.vector_dtype.itemsize + 1024 * slow
+        terms = 1 if self.reduction is None else self.reduction.length
+        return ix.product(self.output.shape) * (terms * cost + 16) // 32
+
+    @cached_property
+    def product(self) -> Product | None:
+        """The stage as a matrix product, if it is one."""
+        reduction = self.reduction
+        if reduction is None or reduction.reducer is not Reducer.SUM or len(reduction.axes) != 1:
+            return None
+        term = reduction.source
+        if not (isinstance(term, Apply) and term.op is Op.MUL and self.axes):
+            return None
+        column, (depth,) = self.axes[-1], reduction.axes
+        left, right = sorted(term.operands, key=lambda side: column in side.free)
+        rows = [axis for axis in self.axes if axis in left.free - right.free]
+        if not rows or column not in right.free - left.free:
+            return None
+        batch = tuple(axis for axis in self.axes[:-1] if axis != rows[-1])
+        return Product(left, right, batch, rows[-1], column, depth)
+
+
+def always_computed(node: Scalar) -> Sequence[Scalar]:
+    """The operands that are evaluated whenever ``node`` is, and in the same loop."""
+    if isinstance(node, Reduce):
+        return ()
+    return node.operands[:2] if isinstance(node, Apply) and node.op is Op.RESCUE else node.operands
+
+
+def stride(load: Load, axis: Var) -> Index | None:
+    return ix.stride(ix.offset(load.indices, ix.row_major_strides(load.tensor.shape)), axis)
+
+
+def streams_along(expression: Scalar, axis: Var) -> bool:
+    """Whether ``expression`` reads consecutive memory as ``axis`` advances."""
+    return all(stride(load, axis) in (0, 1) for load in scalar.loads(expression))
+
+
+def split_record(axes: Sequence[Var]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
+    """``axes`` as those to loop over, of which one at least remains, and a trailing record."""
+    cut = len(axes)
+    while cut > 1:
+        size = ix.product([axis.extent for axis in axes[cut - 1 :]])
+        if not isinstance(size, int) or size > MAX_RECORD:
+            break
+        cut -= 1
+    return tuple(axes[:cut]), tuple(axes[cut:])

@@ -1,0 +1,46 @@
+"""What a schedule knows about the machine."""
+
+import functools
+from dataclasses import dataclass
+
+from tecgen.ir.dtypes import DType, real_part
+from tecgen.runtime import host
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU. ``cpu`` is LLVM's name for it, or ``None`` for this machine."""
+
+    cpu: str | None
+    triple: str | None
+    vector_bytes: int
+    registers: int
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    identity: str = ""
+
+    def lanes(self, dtype: DType) -> int:
+        """Elements in a vector. A complex vector is two registers, of this many parts each."""
+        return min(self.vector_bytes // real_part(dtype).itemsize, 16)
+
+
+def vector_unit(features: frozenset[str], is_arm: bool) -> tuple[int, int]:
+    """The width in bytes, and the number, of the vector registers."""
+    if is_arm:
+        return 16, 32
+    if "avx512f" in features:
+        return 64, 32
+    return (32 if "avx" in features else 16), 16
+
+
+@functools.cache
+def host_target() -> Target:
+    cpu = host.cpu()
+    return Target(
+        None,
+        None,
+        *vector_unit(cpu.features, cpu.architecture in ("aarch64", "arm64")),
+        l1_bytes=cpu.l1_bytes or Target.l1_bytes,
+        l2_bytes=cpu.l2_bytes or Target.l2_bytes,
+        identity=" ".join([cpu.architecture, cpu.model, *sorted(cpu.features)]),
+    )
