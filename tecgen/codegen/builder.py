@@ -64,6 +64,10 @@ class Variable:
         self._cells = [_Cell(initial.builder, str(part.ty.dtype)) for part in initial.parts]
         self.value = initial
 
+    def current(self) -> Expr:
+        """An expression that reads the variable each time it is evaluated."""
+        return self._cells[0].load()
+
     @property
     def value(self) -> Value:
         return Value(self._builder, [cell.load() for cell in self._cells], self._dtype, self._lanes)
@@ -217,6 +221,13 @@ class Builder:
             yield start + var
         self.emit(tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body)))
 
+    @contextmanager
+    def repeat(self, going: Variable) -> Iterator[None]:
+        """A loop that runs as long as ``going`` is true."""
+        with self.block() as body:
+            yield
+        self.emit(tirx.While(going.current(), sequence(body)))
+
     def grid(self, spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
         if not spans:
             yield ()
@@ -237,26 +248,44 @@ class Builder:
         for start in self.steps(span, length):
             yield Span(start, self.let(ix.minimum(start + length, span.stop)), span.total)
 
+    def whole_steps(self, span: Span, step: int) -> Index:
+        if isinstance(span.total, int) and span.total < step:
+            return 0
+        return self.let(self.let(span.stop - span.start) // step)
+
     def chunks(self, span: Span, step: int, finer: int = 1) -> Iterator[tuple[Index, int]]:
         """``span`` as ``(start, count)``, where each count is known while compiling.
 
-        The body is emitted for whole steps, and again for what is left: as one chunk if the
-        length of the axis is known, or else in steps of ``finer`` and then of one.
+        The body is emitted for whole steps, and again for the ``remainder``.
         """
-        whole = self.let(span.stop - span.start) // step
-        if not isinstance(span.total, int) or span.total >= step:
-            for number in self.loop(whole):
-                yield span.start + number * step, step
-        if step == 1:
-            return
+        for number in self.loop(self.whole_steps(span, step)):
+            yield span.start + number * step, step
+        yield from self.remainder(span, step, finer)
+
+    def remainder(self, span: Span, step: int, finer: int = 1) -> Iterator[tuple[Index, int]]:
+        """What whole steps leave: one chunk if the length of the axis is known, or else chunks
+        of ``finer`` and then of one."""
         if not isinstance(span.total, int):
-            yield from self.chunks(span._replace(start=span.start + whole * step), finer)
+            if step > 1:
+                start = span.start + self.whole_steps(span, step) * step
+                yield from self.chunks(span._replace(start=start), finer if finer < step else 1)
         elif left := span.total % step:
             if span.stop == span.total:
                 yield span.total - left, left
             else:
                 with self.when(self.at_least(span.stop, span.total)):
                     yield span.total - left, left
+
+    def streams(self, span: Span, count: int) -> Iterator[list[Index]]:
+        """``span`` in groups of up to ``count`` indices, which lie far apart and advance together.
+
+        Memory delivers several streams faster than one.
+        """
+        gap = self.whole_steps(span, count)
+        for first in self.loop(span.start, span.start + gap):
+            yield [first + n * gap for n in range(count)]
+        for first, left in self.remainder(span, count):
+            yield [first + n for n in range(left)]
 
     def vectors(self, span: Span, width: int) -> Iterator[Index]:
         """``span`` as vector indices of up to ``width`` lanes."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from tecgen.codegen.builder import lane_of
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir import scalar
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 Point: TypeAlias = Mapping[Var, Index]
 Known: TypeAlias = Mapping[Scalar, Value]
+
+# Pieces are emitted by recursion, so their nesting must stay within Python's limit.
+_MAX_PIECEWISE = 600
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:
@@ -53,11 +57,38 @@ _OPERATIONS: dict[Op, Callable[..., Value]] = {
 
 
 def evaluate(k: Kernel, root: Scalar, at: Point, known: Known) -> Value:
+    def needed(node: Scalar) -> Sequence[Scalar]:
+        if node in known:
+            return ()
+        return node.operands[:1] if _is_piecewise(node) else always_computed(node)
+
     done = dict(known)
-    for node in scalar.postorder([root], lambda n: () if n in known else always_computed(n)):
+    for node in scalar.postorder([root], needed):
         if node not in done:
             done[node] = _emit(k, node, at, done)
     return done[root]
+
+
+def _is_piecewise(node: Scalar) -> bool:
+    """Whether a ``where`` picks by position between separate pieces, as in a concatenation."""
+    if not isinstance(node, Apply) or node.op is not Op.WHERE:
+        return False
+    if not isinstance(node.operands[0], Guard):
+        return False
+    yes, no = ({*scalar.walk(branch)} for branch in node.operands[1:])
+    is_guarded = any(isinstance(part, Load) and part.guarded for part in yes | no)
+    return is_guarded and len(yes | no) < _MAX_PIECEWISE and not any(n.operands for n in yes & no)
+
+
+def _piecewise(k: Kernel, node: Apply, at: Point, done: Known) -> Value:
+    """A piece is computed only where some lane takes it."""
+    condition = done[node.operands[0]]
+    lane = lane_of(*(at[axis] for axis in node.free))
+    result = k.variable(k.constant(0, node.dtype, lane.width if lane else 1))
+    for taken, piece in zip((condition, ~condition), node.operands[1:], strict=True):
+        with k.when(taken.any()):
+            result.value = taken.select(evaluate(k, piece, at, done), result.value)
+    return result.value
 
 
 def _emit(k: Kernel, node: Scalar, at: Point, done: Known) -> Value:
@@ -76,6 +107,8 @@ def _emit(k: Kernel, node: Scalar, at: Point, done: Known) -> Value:
     assert isinstance(node, Apply)
     if node.op is Op.CAST:
         return done[node.operands[0]].cast(node.dtype)
+    if _is_piecewise(node):
+        return _piecewise(k, node, at, done)
     if node.op is Op.RESCUE:
         trusted, quick = done[node.operands[0]], done[node.operands[1]]
         result = k.variable(quick)

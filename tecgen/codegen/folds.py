@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tecgen.codegen.builder import lane_of
+from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Known, Point
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir import scalar
 from tecgen.ir.dtypes import FLOAT64, is_complex
-from tecgen.ir.index import Var
+from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Apply, Op, Reduce, Reducer
 from tecgen.schedules.rule import Span
 from tecgen.schedules.stage import split_record
@@ -63,31 +63,41 @@ class Fold:
 
     def runs(self, span: Span, length: int) -> Iterator[list[Point]]:
         """Loop over the terms, in runs of about ``length``. ``span`` limits the first axis."""
-        step = max(length // len(_points(self._record)), 1)
         for outer, inner in self._rows(span):
-            for first, count in self._k.chunks(inner, step):
-                yield self._expanded(outer, [first + n for n in range(count)])
+            for group in self._k.streams(inner, max(length // len(_points(self._record)), 1)):
+                yield self._expanded(outer, group)
 
-    def along_lanes(self, rows: Sequence[Point], span: Span, width: int, run: int) -> list[Value]:
-        """The total for each of ``rows``, with the lanes along the terms."""
-        k = self._k
-        step = width * (1 if self._record else run)
+    def along_lanes(
+        self, rows: Sequence[Point], span: Span, width: int, run: int, apart: bool = False
+    ) -> list[Value]:
+        """The total for each of ``rows``, with the lanes along the terms.
+
+        The vectors of a run are neighbours, or with ``apart`` each is from a stream of its own.
+        """
+        k, run = self._k, 1 if self._record else run
+
+        def add(sums: Sequence[Variable], outer: Point, starts: Sequence[Index], lanes: int) -> None:
+            terms = self._expanded(outer, [start + k.lane(lanes) for start in starts])
+            for row, total in zip(rows, sums, strict=True):
+                part = self.combined([{**row, **at} for at in terms]).broadcast(lanes)
+                total.value = self.combine(total.value, part.padded(width, self.identity()))
+
         totals = [k.variable(self.identity(width)) for _ in rows]
         for outer, inner in self._rows(span):
-            for block in k.blocks(inner, step * _RUNS_IN_BLOCK):
+            count = k.whole_steps(inner, run * width)
+            pace, gap = (width, count * width) if apart else (run * width, width)
+            for block in k.blocks(Span.whole(count), _RUNS_IN_BLOCK) if count else ():
                 sums = [k.variable(self.identity(width)) for _ in rows]
-                for first, count in k.chunks(block, step, finer=width):
-                    whole, left = divmod(count, width)
-                    groups = [[first + n * width + k.lane(width) for n in range(whole)]]
-                    groups += [[first + whole * width + k.lane(left)]] if left else []
-                    for group, (row, running) in itertools.product(groups, zip(rows, sums, strict=True)):
-                        if group:
-                            terms = self.combined([{**row, **at} for at in self._expanded(outer, group)])
-                            lanes = lane.width if (lane := lane_of(group[0])) else 1
-                            terms = terms.broadcast(lanes).padded(width, self.identity())
-                            running.value = self.combine(running.value, terms)
-                for total, running in zip(totals, sums, strict=True):
-                    total.value = self.combine(total.value, running.value)
+                for number in k.loop(block.start, block.stop):
+                    add(sums, outer, [inner.start + number * pace + n * gap for n in range(run)], width)
+                for total, part in zip(totals, sums, strict=True):
+                    total.value = self.combine(total.value, part.value)
+            for first, length in k.remainder(inner, run * width, finer=width):
+                whole, left = divmod(length, width)
+                if whole:
+                    add(totals, outer, [first + n * width for n in range(whole)], width)
+                if left:
+                    add(totals, outer, [first + whole * width], left)
         return [total.value.across_lanes(self.combine) for total in totals]
 
     def total(self, at: Point, known: Known) -> Value:
@@ -122,7 +132,7 @@ class Fold:
         for indices in self._k.grid(outer):
             yield dict(zip(self._axes, indices, strict=False)), inner
 
-    def _expanded(self, outer: Point, innermost: Sequence[ix.Index]) -> list[Point]:
+    def _expanded(self, outer: Point, innermost: Sequence[Index]) -> list[Point]:
         fields = _points(self._record)
         return [{**outer, self._axes[-1]: i, **field} for i in innermost for field in fields]
 

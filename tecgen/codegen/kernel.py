@@ -14,7 +14,7 @@ from tecgen.codegen.folds import Fold, ScaledProduct
 from tecgen.codegen.memory import Array, declare, flat_buffer
 from tecgen.codegen.values import Expr, Value, transpose, type_name
 from tecgen.ir import index as ix
-from tecgen.ir.dtypes import DType
+from tecgen.ir.dtypes import INT64, DType
 from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Symbol, Var
 from tecgen.ir.scalar import Reduce, Reducer, Scalar
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
 CACHE_LINE = 64
 # Threads do not split an innermost axis this short; its loop then has constant bounds.
 _MAX_UNSPLIT = 256
+_PARTS = 8
+# TIR has no atomics.
+_CLAIM = """
+define i64 @tecgen_claim(ptr %counter) {
+  %ticket = atomicrmw add ptr %counter, i64 1 monotonic
+  ret i64 %ticket
+}
+"""
 
 
 class Kernel(Builder):
@@ -138,23 +146,38 @@ class Kernel(Builder):
 
     # Threads
 
-    def segments(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
-        """This thread's part of a grid, as outer indices and a span of the last axis.
+    def segments(
+        self, extents: Sequence[Index], grain: int, parts: int = _PARTS
+    ) -> Iterator[tuple[Shape, Span]]:
+        """This thread's work on a grid, as outer indices and a span of the last axis.
 
-        Threads get equal, consecutive parts. A span is not empty, and is cut only at a multiple
-        of ``grain``.
+        The grid is cut into ``parts`` for each thread, and a thread takes the next when it is
+        free, so that a slow core holds nobody up. A span is not empty, and is cut only at a
+        multiple of ``grain``. A kernel shares one grid.
         """
         *outer, length = extents
         per_row = self.let(ix.ceil_div(length, grain))
-        units = ix.product(outer) * per_row
-        low = self.let(units * self._task // self._tasks)
-        high = self.let(units * (self._task + 1) // self._tasks)
-        with self.when(self.at_least(high, low + 1)):
+        units = self.let(ix.product(outer) * per_row)
+        count = self.let(ix.minimum(self._tasks + (parts - 1) * self._tasks * ix.minimum(self._tasks - 1, 1), units))
+        for ticket in self._tickets(count):
+            low, high = (self.let(units * n // count) for n in (ticket, ticket + 1))
             first, last = (self.let(low // per_row), (high - 1) // per_row) if outer else (0, 0)
             for row in self.loop(first, last + 1):
                 start = self.let(ix.maximum(low - row * per_row, 0)) * grain
                 stop = self.let(ix.minimum((high - row * per_row) * grain, length))
                 yield tuple(map(self.let, ix.unravel(row, outer))), Span(start, stop, length)
+
+    def _tickets(self, count: Index) -> Iterator[Index]:
+        """Each number below ``count`` goes to one thread."""
+        self.llvm_helpers["tecgen_claim"] = _CLAIM
+        counter = self.capture("counter", self.module.new_counter())
+        ticket = self.variable(self.number(self._task))
+        going = self.variable(ticket.value < self.number(count))
+        with self.repeat(going):
+            yield self.as_index(ticket.value)
+            claimed = Value(self, [tirx.call_extern("int64", "tecgen_claim", counter)], INT64, 1)
+            ticket.value = claimed + self.number(self._tasks)
+            going.value = ticket.value < self.number(count)
 
     def share(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
         """Like ``segments``, but a short last axis is left whole."""

@@ -138,6 +138,12 @@ class Module:
             return self._pointers[node]
         return tirx.handle_add_byte_offset(self._scratch, self.main.index(self._arena.places[node]))
 
+    def new_counter(self) -> Expr:
+        """The address of an int64 that is zero when the current stage starts."""
+        counter = self.main.allocate("int64")
+        self.main.emit(tirx.BufferStore(counter, int64(0), [0]))
+        return tirx.reinterpret("handle", tirx.address_of(counter[0]))
+
     def routine(self, name: str) -> Expr:
         """The address of an external routine."""
         if name not in self.routines:

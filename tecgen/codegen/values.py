@@ -95,7 +95,10 @@ class Value:
         return self._partwise(tirx.Sub, other)
 
     def __neg__(self) -> Value:
-        return self.like(0) - self if self.dtype.kind in "iu" else self * -1
+        if self.dtype.kind in "iu":
+            return self.like(0) - self
+        minus_one = self.like(-1).broadcast(self.lanes).parts[0]
+        return self._new([tirx.Mul(part, minus_one) for part in self.parts])
 
     def __mul__(self, other: Like) -> Value:
         a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))

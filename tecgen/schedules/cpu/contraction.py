@@ -78,9 +78,9 @@ class PackedContraction(Rule[Stage]):
         panel = tile["vectors"][0] * tile["width"][0]
         size = product.dtype.itemsize
         depth = _even_blocks(product.depth.extent, min(target.l1_bytes // 16 // size, 512), 16)
-        fitting = max(target.l2_bytes // 2 // (depth * size) // panel, 1) * panel
+        fitting = max(target.l2_bytes // (depth * size) // panel, 1) * panel
         block = _even_blocks(product.column.extent, fitting, panel)
-        return {**tile, "depth": (depth, round_up(depth // 2, 16)), "panels": (block // panel,)}
+        return {**tile, "depth": (depth, round_up(depth // 2, 16)), "panels": (block // panel,), "parts": (1, 2, 4)}
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
         product = _product(stage)
@@ -89,7 +89,7 @@ class PackedContraction(Rule[Stage]):
         extents = [*(axis.extent for axis in product.batch), blocks, product.row.extent]
         with module.threads(_work(stage)) as k:
             nest = _PackedNest(k, stage, knobs)
-            for (*outer, number), rows in k.segments(extents, knobs.rows):
+            for (*outer, number), rows in k.segments(extents, knobs.rows, knobs.parts):
                 end = product.column.extent
                 columns = Span(number * block, ix.minimum((number + 1) * block, end), end)
                 nest.multiply(dict(zip(product.batch, outer, strict=True)), rows, columns)
@@ -242,7 +242,7 @@ def _tile_knobs(product: Product, target: Target) -> Knobs:
     rows = min((target.registers // parts - vectors - 1) // vectors, 8)
     if isinstance(product.row.extent, int):
         rows = _even_blocks(product.row.extent, rows, 1)
-    return {"width": (width,), "vectors": (vectors,), "rows": (rows,), "unroll": (4, 2, 1, 8)}
+    return {"width": (width,), "vectors": (vectors,), "rows": (rows,), "unroll": (2, 4, 1)}
 
 
 def _even_blocks(extent: Index, limit: int, multiple: int) -> int:

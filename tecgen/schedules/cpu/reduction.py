@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tecgen.codegen.module import Module
     from tecgen.codegen.values import Value
 
-_TERMS_IN_PIECE = 1 << 15
+_TERMS_IN_PIECE = 1 << 16
 
 
 class _Pass:
@@ -87,14 +87,15 @@ class InnerReduction(_Reduction):
         return {
             "width": (lanes,),
             "run": (4, 2, 8),
-            "rows": (1,),
+            "rows": (2, 4, 1) if stage.axes else (1,),
+            "apart": (0,) if stage.axes else (1, 0),
             "piece": (0,) if is_short else (piece, 4 * piece),
         }
 
     def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
         fold = k.fold(sweep.reduction)
         for rows in self._row_groups(k, sweep, knobs.rows):
-            totals = fold.along_lanes(rows, sweep.terms(rows[0]), knobs.width, knobs.run)
+            totals = fold.along_lanes(rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.apart)
             for at, total in zip(rows, totals, strict=True):
                 sweep.store(k, at, total)
 
@@ -104,12 +105,12 @@ class InnerReduction(_Reduction):
             yield [{}]
             return
         for outer, span in k.share([axis.extent for axis in axes], size):
-            for first, count in k.chunks(span, size):
-                yield [dict(zip(axes, (*outer, first + n), strict=True)) for n in range(count)]
+            for group in k.streams(span, size):
+                yield [dict(zip(axes, (*outer, row), strict=True)) for row in group]
 
 
 class MatrixVector(InnerReduction):
-    """An inner reduction whose rows share an operand: several rows go at once, and load it once."""
+    """An inner reduction whose rows share an operand, which is loaded once for several rows."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
         if stage.is_map or not stage.axes or len(stage.hot_loads) < 2:
@@ -117,7 +118,7 @@ class MatrixVector(InnerReduction):
         return any(stride(load, stage.axes[-1]) == 0 for load in stage.hot_loads)
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {**super().knobs(stage, target), "rows": (4, 2, 8)}
+        return {**super().knobs(stage, target), "rows": (5, 4, 8)}
 
 
 class OuterReduction(_Reduction):

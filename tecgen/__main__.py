@@ -1,0 +1,5 @@
+import sys
+
+from tecgen.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Measures tecgen beside NumPy, PyTorch and JAX."""

@@ -1,0 +1,72 @@
+"""Report versions, CPU, threads, GPU and cache, and check that kernels compile and run."""
+
+import argparse
+import ctypes
+import os
+import platform
+from importlib import metadata
+
+import numpy as np
+
+import tecgen
+from tecgen.cli import cache
+from tecgen.runtime import host, settings
+from tecgen.schedules.target import host_target
+
+_REQUIRED = ("apache-tvm", "apache-tvm-ffi", "apache-tvm-ffi-orcjit", "numpy", "scipy")
+_OPTIONAL = ("torch", "jax")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    target = host_target()
+    rows = {
+        "tecgen": tecgen.__version__,
+        "Python": platform.python_version(),
+        **{name: _version(name) or "MISSING: install tecgen again" for name in _REQUIRED},
+        **{name: _version(name) or "not installed (optional)" for name in _OPTIONAL},
+        "CPU": f"{host.cpu().model} ({host.cpu().architecture}), "
+        f"{target.registers} vector registers of {8 * target.vector_bytes} bits",
+        "threads": str(settings.num_threads()),
+        "GPU": _gpu(),
+        "cache": cache.summary() + ("" if _cache_is_writable() else " (NOT WRITABLE)"),
+        "self-test": _self_test(),
+    }
+    for name, text in rows.items():
+        print(f"{name:<22} {text}")
+    return int(any(text.startswith(("MISSING", "FAILED")) for text in rows.values()))
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _gpu() -> str:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no CUDA driver; tecgen runs on the CPU only"
+    return "a CUDA driver is present, but tecgen runs on the CPU only"
+
+
+def _cache_is_writable() -> bool:
+    folder = settings.cache_dir().absolute()
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
+
+
+def _self_test() -> str:
+    x = np.array([[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]])
+    try:
+        # This compiles even if the kernels below are cached.
+        assert tecgen.lower(tecgen.dot, x[0], x[0]).source
+        identity = tecgen.matmul(tecgen.pinv(x), x)
+    except Exception as error:
+        return f"FAILED: {type(error).__name__}: {' '.join(str(error).split())}"
+    return "passed" if np.allclose(identity, np.eye(2)) else f"FAILED: pinv(x) @ x is {identity}"

@@ -1,0 +1,18 @@
+"""Print a function's expression, schedule or assembly."""
+
+import argparse
+
+from tecgen.cli.arguments import add_call, checked_call
+from tecgen.jit.function import lower
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_call(parser)
+    parser.add_argument("--stage", choices=["expression", "schedule", "source"], default="expression")
+    parser.add_argument("--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, ...")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    function, specs = checked_call(arguments)
+    print(getattr(lower(function, *specs, target=arguments.target), arguments.stage))
+    return 0

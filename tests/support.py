@@ -1,0 +1,75 @@
+"""Data and comparisons that the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import zlib
+
+import numpy as np
+
+import tecgen as tg
+
+INEXACT = ["float32", "float64", "complex64", "complex128"]
+
+
+def random(shape, dtype="float64", seed=0):
+    """Gaussian data, or small integers, fixed by the arguments."""
+    rng = np.random.default_rng([seed, zlib.crc32(str(shape).encode())])
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        return np.asarray(rng.integers(-5 if kind == "i" else 0, 6, shape)).astype(dtype)
+    x = rng.standard_normal(shape)
+    return np.asarray(x + 1j * rng.standard_normal(shape) if kind == "c" else x).astype(dtype)
+
+
+def wide(x):
+    return x.astype(np.result_type(x, np.float64))
+
+
+def eps(dtype):
+    return float(np.finfo(dtype).eps)
+
+
+def assert_close(actual, expected, dtype=None, ulps=20):
+    """Equal in shape, and within rounding of the largest expected entry."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    assert dtype is None or actual.dtype == dtype
+    if actual.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=ulps * eps(actual.dtype) * scale)
+
+
+def rules(function, *specs, **options):
+    """The names of the schedule rules that a function gets."""
+    lines = tg.lower(function, *specs, **options).schedule.splitlines()
+    return [line[2:].partition("(")[0] for line in lines if line[:2] == "# " and line[2].isupper()]
+
+
+def python(source, **environment):
+    """Run a script in a new process, with ``np`` and ``tg`` imported. Returns its output."""
+    script = "import sys, numpy as np, tecgen as tg\n" + textwrap.dedent(source)
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+LAYOUTS = {
+    "plain": lambda x: x,
+    "fortran": lambda x: np.array(x, order="F"),
+    "reversed": lambda x: np.flip(np.flip(x).copy()) if x.ndim else x,
+    "strided": lambda x: np.stack([x, x], -1)[..., 0],
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
+    "misaligned": lambda x: np.ndarray(x.shape, x.dtype, bytearray(b"." + x.tobytes()), 1),
+    "offset": lambda x: np.concatenate([x.ravel()[:1], x.ravel()])[x.size > 0 :].reshape(x.shape),
+}
