@@ -1,6 +1,7 @@
 """Data and comparisons that the tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -45,8 +46,7 @@ def assert_close(actual, expected, dtype=None, ulps=20):
 
 def rules(function, *specs, **options):
     """The names of the schedule rules that a function gets."""
-    lines = tg.lower(function, *specs, **options).schedule.splitlines()
-    return [line[2:].partition("(")[0] for line in lines if line[:2] == "# " and line[2].isupper()]
+    return re.findall(r"(?m)^# (\w+)\(", tg.lower(function, *specs, **options).schedule)
 
 
 def python(source, **environment):

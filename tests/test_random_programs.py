@@ -155,7 +155,9 @@ def test_compiled_program_agrees_with_the_interpreter(seed):
     expected = interpret(program, arrays)
 
     layouts = list(LAYOUTS.values())
-    results = tg.jit(function)(*(layouts[(seed + n) % len(layouts)](x) for n, x in enumerate(arrays)))
+    results = tg.jit(function)(
+        *(layouts[(seed + n) % len(layouts)](x) for n, x in enumerate(arrays))
+    )
 
     # Sums cancel, so the error is judged against the largest value on the way.
     steps = interpret(type(program)(program.inputs, tuple(program.steps)), arrays)

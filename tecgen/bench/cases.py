@@ -52,7 +52,9 @@ class Case:
 _DTYPES = {"f32": "float32", "f64": "float64", "c64": "complex64"}
 
 
-def _case(group: str, target: float, function: str, dtype: str, shapes: str, **options: Any) -> Case:
+def _case(
+    group: str, target: float, function: str, dtype: str, shapes: str, **options: Any
+) -> Case:
     deficient = options.pop("deficient", False)
     operands = tuple((_DTYPES[dtype], tuple(map(int, s.split("x")))) for s in shapes.split())
     return Case(function, operands, options, group, target, deficient)

@@ -42,7 +42,9 @@ class Worker:
 
     def reference(self, case: Case) -> Any:
         """A sample of NumPy's result in double precision."""
-        wide = [x.astype(np.result_type(x, float)) if x.dtype.kind in "fc" else x for x in case.data()]
+        wide = [
+            x.astype(np.result_type(x, float)) if x.dtype.kind in "fc" else x for x in case.data()
+        ]
         return _sample(case, peers.prepare("numpy", case, wide)())
 
     def time(self, seconds: float) -> float:

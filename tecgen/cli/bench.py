@@ -92,5 +92,9 @@ def _row(measurement: Measurement, others: Sequence[str]) -> dict[str, str]:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    scale, unit = next(pair for pair in ((1e6, "µs"), (1e3, "ms"), (1, "s")) if seconds * pair[0] < 999 or pair[0] == 1)
+    scale, unit = next(
+        pair
+        for pair in ((1e6, "µs"), (1e3, "ms"), (1, "s"))
+        if seconds * pair[0] < 999 or pair[0] == 1
+    )
     return f"{seconds * scale:.3g} {unit}"

@@ -8,7 +8,9 @@ from tecgen.jit.function import lower
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_call(parser)
-    parser.add_argument("--stage", choices=["expression", "schedule", "source"], default="expression")
+    parser.add_argument(
+        "--stage", choices=["expression", "schedule", "source"], default="expression"
+    )
     parser.add_argument("--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, ...")
 
 

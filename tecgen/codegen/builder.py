@@ -20,7 +20,6 @@ from tecgen.ir.index import Atom, Index, Lane, Var
 from tecgen.ir.scalar import Number
 from tecgen.schedules.rule import Span
 
-
 _SIMPLE = (ir.Var, tirx.IntImm, tirx.FloatImm, tirx.Broadcast)
 _ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 
@@ -219,7 +218,9 @@ class Builder:
         self.define(var, counter)
         with self.block() as body:
             yield start + var
-        self.emit(tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body)))
+        self.emit(
+            tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body))
+        )
 
     @contextmanager
     def repeat(self, going: Variable) -> Iterator[None]:

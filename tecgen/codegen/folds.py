@@ -76,7 +76,9 @@ class Fold:
         """
         k, run = self._k, 1 if self._record else run
 
-        def add(sums: Sequence[Variable], outer: Point, starts: Sequence[Index], lanes: int) -> None:
+        def add(
+            sums: Sequence[Variable], outer: Point, starts: Sequence[Index], lanes: int
+        ) -> None:
             terms = self._expanded(outer, [start + k.lane(lanes) for start in starts])
             for row, total in zip(rows, sums, strict=True):
                 part = self.combined([{**row, **at} for at in terms]).broadcast(lanes)
@@ -89,7 +91,12 @@ class Fold:
             for block in k.blocks(Span.whole(count), _RUNS_IN_BLOCK) if count else ():
                 sums = [k.variable(self.identity(width)) for _ in rows]
                 for number in k.loop(block.start, block.stop):
-                    add(sums, outer, [inner.start + number * pace + n * gap for n in range(run)], width)
+                    add(
+                        sums,
+                        outer,
+                        [inner.start + number * pace + n * gap for n in range(run)],
+                        width,
+                    )
                 for total, part in zip(totals, sums, strict=True):
                     total.value = self.combine(total.value, part.value)
             for first, length in k.remainder(inner, run * width, finer=width):
@@ -105,7 +112,9 @@ class Fold:
         k, reduction = self._k, self._reduction
         summed = set(reduction.axes)
         self._known = invariant = {n: v for n, v in known.items() if not n.free & summed}
-        for part in scalar.postorder([reduction.source], lambda n: n.operands if n.free & summed else ()):
+        for part in scalar.postorder(
+            [reduction.source], lambda n: n.operands if n.free & summed else ()
+        ):
             if not part.free & summed:
                 invariant[part] = k.evaluate(part, at, invariant)
         if reduction.is_short:

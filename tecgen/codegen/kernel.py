@@ -158,7 +158,11 @@ class Kernel(Builder):
         *outer, length = extents
         per_row = self.let(ix.ceil_div(length, grain))
         units = self.let(ix.product(outer) * per_row)
-        count = self.let(ix.minimum(self._tasks + (parts - 1) * self._tasks * ix.minimum(self._tasks - 1, 1), units))
+        count = self.let(
+            ix.minimum(
+                self._tasks + (parts - 1) * self._tasks * ix.minimum(self._tasks - 1, 1), units
+            )
+        )
         for ticket in self._tickets(count):
             low, high = (self.let(units * n // count) for n in (ticket, ticket + 1))
             first, last = (self.let(low // per_row), (high - 1) // per_row) if outer else (0, 0)

@@ -118,7 +118,9 @@ class Array:
         return is_complex(self.dtype) and not self.planar
 
     def _offset(self, indices: Index | tuple[Index, ...]) -> Index:
-        return self.base + ix.offset(indices if isinstance(indices, tuple) else (indices,), self.strides)
+        return self.base + ix.offset(
+            indices if isinstance(indices, tuple) else (indices,), self.strides
+        )
 
     def _places(self, first: Index, count: int) -> list[Expr]:
         start = self.builder.index(first)
@@ -172,7 +174,9 @@ class Array:
     def _store_dense(self, first: Index, fields: Sequence[Value]) -> None:
         def store(start: Index, streams: Sequence[Value]) -> None:
             width = streams[0].lanes
-            woven = shuffle(streams, [s * width + n for n in range(width) for s in range(len(streams))])
+            woven = shuffle(
+                streams, [s * width + n for n in range(width) for s in range(len(streams))]
+            )
             places = self._places(start, woven.lanes)
             self.builder.emit(tirx.BufferStore(self.buffer, woven.parts[0], places))
 

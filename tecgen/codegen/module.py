@@ -57,7 +57,9 @@ def _bytes(node: Node) -> Index:
 class Module:
     """Follows the calling convention that ``tecgen.runtime.loader`` describes."""
 
-    def __init__(self, program: Program, choices: Sequence[Choice], target: Target, for_reading: bool) -> None:
+    def __init__(
+        self, program: Program, choices: Sequence[Choice], target: Target, for_reading: bool
+    ) -> None:
         self.target, self.symbols = target, program.symbols
         self.routines: list[str] = []
         self.main = Builder(for_reading)
@@ -170,7 +172,9 @@ class Module:
 
     def _aligned(self, pointer: Expr) -> Expr:
         address = tirx.Cast("int64", tirx.reinterpret("uint64", pointer))
-        return tirx.handle_add_byte_offset(pointer, self.main.bind(tirx.bitwise_and(-address, int64(CACHE_LINE - 1))))
+        return tirx.handle_add_byte_offset(
+            pointer, self.main.bind(tirx.bitwise_and(-address, int64(CACHE_LINE - 1)))
+        )
 
     def _scratch_function(self) -> Any:
         builder, handle = Builder(self.main.for_reading), tirx.Var("table", "handle")

@@ -12,7 +12,6 @@ from tvm import s_tir, te, tirx
 from tecgen.codegen.builder import Builder, sequence
 from tecgen.codegen.memory import declare, stored_as
 from tecgen.codegen.values import Expr
-from tecgen.ir import index as ix
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Compute, Node
 from tecgen.ir.index import Symbol

@@ -142,7 +142,8 @@ class Program:
     @cached_property
     def symbols(self) -> list[Symbol]:
         """The run-time sizes, in order of appearance."""
-        found = (a for node in self.inputs for size in node.shape for a in ix.atoms(size))
+        nodes = [*self.inputs, *(node for step in self.steps for node in writes(step))]
+        found = (atom for node in nodes for size in node.shape for atom in ix.atoms(size))
         return list(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
 
     def rewritten(self, rule: Callable[[Compute, Compute], Compute]) -> Program:

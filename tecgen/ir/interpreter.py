@@ -21,7 +21,7 @@ Array: TypeAlias = NDArray[Any]
 def interpret(program: Program, arguments: Sequence[Array]) -> list[Array]:
     """The outputs, given an array for each input that is not a captured constant."""
     given = iter(arguments)
-    sizes: dict[Any, Any] = {}
+    sizes: dict[Any, Any] = {symbol: symbol.hint for symbol in program.symbols}
     tensors: dict[Node, Array] = {}
     for node in program.inputs:
         tensors[node] = array = np.asarray(next(given) if node.value is None else node.value)

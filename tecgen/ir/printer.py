@@ -129,7 +129,9 @@ class _Formula:
         if node.op in _INFIX:
             sign, precedence = _INFIX[node.op]
             left, right = node.operands
-            text = f"{self._operand(left, precedence)} {sign} {self._operand(right, precedence + 1)}"
+            text = (
+                f"{self._operand(left, precedence)} {sign} {self._operand(right, precedence + 1)}"
+            )
             return text, precedence
         function = node.dtype.name if node.op is Op.CAST else node.op.name.lower()
         return f"{function}({', '.join(map(self._operand, node.operands))})", _ATOMIC

@@ -129,7 +129,9 @@ class Dispatcher:
 
         with tracing.blame(self._name):
             arguments = Arguments(values, arrays.is_array)
-            library = arrays.common_library(arguments.arrays | ({} if out is None else {"out": out}))
+            library = arrays.common_library(
+                arguments.arrays | ({} if out is None else {"out": out})
+            )
             views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
         plan, inputs = self._plan(arguments, views), list(views.values())
         if out is not None:

@@ -125,4 +125,6 @@ def trace_specs(function: Callable[..., Any], specs: Sequence[Any]) -> tracing.T
 
 
 def _input(name: str, spec: Spec) -> Input:
-    return Input(name, tuple(Symbol(n) if isinstance(n, str) else n for n in spec.shape), spec.dtype)
+    return Input(
+        name, tuple(Symbol(n) if isinstance(n, str) else n for n in spec.shape), spec.dtype
+    )

@@ -66,7 +66,9 @@ def fold(
 
 def _typed(value: Any) -> Scalar:
     operand = as_scalar(value)
-    return operand if isinstance(operand, Scalar) else scalar.const(operand, np.dtype(type(operand)))
+    return (
+        operand if isinstance(operand, Scalar) else scalar.const(operand, np.dtype(type(operand)))
+    )
 
 
 def _index_names(element: Any, count: int) -> list[str]:
@@ -75,6 +77,8 @@ def _index_names(element: Any, count: int) -> list[str]:
     try:
         bound = inspect.signature(element).bind(*range(count))
     except TypeError:
-        raise ShapeError(f"the shape has {count} axes, so element must take {count} indices") from None
+        raise ShapeError(
+            f"the shape has {count} axes, so element must take {count} indices"
+        ) from None
     names = [name for name, value in bound.arguments.items() if isinstance(value, int)]
     return names + [f"i{number}" for number in range(len(names), count)]

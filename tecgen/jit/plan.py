@@ -71,7 +71,9 @@ class Plan:
             _warn(message)
         if self._kernel is not None:
             # Scratch memory is the caller's, so nothing stays resident and calls can overlap.
-            scratch = np.empty(self._scratch_bytes, np.uint8) if self._scratch_bytes else self._table
+            scratch = (
+                np.empty(self._scratch_bytes, np.uint8) if self._scratch_bytes else self._table
+            )
             self._kernel.run(self._table, scratch, *inputs, *self._constants, *outputs)
 
 
@@ -99,7 +101,6 @@ def _kernel_for(name: str, traced: Program, program: Program) -> loader.Kernel:
 
 def _warn(message: str) -> None:
     """Warn at the first line outside this package."""
-
 
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):

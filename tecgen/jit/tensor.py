@@ -184,7 +184,9 @@ class Tensor(Traced):
         if not any(isinstance(item, Expr) for item in key):
             return Tensor(views.indexed(self._node, key))
         if len(key) != self.ndim:
-            raise views.IndexingError(f"an element of {self} needs {self.ndim} indices, not {len(key)}")
+            raise views.IndexingError(
+                f"an element of {self} needs {self.ndim} indices, not {len(key)}"
+            )
         indices = []
         for axis, (item, extent) in enumerate(zip(key, self.shape, strict=True)):
             index = _as_index(item) if isinstance(item, Expr) else views.wrapped(item, extent, axis)
@@ -280,7 +282,9 @@ def elementwise(op: Op, *operands: Any) -> Any:
         def read(x: Tensor) -> Scalar:
             return scalar.load(x._node, broadcast_indices(at, x.shape))
 
-        return _checked_apply(op, [read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts])
+        return _checked_apply(
+            op, [read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts]
+        )
 
     shapes = [x.shape for x in parts if isinstance(x, Tensor)]
     return Tensor(compute(broadcast_shapes(*shapes), element))
@@ -298,6 +302,11 @@ def _checked_apply(op: Op, operands: list[scalar.Operand]) -> Scalar:
             "Use tg.where(mask, a, b), or mask.astype(dtype).",
         )
     result = scalar.apply(op, *operands)
-    if op is Op.POW and is_integer(result.dtype) and isinstance(operands[1], int) and operands[1] < 0:
+    if (
+        op is Op.POW
+        and is_integer(result.dtype)
+        and isinstance(operands[1], int)
+        and operands[1] < 0
+    ):
         raise OptionError(f"integers cannot be raised to the negative power {operands[1]}")
     return result

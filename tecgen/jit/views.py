@@ -79,8 +79,9 @@ def _slice(item: slice, extent: Index) -> tuple[Index, int, Index]:
         if value is None:
             return default
         index = value if isinstance(value, Term) else as_int(value, "a slice's bound")
-        index = index + extent if isinstance(index, int) and index < 0 else index
-        return ix.minimum(ix.maximum(index, low), high)
+        if isinstance(index, Term):
+            return ix.minimum(ix.maximum(index, low), high)
+        return ix.maximum(index + extent, low) if index < 0 else ix.minimum(index, high)
 
     start = bound(item.start, low if step > 0 else high)
     stop = bound(item.stop, high if step > 0 else low)

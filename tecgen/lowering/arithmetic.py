@@ -39,7 +39,9 @@ def _expanded(node: Scalar) -> Scalar:
             return cast(_magnitude(operands[0], scaled=False), FLOAT32)
         return cast(_COMPLEX[node.op](*operands), node.dtype)
     if node.op is Op.SIGN:
-        return where(first > 0, 1, where(first < 0, -1, abs(first)) if first.dtype.kind != "u" else first)
+        return where(
+            first > 0, 1, where(first < 0, -1, abs(first)) if first.dtype.kind != "u" else first
+        )
     return node
 
 
@@ -54,7 +56,11 @@ def _constant_power(base: Scalar, exponent: Scalar) -> Scalar | None:
     power = exponent.value.real
     if power == 0.5:
         return _expanded(apply(Op.SQRT, base))
-    limit = math.inf if is_integer(base.dtype) else _MAX_MULTIPLIED_POWER[np.finfo(base.dtype).bits // 8]
+    limit = (
+        math.inf
+        if is_integer(base.dtype)
+        else _MAX_MULTIPLIED_POWER[np.finfo(base.dtype).bits // 8]
+    )
     if not abs(power) <= limit or power != int(power):
         return None
     if power < 0:
@@ -76,7 +82,9 @@ def _complex(real: Scalar, imag: Scalar) -> Scalar:
 def _scale_for(x: Scalar, y: Scalar) -> Scalar:
     """An even power of two that makes ``x`` and ``y`` safe to square."""
     size = abs(x) + abs(y)
-    return where(size > 2.0**500, 2.0**-600, where(size < 2.0**-500, 2.0**600, scalar.const(1, FLOAT64)))
+    return where(
+        size > 2.0**500, 2.0**-600, where(size < 2.0**-500, 2.0**600, scalar.const(1, FLOAT64))
+    )
 
 
 def _length(x: Scalar, y: Scalar) -> Scalar:

@@ -61,7 +61,9 @@ def _norm(node: Reduce) -> Scalar:
     p, narrow = node.p, real_part(node.source.dtype)
     if p == 0:
         # The sign of a magnitude counts a non-zero, and lets NaN through.
-        return scalar.reduce(Reducer.SUM, node.axes, cast(apply(Op.SIGN, abs(node.source)), FLOAT64))
+        return scalar.reduce(
+            Reducer.SUM, node.axes, cast(apply(Op.SIGN, abs(node.source)), FLOAT64)
+        )
     if math.isinf(p):
         return _peak(node, abs(cast(node.source, working(node.source.dtype))))
 

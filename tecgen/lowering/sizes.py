@@ -30,7 +30,7 @@ def generalize(program: Program) -> Program:
     names = {symbol.name for symbol in program.symbols}
     for chain in classes.chains():
         extent = ix.product([_extent(axis) for axis in chain])
-        if isinstance(extent, int) and classes.leads_inputs(chain[0]):
+        if isinstance(extent, int) and classes.is_leading(chain[0]):
             name = next(n for count in range(len(names) + 1) if (n := f"n{count}") not in names)
             names.add(name)
             extent = Symbol(name, hint=extent)
@@ -105,9 +105,13 @@ class _Classes:
     def _join(self, a: Axis, b: Axis) -> None:
         self._parents[self.find(a)] = self.find(b)
 
-    def leads_inputs(self, root: Axis) -> bool:
-        places = [n for x in self._inputs for n, a in enumerate(_axes(x)) if self.find(a) == root]
-        return bool(places) and not any(places)
+    def is_leading(self, root: Axis) -> bool:
+        """Whether it comes first in each input that has it; or, if none has, in each tensor."""
+
+        def places(shapes: Sequence[Sequence[Axis]]) -> list[int]:
+            return [n for axes in shapes for n, axis in enumerate(axes) if self.find(axis) == root]
+
+        return not any(places(self._shapes[: len(self._inputs)]) or places(self._shapes))
 
     def chains(self) -> Iterator[list[Axis]]:
         """The classes whose length is free, in runs that can merge into one axis."""

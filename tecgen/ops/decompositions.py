@@ -50,7 +50,9 @@ def svd(x: Tensor, full_matrices: bool = False) -> SVDResult:
     s = matrix_form(batch, (r,), real_part(x.dtype))
     vh = matrix_form(batch, (n if full else r, n), x.dtype)
     if is_empty(x):
-        return SVDResult(identity(u.shape, x.dtype), zeros(s.shape, s.dtype), identity(vh.shape, x.dtype))
+        return SVDResult(
+            identity(u.shape, x.dtype), zeros(s.shape, s.dtype), identity(vh.shape, x.dtype)
+        )
     return SVDResult(*primitive("svd", [(x, 2)], [u, s, vh], full=full))
 
 

@@ -81,7 +81,9 @@ class _Definition:
             raise KindError(f"out must be an array, not a {type(out).__name__}")
         for alias in self.aliases.keys() & kwargs.keys():
             if self.aliases[alias] in kwargs:
-                raise KindError(f"{alias}= and {self.aliases[alias]}= are the same option: give one")
+                raise KindError(
+                    f"{alias}= and {self.aliases[alias]}= are the same option: give one"
+                )
             kwargs[self.aliases[alias]] = kwargs.pop(alias)
         try:
             bound = self._signature.bind(*args, **kwargs)

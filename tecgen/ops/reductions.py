@@ -75,7 +75,11 @@ def prod(x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> 
         raise KindError(f"dtype={dtype!r} is not a number type")
 
     def multiply(term: Any, axes: Sequence[Any]) -> Any:
-        return fold(Reducer.PROD, term.astype(_product_dtype(term.dtype) if wanted is None else wanted), axes)
+        return fold(
+            Reducer.PROD,
+            term.astype(_product_dtype(term.dtype) if wanted is None else wanted),
+            axes,
+        )
 
     return _reduce(x, axis, keepdim, multiply)
 

@@ -33,9 +33,7 @@ counts = _Counts()
 _loaded: OrderedDict[str, Kernel] = OrderedDict()
 # Threads that want the same kernel compile it once; and a fork never lands inside the compiler.
 lock = threading.RLock()
-os.register_at_fork(
-    before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-)
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def cache_info() -> CacheInfo:

@@ -43,7 +43,9 @@ def _first_processor() -> dict[str, str]:
 def _cache_bytes(level: int) -> int | None:
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
-            found, kind, size = ((folder / n).read_text().strip() for n in ("level", "type", "size"))
+            found, kind, size = (
+                (folder / n).read_text().strip() for n in ("level", "type", "size")
+            )
             if int(found) == level and kind != "Instruction":
                 return int(size.removesuffix("K")) * 1024
         except (OSError, ValueError):

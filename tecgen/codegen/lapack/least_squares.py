@@ -100,7 +100,9 @@ class _Factors:
         problem, k = self._problem, self._problem.k
         self.copy_r(self.inverse)
         self._invertible.value = problem.call("trtri", "U", "N", self.short, self.inverse)
-        lengths = [squared_length(k, m.flattened()).intrinsic("sqrt") for m in (self.r, self.inverse)]
+        lengths = [
+            squared_length(k, m.flattened()).intrinsic("sqrt") for m in (self.r, self.inverse)
+        ]
         return self._invertible.value & (lengths[0] * lengths[1] * self._rcond < 1)
 
     def _count_singular_values(self) -> Value:

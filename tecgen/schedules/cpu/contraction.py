@@ -80,7 +80,12 @@ class PackedContraction(Rule[Stage]):
         depth = _even_blocks(product.depth.extent, min(target.l1_bytes // 16 // size, 512), 16)
         fitting = max(target.l2_bytes // (depth * size) // panel, 1) * panel
         block = _even_blocks(product.column.extent, fitting, panel)
-        return {**tile, "depth": (depth, round_up(depth // 2, 16)), "panels": (block // panel,), "parts": (1, 2, 4)}
+        return {
+            **tile,
+            "depth": (depth, round_up(depth // 2, 16)),
+            "panels": (block // panel,),
+            "parts": (1, 2, 4),
+        }
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
         product = _product(stage)

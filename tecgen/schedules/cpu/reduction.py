@@ -95,7 +95,9 @@ class InnerReduction(_Reduction):
     def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
         fold = k.fold(sweep.reduction)
         for rows in self._row_groups(k, sweep, knobs.rows):
-            totals = fold.along_lanes(rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.apart)
+            totals = fold.along_lanes(
+                rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.apart
+            )
             for at, total in zip(rows, totals, strict=True):
                 sweep.store(k, at, total)
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+# What `make test` installs. With EXTRAS=dev,peers the PyTorch and JAX tests run too.
+EXTRAS ?= dev
+
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-base
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-$(EXTRAS)
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(VENV)/.has-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-peers
+	$(BIN)/tecgen bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import INEXACT, eps, random
+
+import tecgen as tg
+
+SPECIAL = [0.0, -0.0, 1, -1, 0.3, -7, np.inf, -np.inf, np.nan]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "abs", "sign"])
+@pytest.mark.parametrize("dtype", [*INEXACT, "float16", "int32", "uint8"])
+def test_functions_match_numpy(name, dtype):
+    x = random(50, dtype)
+    if x.dtype.kind == "f":
+        x[: len(SPECIAL)] = SPECIAL
+    elif x.dtype.kind == "c":
+        limits = np.finfo(dtype)
+        x[:4] = [0, -4, complex(-4, -0.0), limits.tiny * (3 + 4j)]
+        x[4] = 1 if name == "exp" else limits.max / 8 * (3 - 4j)
+    expected = getattr(np, name)(x)
+    rtol = 4 * eps(expected.dtype) if expected.dtype.kind in "fc" else 0
+    assert_allclose(getattr(tg, name)(x), expected, rtol=rtol, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [*INEXACT, "float16"])
+def test_operators_match_numpy(dtype):
+    def formulas(x, y):
+        return x + y, 2 - x, x * y, x / y, 3 / x, x**2, x**-3, abs(x) ** y, 2.0**x, x**0.5, x**0
+
+    x, y = random((5, 13), dtype), random(13, dtype)
+    for result, expected in zip(tg.jit(formulas)(x, y), formulas(x, y), strict=True):
+        assert_allclose(result, expected, rtol=16 * eps(dtype), strict=True)
+
+
+def test_integer_operators_match_numpy():
+    def formulas(x, y):
+        return x * y - 1, x / 2, x**3, x**y, -x, x * 0.5, x < y
+
+    x, y = random(21, "int32"), abs(random(21, "int16", seed=1))
+    for result, expected in zip(tg.jit(formulas)(x, y), formulas(x, y), strict=True):
+        assert_array_equal(result, expected, strict=True)
+
+
+def test_arithmetic_is_ieee():
+    def formulas(x, y):
+        comparisons = (
+            x != x,
+            x != 0,
+            ~(x < 1),
+            x == y,
+            x >= y,
+            (x > 0) & (y > 0),
+            (x > 0) | (y > 0),
+        )
+        return x * 0, x - x, (x + y) - x, x + 0.0, -x, x * y - y * x, x / x, *comparisons
+
+    x, y = np.meshgrid([*SPECIAL, 1e30], [*SPECIAL, 0.1])
+    for result, expected in zip(tg.jit(formulas)(x, y), formulas(x, y), strict=True):
+        assert_array_equal(result, expected, strict=True)
+        assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_maximum_and_minimum_propagate_nan():
+    x, y = np.meshgrid(SPECIAL, SPECIAL)
+    assert_array_equal(tg.maximum(x, y), np.maximum(x, y))
+    assert_array_equal(tg.minimum(x, 0.5), np.minimum(x, 0.5))
+
+
+def test_where_takes_a_bool_array_and_numbers(call):
+    mask, x = np.array([[True], [False]]), np.float32([1, np.nan, 3])
+    assert_array_equal(call(tg.where, mask, 0, x), np.where(mask, 0, x), strict=True)
+
+
+def test_python_numbers_are_weak_and_numpy_scalars_are_not():
+    x = np.float32([1, 2])
+    assert tg.maximum(x, 1.5).dtype == np.float32
+    assert tg.maximum(x, np.float64(1.5)).dtype == np.float64
+    assert tg.sqrt(4) == np.float64(2)
+    assert tg.jit(lambda x: x / tg.sqrt(4.0))(x).tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize(
+    ("formula", "dtype", "error", "message"),
+    [
+        (lambda x: (x > 0) + 1, float, TypeError, "only for conditions"),
+        (lambda x: tg.sum(x > 0), float, TypeError, "sum: x is bool"),
+        (lambda x: x & x, float, TypeError, "combine conditions"),
+        (lambda x: x < 1, complex, TypeError, "no order"),
+        (lambda x: x.max(), complex, TypeError, "no order"),
+        (lambda x: x**-1, int, ValueError, "negative power"),
+        (lambda x: x + 300, "int8", ValueError, "300 does not fit in int8"),
+        (lambda x: x + [1, 2, 3], float, TypeError, r"np\.asarray"),  # noqa: RUF005
+        (lambda x: x + np.ones(2), float, ValueError, r"\(3,\) and \(2,\) do not broadcast"),
+    ],
+)
+def test_mistakes_are_named(formula, dtype, error, message):
+    with pytest.raises(error, match=message):
+        tg.jit(formula)(np.ones(3, dtype))
