@@ -74,8 +74,10 @@ def serve(library: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     worker = Worker(library)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        method, argument = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        method, argument = pickle.load(requests)
+        reply: tuple[Any, str | None]
         try:
             reply = getattr(worker, method)(argument), None
         except Exception as error:

@@ -95,7 +95,8 @@ class Builder:
     @contextmanager
     def block(self) -> Iterator[list[Any]]:
         """Collect what is emitted, instead of adding it to the current block."""
-        self._blocks.append(statements := [])
+        statements: list[Any] = []
+        self._blocks.append(statements)
         yield statements
         self._blocks.pop()
 

@@ -43,7 +43,7 @@ def is_integer(dtype: DType) -> bool:
 
 
 def real_part(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
 
 
 def inexact(dtype: DType) -> DType:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Reducer(enum.Enum):
 
 
 class _Interned(type):
-    _nodes: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+    _nodes: ClassVar[weakref.WeakValueDictionary[Any, Any]] = weakref.WeakValueDictionary()
 
     def __call__(cls, *fields: Any) -> Any:
         # By text, because 0.0 == -0.0 and NaN != NaN.

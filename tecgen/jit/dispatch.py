@@ -63,7 +63,7 @@ def _like(original: tuple[Any, ...], items: Iterator[Any]) -> Any:
     return getattr(type(original), "_make", tuple)(items)
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> tuple[Any, ...]:
     """Tells apart 1, 1.0 and True, and 0.0 and -0.0; and NaN matches itself."""
     if isinstance(value, tuple):
         return (type(value), *map(_static_key, value))

@@ -249,7 +249,9 @@ def as_scalar(value: Any) -> scalar.Operand:
     if isinstance(value, Term):
         return Position(value)
     if is_number(value):
-        return next(kind(value) for kind in (bool, int, float, complex) if isinstance(value, kind))
+        kinds: tuple[Any, ...] = (bool, int, float, complex)
+        number: scalar.Number = next(kind(value) for kind in kinds if isinstance(value, kind))
+        return number
     if isinstance(value, np.generic):
         return scalar.const(value.item(), as_dtype(value.dtype))
     tensor = as_tensor(value, "operand")
@@ -273,6 +275,7 @@ def elementwise(op: Op, *operands: Any) -> Any:
         if op in _ON_INDICES and None not in indices:
             return Expr(_ON_INDICES[op](*indices))
         if op is Op.POW and indices[0] is not None and indices[1] in range(8):
+            assert isinstance(indices[1], int)
             return Expr(Position(ix.product([indices[0]] * indices[1])))
         return Expr(_checked_apply(op, list(map(as_scalar, operands))))
 

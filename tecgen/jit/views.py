@@ -28,7 +28,7 @@ def wrapped(index: Any, extent: Index, axis: int) -> Index:
     """A fixed position along an axis. A negative one counts from the end."""
     if isinstance(index, Term):
         return index
-    if not hasattr(index, "__index__") or getattr(index, "ndim", 0):
+    if not hasattr(index, "__index__") or getattr(index, "ndim", 0) > 0:
         raise KindError(
             f"a tensor cannot be indexed by a {type(index).__name__}",
             "Use integers, slices, None, ..., or the indices of tg.compute.",

@@ -1,11 +1,11 @@
 """Facts about this machine's CPU, found without the compiler."""
 
 import functools
+import importlib
 import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from numpy._core import _multiarray_umath
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Cpu:
 @functools.cache
 def cpu() -> Cpu:
     info = _first_processor()
-    detected = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     features = {name.lower() for name, present in detected.items() if present}
     features |= set(info.get("flags", info.get("Features", "")).split())
     identity = ("model name", "cpu family", "model", "CPU implementer", "CPU part")

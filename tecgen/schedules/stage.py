@@ -20,7 +20,7 @@ _SLOW_OPS = (Op.EXP, Op.LOG, Op.POW, Op.SIN, Op.COS, Op.ATAN2)
 
 @dataclass(frozen=True)
 class Product:
-    """``sum(left[.., row, k] * right[.., k, column], k)``, where each side may be any expression."""
+    """``sum(left[.., row, k] * right[.., k, column], k)``, where a side is any expression."""
 
     left: Scalar
     right: Scalar

@@ -70,7 +70,7 @@ def test_the_check_is_exact_on_small_random_indices():
         def function(x, d=d, e=e):
             return tg.compute((4, 3), lambda i, j: tg.where(d * i + j > e, x[place(i, j)], 0))
 
-        reached = [place(i, j) for i, j in itertools.product(range(4), range(3)) if d * i + j > e]
+        reached = [place(p, q) for p, q in itertools.product(range(4), range(3)) if d * p + q > e]
         try:
             accepted = bool(trace_specs(function, [tg.Spec([size], "float32")]))
         except ValueError:

@@ -216,7 +216,7 @@ def test_the_thread_count_changes_no_bit():
     script = """
         import hashlib
         x = np.random.default_rng(0).standard_normal((2503, 701)).astype("float32")
-        results = [tg.sum(x), tg.norm(x, 3, 0), tg.norm(x, 2, 1), tg.matmul(x, x[:600], False, True),
+        results = [tg.sum(x), tg.norm(x, 3, 0), tg.norm(x, 2, 1), tg.matmul(x, x[:600].T),
                    tg.matmul(x, x[0]), tg.prod(1 + x / 99, 0), tg.pinv(x[:, :12].reshape(-1, 4, 3))]
         print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
     """

@@ -66,7 +66,7 @@ class PackedContraction(Rule[Stage]):
     """A block of the right operand is packed into L2, and a few rows of the left into L1."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
-        if (product := stage.product) is None:
+        if stage.product is None:
             return False
         # With few outputs and many terms, as in x.T @ x, threads must share the terms instead.
         outputs = ix.product(stage.output.shape)
@@ -132,8 +132,8 @@ class _PackedNest:
                         tile = _Tile(k, product, knobs.rows, count, knobs.width)
                         length = terms.stop - terms.start
                         tile.accumulate(self._left.read, panel.read, 0, first, length, knobs.unroll)
-                        self._store(tile, {**at, product.row: i, product.column: j}, terms,
-                                    (band.start, columns.start))  # fmt: skip
+                        corner = {**at, product.row: i, product.column: j}
+                        self._store(tile, corner, terms, (band.start, columns.start))
 
     def _panel_of(self, column: Index) -> tuple[Array, Index]:
         return self._right.part(column // self._panel, None, None), column % self._panel
@@ -147,27 +147,26 @@ class _PackedNest:
             for j, count in k.chunks(columns, self._panel):
                 panel, first = self._panel_of(j - columns.start)
                 target = panel.shifted(-terms.start, first)
-                _pack(k, target, product, lambda t, c, j=j: read(t, j + c), some, Span.whole(count))
+                _pack(k, target, product, _from_column(read, j), some, Span.whole(count))
 
     def _pack_left(self, at: dict[Var, Index], i: Index, terms: Span) -> None:
-        """Copy a tile's rows. Past the last row the copy is stale, and its products are dropped."""
+        """Copy a tile's rows. The last row stands in for any past the end."""
         k, product, height = self._k, self._product, self._knobs.rows
         read = k.reader(product.left, at, product.row, product.depth)
         target = self._left.shifted(-i, -terms.start)
-        rows = Span(i, ix.minimum(i + height, product.row.extent), product.row.extent)
         last = product.row.extent - 1
         if streams_along(product.left, product.depth):
             for t in k.vectors(terms, self._knobs.width):
                 for r in range(height):
                     target[i + r, t] = read(ix.minimum(i + r, last), t)
             return
-        with k.when(k.at_least(rows.stop, i + height)):
+        with k.when(k.at_least(product.row.extent, i + height)):
             for t in k.loop(terms.start, terms.stop):
                 target[i + k.lane(height), t] = read(i + k.lane(height), t)
         with k.otherwise():
             for t in k.loop(terms.start, terms.stop):
-                for r in k.loop(height):
-                    target[i + r, t] = read(ix.minimum(i + r, last), t)
+                for row in k.loop(i, i + height):
+                    target[row, t] = read(ix.minimum(row, last), t)
 
     def _store(
         self, tile: _Tile, corner: dict[Var, Index], terms: Span, origin: tuple[Index, Index]
@@ -256,6 +255,10 @@ def _even_blocks(extent: Index, limit: int, multiple: int) -> int:
         return limit
     length: int = round_up(ceil_div(extent, ceil_div(extent, limit)), multiple)
     return length
+
+
+def _from_column(read: Reader, first: Index) -> Reader:
+    return lambda t, c: read(t, first + c)
 
 
 def _pack(

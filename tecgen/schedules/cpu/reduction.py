@@ -32,7 +32,7 @@ class _Pass:
 
     def __init__(self, stage: Stage, reduction: Reduce, piece: int, partials: Input | None) -> None:
         self.stage, self.reduction, self._piece, self._partials = stage, reduction, piece, partials
-        self.pieces = () if partials is None else (Var(partials.shape[0]),)
+        self.pieces: tuple[Var, ...] = () if partials is None else (Var(partials.shape[0]),)
 
     def terms(self, at: dict[Var, Index]) -> Span:
         extent = self.reduction.axes[0].extent
