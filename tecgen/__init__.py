@@ -9,15 +9,16 @@ from tecgen.ops.norms import dist, matrix_norm, norm, squared_l2_norm, vector_no
 from tecgen.ops.products import bmm, cross, dot, matmul, vecdot
 from tecgen.ops.reductions import max, mean, min, prod, sum
 from tecgen.ops.shape import concatenate, reshape, stack, t, transpose
-from tecgen.ops.solvers import lstsq, pinv
+from tecgen.ops.solvers import det, lstsq, pinv, solve
 from tecgen.runtime.cache import cache_info
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Spec", "Tensor", "abs", "bmm", "cache_info", "compute", "concatenate", "cross", "dist", "dot",
+    "Spec", "Tensor", "abs", "bmm", "cache_info", "compute", "concatenate", "cross", "det", "dist", "dot",
     "eigh", "exp", "jit", "log", "lower", "lstsq", "matmul", "matrix_norm", "max", "maximum",
     "mean", "min", "minimum", "norm", "pinv", "prod", "qr", "reduce_axis", "reshape", "sign",
+    "solve",
     "sqrt", "squared_l2_norm", "stack", "sum", "svd", "svdvals", "t", "transpose", "vecdot",
     "vector_norm", "where",
 ]  # fmt: skip

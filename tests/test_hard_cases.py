@@ -134,3 +134,9 @@ def test_lstsq_of_nan_is_nan(call, driver):
     fit = call(tg.lstsq, np.array([[1, np.nan], [2, 3], [4, 5]]), np.ones(3), driver=driver)
     assert np.isnan([*fit.solution, fit.residuals, *fit.singular_values]).all()
     assert fit.rank == 0
+
+
+@pytest.mark.parametrize("repeats", [2, 32])
+def test_a_product_loses_no_digits_to_a_subnormal_on_the_way(repeats):
+    x = np.tile(np.repeat([1e-161, 1e161], repeats), (5, 1))
+    assert_allclose([*tg.prod(x, 1), *tg.prod(x.T.copy(), 0), tg.prod(x[0])], 1, rtol=1e-13)

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Known, Point
+from tecgen.codegen.scaling import Scaled
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir import scalar
-from tecgen.ir.dtypes import FLOAT64, is_complex
+from tecgen.ir.dtypes import is_complex
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Apply, Op, Reduce, Reducer
 from tecgen.schedules.rule import Span
@@ -22,9 +23,19 @@ from tecgen.schedules.stage import split_record
 if TYPE_CHECKING:
     from tecgen.codegen.kernel import Kernel
 
+
+def _multiply(a: Value, b: Value) -> Value:
+    """A product about to lose digits to underflow becomes 0, so that the result is redone."""
+    product = a * b
+    if product.dtype.kind in "iu":
+        return product
+    size = functools.reduce(operator.add, map(abs, product.components()))
+    return (~(size < 2.0**-1000)).select(product, 0)
+
+
 _COMBINE: dict[Reducer, Callable[[Value, Value], Value]] = {
     Reducer.SUM: operator.add,
-    Reducer.PROD: operator.mul,
+    Reducer.PROD: _multiply,
     Reducer.MAX: Value.maximum,
     Reducer.MIN: Value.minimum,
 }
@@ -147,41 +158,27 @@ class Fold:
 
 
 class ScaledProduct(Fold):
-    """A product that cannot overflow on the way: its last part counts factors of ``2**600``."""
-
-    _STEP = 2.0**600
+    """A product that cannot overflow on the way. Its values have the steps as one more part."""
 
     def identity(self, lanes: int = 1) -> Value:
-        return self._state(super().identity(lanes), self._k.constant(0, FLOAT64, lanes))
+        return self._packed(Scaled.of(super().identity(lanes)))
 
     def combine(self, a: Value, b: Value) -> Value:
-        (x, i), (y, j) = self._split(a), self._split(b)
-        return self._normalized(x * y, i + j)
+        return self._packed(self._unpacked(a).times(self._unpacked(b)))
 
     def total(self, at: Point, known: Known) -> Value:
-        value, count = self._split(super().total(at, known))
-        # Three steps take any value that is left out of range.
-        for n in (1, 2, 3):
-            value = (count >= n).select(value * self._STEP, value)
-            value = (count <= -n).select(value / self._STEP, value)
-        return value
+        return self._unpacked(super().total(at, known)).plain()
 
     def _term(self, at: Point) -> Value:
-        term = super()._term(at)
-        return self._normalized(term, term.like(0))
+        return self._packed(Scaled.of(super()._term(at)))
 
-    def _normalized(self, value: Value, count: Value) -> Value:
-        size = functools.reduce(operator.add, map(abs, value.components()))
-        large, small = size > 2.0**300, size < 2.0**-300
-        scale = large.select(size.like(1 / self._STEP), small.select(size.like(self._STEP), 1))
-        return self._state(value * scale, count + large.cast(FLOAT64) - small.cast(FLOAT64))
+    def _packed(self, number: Scaled) -> Value:
+        value, steps = number
+        return Value(self._k, value.parts + steps.parts, value.dtype, value.lanes)
 
-    def _state(self, value: Value, count: Value) -> Value:
-        return Value(self._k, value.parts + count.parts, value.dtype, value.lanes)
-
-    def _split(self, state: Value) -> tuple[Value, Value]:
+    def _unpacked(self, state: Value) -> Scaled:
         first, *rest = state.components()
-        return (first.with_imag(rest[0]) if is_complex(state.dtype) else first), rest[-1]
+        return Scaled(first.with_imag(rest[0]) if is_complex(state.dtype) else first, rest[-1])
 
 
 def _points(axes: Sequence[Var]) -> list[Point]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tvm import ir, tirx
 
-from tecgen.codegen import expressions, lapack
+from tecgen.codegen import expressions, lapack, small
 from tecgen.codegen.builder import Builder, lane_of, sequence
 from tecgen.codegen.expressions import Known, Point
 from tecgen.codegen.folds import Fold, ScaledProduct
@@ -143,6 +143,9 @@ class Kernel(Builder):
 
     def call_lapack(self, primitive: Primitive) -> None:
         lapack.emit(self, primitive)
+
+    def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
+        small.emit(self, primitive, width)
 
     # Threads
 

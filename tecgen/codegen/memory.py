@@ -69,6 +69,12 @@ class Array:
             strides=tuple(self.strides[axis] for axis in kept),
         )
 
+    def row(self, i: Index) -> Array:
+        return self.part(i, None)
+
+    def column(self, j: Index) -> Array:
+        return self.part(None, j)
+
     def shifted(self, *origin: Index) -> Array:
         """The view whose element 0 is this one's at ``origin``."""
         return replace(self, base=self._offset(origin))
@@ -153,7 +159,9 @@ class Array:
             result.value = self._load(offset)
         if lane:
             with k.otherwise():
-                result.value = shuffle([self._load_guarded(p) for p in places], range(lane.width))
+                for n in k.loop(lane.width):
+                    value = self._load_guarded(ix.substitute(offset, {lane: n}))
+                    result.value = k.number(lane - n).equals(0).select(value, result.value)
         return result.value
 
     def _load_dense(self, first: Index, count: int) -> Value:

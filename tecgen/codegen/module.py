@@ -119,9 +119,11 @@ class Module:
     @contextmanager
     def scheduled(self, copy: Compute) -> Iterator[tuple[Any, Any]]:
         """A stage as a ``te`` expression: a ``tvm.s_tir.Schedule`` to drive, and its block."""
-        schedule, nodes = tensor_expression.emit(self.main, copy, self.symbols)
+        schedule = tensor_expression.emit(copy, self.symbols)
         yield schedule, schedule.get_sblock("copy")
-        self.main.emit(tensor_expression.statement(schedule, [self.pointer(n) for n in nodes]))
+        pointers = [self.pointer(node) for node in (*reads(copy), copy)]
+        sizes = [self.main.index(symbol) for symbol in self.symbols]
+        self.main.emit(tensor_expression.statement(schedule, pointers, sizes))
 
     def temporary(self, shape: Shape, dtype: DType) -> Input:
         """Memory that all threads see, until the current stage ends."""

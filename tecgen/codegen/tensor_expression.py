@@ -18,8 +18,11 @@ from tecgen.ir.index import Symbol
 from tecgen.ir.scalar import Load
 
 
-def emit(builder: Builder, copy: Compute, symbols: Sequence[Symbol]) -> tuple[Any, list[Node]]:
-    """An untouched schedule for ``copy``, and the tensors that are its buffers."""
+def emit(copy: Compute, symbols: Sequence[Symbol]) -> Any:
+    """An untouched schedule for ``copy``. It takes the source, the result, and the sizes."""
+    builder = Builder(for_reading=False)
+    for symbol in symbols:
+        builder.define(symbol, tirx.Var(symbol.name, "int64"))
     load = copy.body
     assert isinstance(load, Load)
     # TVM has no complex type, so the parts are one more axis.
@@ -36,10 +39,10 @@ def emit(builder: Builder, copy: Compute, symbols: Sequence[Symbol]) -> tuple[An
     source = te.placeholder(shape(load.tensor), stored_as(copy.dtype).name, "source")
     result = te.compute(shape(copy), element, name="copy")
     function = te.create_prim_func([source, result, *map(builder.index, symbols)])
-    return s_tir.Schedule(function), [load.tensor, copy]
+    return s_tir.Schedule(function)
 
 
-def statement(schedule: Any, pointers: Sequence[Expr]) -> Any:
+def statement(schedule: Any, pointers: Sequence[Expr], sizes: Sequence[Expr]) -> Any:
     """The scheduled loops as plain TIR, with their buffers laid over ``pointers``."""
     passes = [
         s_tir.transform.ConvertBlocksToOpaque(),
@@ -52,4 +55,5 @@ def statement(schedule: Any, pointers: Sequence[Expr]) -> Any:
         tirx.transform.LowerIntrin(),
     ]
     function = tvm.transform.Sequential(passes)(schedule.mod)["main"]
-    return sequence([*map(declare, function.params, pointers), function.body])
+    bindings = map(tirx.Bind, function.params[len(pointers) :], sizes)
+    return sequence([*bindings, *map(declare, function.params, pointers), function.body])

@@ -123,6 +123,9 @@ class Value:
             return self.intrinsic("fabs")
         return self if self.dtype.kind in "ub" else (self < 0).select(-self, self)
 
+    def sqrt(self) -> Value:
+        return self.intrinsic("sqrt")
+
     def multiply_add(self, factor: Value, total: Value) -> Value:
         """``self * factor + total``, fused where the CPU can."""
         if self.dtype.kind in "iu":

@@ -49,9 +49,20 @@ def _lstsq(a: Array, y: Array, rcond: Array, *, by_column: bool, values: bool) -
         lengths = np.linalg.norm(a, axis=int(a.shape[0] < a.shape[1]), keepdims=True)
         if lengths.all() and np.linalg.cond(a / lengths) * rcond < 1:
             rank, cutoff = min(a.shape), np.zeros(())
-    solution = np.linalg.pinv(a, cutoff) @ np.where(np.isfinite(y).all(0), y, np.nan)
+    solution = np.linalg.pinv(a, cutoff) @ _finite_columns(y)
     residuals = (abs(a @ solution - y) ** 2).sum(0)
     return [solution, residuals, rank, *([singular] if values else [])]
+
+
+def _solve(a: Array, y: Array) -> Sequence[Any]:
+    try:
+        return [np.linalg.solve(a, _finite_columns(y))]
+    except np.linalg.LinAlgError:
+        return [np.nan]
+
+
+def _finite_columns(y: Array) -> Array:
+    return np.where(np.isfinite(y).all(0), y, np.nan)
 
 
 _MEANINGS: dict[str, Callable[..., Sequence[Any]]] = {
@@ -61,4 +72,6 @@ _MEANINGS: dict[str, Callable[..., Sequence[Any]]] = {
     "eigh": np.linalg.eigh,
     "pinv": lambda a, rcond: [np.linalg.pinv(a, rcond)],
     "lstsq": _lstsq,
+    "solve": _solve,
+    "det": lambda a: [np.linalg.det(a)],
 }

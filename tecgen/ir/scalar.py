@@ -117,7 +117,7 @@ class Const(Scalar):
 
 
 class Position(Scalar):
-    """An index as a number. Like a Python int, it takes the dtype of what it meets."""
+    """An index as a number. Like a Python int, it takes the dtype of a float that it meets."""
 
     def __init__(self, index: Index) -> None:
         self.index, self.dtype, self.free = index, INT64, ix.variables(index)
@@ -220,11 +220,11 @@ def where(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
 
 
 def apply(op: Op, *operands: Operand) -> Scalar:
-    """``op`` with NumPy's promotion. Python numbers and indices are weakly typed."""
+    """``op`` with NumPy's promotion. Python numbers are weakly typed."""
     if op is Op.WHERE:
         condition, *branches = operands
-        dtype = np.result_type(*(kind() if isinstance(kind, type) else kind
-                                 for kind in map(_promotion_type, branches)))  # fmt: skip
+        kinds = _promotion_types(branches)
+        dtype = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
         return _folded(op, (cast(condition, BOOL), *(cast(b, dtype) for b in branches)), dtype)
     first = operands[0]
     if op in (Op.REAL, Op.IMAG, Op.CONJ):
@@ -232,21 +232,41 @@ def apply(op: Op, *operands: Operand) -> Scalar:
         if not is_complex(first.dtype):
             return const(0, first.dtype) if op is Op.IMAG else first
         return Apply(op, (first,), first.dtype if op is Op.CONJ else real_part(first.dtype))
-    kinds = [_promotion_type(operand) for operand in operands]
-    if all(kind is int for kind in kinds):
-        kinds = [INT64 for _ in kinds]
+    kinds = _promotion_types(operands)
+    is_comparison = op in (Op.LT, Op.LE, Op.EQ)
+    if all(kind is int or (is_comparison and np.dtype(kind).kind in "iu") for kind in kinds):
+        # Integers compare by value, even with a number that their dtype cannot hold.
+        kinds = [INT64 if kind is int else kind for kind in kinds]
     *wanted, dtype = getattr(np, op.value).resolve_dtypes((*kinds, None))
     if op in (Op.LT, Op.LE, Op.MAXIMUM, Op.MINIMUM) and is_complex(wanted[0]):
         raise KindError(f"{wanted[0]} numbers have no order", "Use abs(x) or x.real.")
-    if len(set(wanted)) > 1:
-        wanted = [np.result_type(*wanted)] * len(wanted)
-    return _folded(op, tuple(map(cast, operands, wanted)), dtype)
+    typed = tuple(map(cast, operands, wanted))
+    return _mixed_comparison(op, *typed) if len(set(wanted)) > 1 else _folded(op, typed, dtype)
 
 
-def _promotion_type(operand: Operand) -> Any:
-    if isinstance(operand, Scalar):
-        return int if isinstance(operand, Position) else operand.dtype
-    return BOOL if isinstance(operand, bool) else type(operand)
+def _promotion_types(operands: Sequence[Operand]) -> list[Any]:
+    """An index is weak beside float32 and wider. Narrower dtypes could not hold it."""
+    is_weak = all(
+        x.dtype.kind in "fc" and x.dtype.itemsize > 2
+        for x in operands
+        if isinstance(x, Scalar) and not isinstance(x, Position)
+    )
+
+    def kind(x: Operand) -> Any:
+        if isinstance(x, Scalar):
+            return int if is_weak and isinstance(x, Position) else x.dtype
+        return BOOL if isinstance(x, bool) else type(x)
+
+    return list(map(kind, operands))
+
+
+def _mixed_comparison(op: Op, a: Scalar, b: Scalar) -> Scalar:
+    """Compare an int64 with a uint64, for which no common dtype is exact."""
+    signed, unsigned = (a, b.dtype) if a.dtype == INT64 else (b, a.dtype)
+    same_sign = apply(op, cast(a, unsigned), cast(b, unsigned))
+    return (
+        same_sign | (signed < 0) if signed is a and op is not Op.EQ else same_sign & (signed >= 0)
+    )
 
 
 def _folded(op: Op, operands: tuple[Scalar, ...], dtype: DType) -> Scalar:

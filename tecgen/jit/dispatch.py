@@ -139,7 +139,11 @@ class Dispatcher:
                 plan.run_into(inputs, arrays.library_of(out).writable_view(out, "out"))
             return out
         # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
-        if shortcut and list(map(id, plain)) == list(map(id, inputs[: len(plain)])):
+        # One array passed twice would hide that keywords came in another order.
+        given = list(dict.fromkeys(map(id, plain)))
+        if shortcut and (given if kwargs else [*map(id, plain)]) == [
+            *map(id, inputs[: len(plain)])
+        ]:
             _remember(self._shortcuts, shortcut, (plan, inputs[len(plain) :]))
         return plan.run(inputs, library)
 

@@ -17,6 +17,7 @@ from tecgen.ir.index import Symbol
 from tecgen.jit import tracing
 from tecgen.jit.dispatch import Arguments, Dispatcher
 from tecgen.jit.shapes import as_size, as_tuple
+from tecgen.jit.tensor import as_tensor
 from tecgen.runtime import arrays
 from tecgen.schedules.choose import choose
 
@@ -53,6 +54,10 @@ class _Call:
         return dict(zip(names, args, strict=False)) | {f"{n}=": v for n, v in kwargs.items()}
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
+        # Called from another traced function, it can get arrays beside tensors.
+        values = {
+            name: as_tensor(v, name) if arrays.is_array(v) else v for name, v in values.items()
+        }
         args = [value for name, value in values.items() if not name.endswith("=")]
         kwargs = {name[:-1]: value for name, value in values.items() if name.endswith("=")}
         return self._function(*args, **kwargs)

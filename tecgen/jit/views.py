@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.ir import bounds, scalar
+from tecgen.ir import scalar
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
@@ -26,7 +26,7 @@ def permuted(node: Node, order: Sequence[int]) -> Node:
 
 def wrapped(index: Any, extent: Index, axis: int) -> Index:
     """A fixed position along an axis. A negative one counts from the end."""
-    if isinstance(index, Term):
+    if isinstance(index, Term) and not isinstance(extent, int):
         return index
     if not hasattr(index, "__index__") or getattr(index, "ndim", 0) > 0:
         raise KindError(
@@ -60,11 +60,15 @@ def indexed(node: Node, key: tuple[Any, ...]) -> Node:
         else:
             walks.append((wrapped(item, node.shape[len(walks)], len(walks)), 0, 0))
 
-    def element(*at: Index) -> scalar.Scalar:
-        return scalar.load(node, (a + step * at[n] if step else a for a, step, n in walks))
+    # A fixed position along a run-time size cannot be checked here; off the end it reads as 0.
+    guarded = any(
+        not step and not isinstance(size, int)
+        for (_, step, _), size in zip(walks, node.shape, strict=True)
+    )
 
-    if any(isinstance(start, Term) and not step for start, step, _ in walks):
-        return bounds.checked(compute(shape, element))
+    def element(*at: Index) -> scalar.Scalar:
+        return scalar.load(node, (a + step * at[n] if step else a for a, step, n in walks), guarded)
+
     return compute(shape, element)
 
 
@@ -73,6 +77,10 @@ def _slice(item: slice, extent: Index) -> tuple[Index, int, Index]:
     step = 1 if item.step is None else as_int(item.step, "a slice's step")
     if step == 0:
         raise ShapeError("a slice's step cannot be zero")
+    head, tail = item.start or 0, item.stop or 0
+    if step > 0 and item.stop != 0 and type(head) is type(tail) is int and head >= 0 >= tail:
+        # In this form, x[2:] and x[1:-1] have the same run-time length.
+        return head, step, ix.ceil_div(ix.maximum(extent + tail - head, 0), step)
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def bound(value: Any, default: Index) -> Index:

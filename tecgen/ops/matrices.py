@@ -32,10 +32,14 @@ def is_empty(x: Tensor) -> bool:
     return 0 in x.shape[-2:]
 
 
-def hermitian_from_lower(x: Tensor) -> Tensor:
-    """The Hermitian matrices that have the lower triangle of ``x``."""
+def require_square(x: Tensor) -> None:
     if x.shape[-1] != x.shape[-2]:
         raise ShapeError(f"x must be square, but is {x.shape[-2]} by {x.shape[-1]}")
+
+
+def hermitian_from_lower(x: Tensor) -> Tensor:
+    """The Hermitian matrices that have the lower triangle of ``x``."""
+    require_square(x)
 
     def element(*at: Any) -> Any:
         *batch, i, j = at

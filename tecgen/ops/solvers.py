@@ -1,16 +1,18 @@
-"""The pseudo-inverse and least squares, over any leading batch axes.
+"""The pseudo-inverse, least squares, linear systems and determinants, over any leading batch axes.
 
 Singular values above ``rcond`` times the largest count. A matrix that holds NaN or infinity gives
 NaN and rank 0, and changes nothing else in its batch.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tecgen.errors import KindError, OptionError, ShapeError
-from tecgen.ir.dtypes import FLOAT64, INT64, is_complex, real_part
+from tecgen.ir.dtypes import FLOAT64, INT64, DType, is_complex, real_part
+from tecgen.ir.graph import Form
 from tecgen.jit.shapes import broadcast_shapes, pad
 from tecgen.jit.tensor import Tensor, as_tensor
 from tecgen.ops.checks import as_flag, require_axes, require_one_of, require_scalar
@@ -21,6 +23,7 @@ from tecgen.ops.matrices import (
     is_empty,
     matrix_form,
     primitive,
+    require_square,
     zeros,
 )
 from tecgen.ops.shape import broadcast_to, permuted
@@ -84,50 +87,93 @@ def lstsq(x: Tensor, y: Tensor, rcond: Any = None, driver: str | None = None) ->
     ``"gels"`` judges each column against its own size, for badly scaled problems of full rank.
     """
     require_one_of(driver, "driver", (None, "gels", "gelsy", "gelsd", "gelss"))
-    require_axes(y, "y", 1)
-    x = as_matrices(x.astype(np.result_type(x.dtype, y.dtype)))
-    sides = (y[:, None] if y.ndim == 1 else y).astype(x.dtype)
-    if x.shape[-2] != sides.shape[-2]:
-        raise ShapeError(f"x has {x.shape[-2]} rows but y has {sides.shape[-2]}")
-    batch = broadcast_shapes(x.shape[:-2], sides.shape[:-2], what="batch shapes")
-    x = x.reshape(pad(x.shape, len(batch) + 2))
-    sides = broadcast_to(sides, batch + sides.shape[-2:])
-
-    solution, residuals, rank, values = _solve(x, sides, _cutoff(rcond, x), driver)
-    if y.ndim == 1:
-        solution, residuals = solution[..., 0], residuals[..., 0]
-    values = broadcast_to(values, batch + values.shape[-1:])
-    return LstsqResult(solution, residuals, broadcast_to(rank, batch), values)
-
-
-def _solve(x: Tensor, y: Tensor, rcond: Tensor, driver: str | None) -> LstsqResult:
-    """``y`` has the whole batch shape. ``rank`` and the singular values have that of ``x``."""
-    *own, m, n = x.shape
-    *batch, _, k = y.shape
-    real = real_part(x.dtype)
-    no_values = zeros((*own, 0), real)
-    if is_empty(x):
-        residuals = (y.conj() * y).real.sum(axis=-2)
-        return LstsqResult(zeros((*batch, n, k), x.dtype), residuals, zeros(own, INT64), no_values)
-
-    # The axes along which x is shared go last, so that one factorization serves them all.
-    order = sorted(range(len(batch)), key=lambda axis: own[axis] != batch[axis])
-    problems = [batch[axis] for axis in order]
-    distinct = [batch[axis] for axis in order if own[axis] == batch[axis]]
-    wants_values = driver in ("gelsd", "gelss")
+    system = _System(x, y)
+    x, (m, n), k = system.x, system.x.shape[-2:], system.y.shape[-1]
+    real, wants_values = real_part(x.dtype), driver in ("gelsd", "gelss")
     forms = [
-        matrix_form(problems, (n, k), x.dtype),
-        matrix_form(problems, (k,), real),
-        matrix_form(distinct, (), INT64),
-        *[matrix_form(distinct, (min(m, n),), real)] * wants_values,
+        system.form_for_sides((n, k), x.dtype),
+        system.form_for_sides((k,), real),
+        system.form_for_matrices((), INT64),
+        system.form_for_matrices((min(m, n) * wants_values,), real),
     ]
-    operands = [(x.reshape(*distinct, m, n), 2), (_batch_permuted(y, order), 2), (rcond, 0)]
-    results = primitive("lstsq", operands, forms, by_column=driver == "gels", values=wants_values)
+    results = [zeros(form.shape, form.dtype) for form in forms]
+    if is_empty(x):
+        results[1] = (system.y.conj() * system.y).real.sum(axis=-2)
+    else:
+        operands = [(x, 2), (system.y, 2), (_cutoff(rcond, x), 0)]
+        count, by_column = 3 + wants_values, driver == "gels"
+        results[:count] = primitive(
+            "lstsq", operands, forms[:count], by_column=by_column, values=wants_values
+        )
+    return LstsqResult(*map(system.for_sides, results[:2]), *map(system.for_matrices, results[2:]))
 
-    back = [order.index(axis) for axis in range(len(batch))]
-    solution, residuals = (_batch_permuted(result, back) for result in results[:2])
-    values = results[3].reshape(*own, min(m, n)) if wants_values else no_values
-    return LstsqResult(solution, residuals, results[2].reshape(own), values)
+
+@op("x", "y")
+def solve(x: Tensor, y: Tensor) -> Tensor:
+    """``inv(x) @ y``, by LU with partial pivoting: ``(..., n, n), (..., n, k) -> (..., n, k)``.
+
+    Batch axes broadcast, and a 1-D ``y`` drops the ``k`` axis. A matrix that is exactly singular
+    gives NaN.
+    """
+    system = _System(x, y)
+    require_square(system.x)
+    if is_empty(x):
+        return system.for_sides(system.y)
+    form = system.form_for_sides(system.y.shape[-2:], system.x.dtype)
+    return system.for_sides(primitive("solve", [(system.x, 2), (system.y, 2)], [form])[0])
+
+
+@op("x")
+def det(x: Tensor) -> Tensor:
+    """The determinant, by LU with partial pivoting: ``(..., n, n) -> (...)``.
+
+    A matrix that is exactly singular gives 0. The product of the pivots cannot overflow on the way.
+    """
+    x = as_matrices(x)
+    require_square(x)
+    form = matrix_form(x.shape[:-2], (), x.dtype)
+    if is_empty(x):
+        one: Tensor = zeros(form.shape, x.dtype) + 1
+        return one
+    return primitive("det", [(x, 2)], [form])[0]
+
+
+class _System:
+    """Matrices and right-hand sides, arranged for a primitive.
+
+    ``x`` keeps only the batch axes along which it varies. Those along which it is shared come last
+    in ``y``, so that one factorization serves them all.
+    """
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        require_axes(y, "y", 1)
+        x = as_matrices(x.astype(np.result_type(x.dtype, y.dtype)))
+        self._is_vector = y.ndim == 1
+        y = (y[:, None] if self._is_vector else y).astype(x.dtype)
+        if x.shape[-2] != y.shape[-2]:
+            raise ShapeError(f"x has {x.shape[-2]} rows but y has {y.shape[-2]}")
+        self._batch = batch = broadcast_shapes(x.shape[:-2], y.shape[:-2], what="batch shapes")
+        self._own = own = pad(x.shape[:-2], len(batch))
+        self._order = sorted(range(len(batch)), key=lambda axis: own[axis] != batch[axis])
+        distinct = [size for size, whole in zip(own, batch, strict=True) if size == whole]
+        self.x = x.reshape(*distinct, *x.shape[-2:])
+        self.y = _batch_permuted(broadcast_to(y, batch + y.shape[-2:]), self._order)
+
+    def form_for_sides(self, core: Sequence[Any], dtype: DType) -> Form:
+        return matrix_form(self.y.shape[:-2], core, dtype)
+
+    def form_for_matrices(self, core: Sequence[Any], dtype: DType) -> Form:
+        return matrix_form(self.x.shape[:-2], core, dtype)
+
+    def for_sides(self, result: Tensor) -> Tensor:
+        """A result that there is one of for each right-hand side, in the caller's shape."""
+        result = _batch_permuted(result, [self._order.index(n) for n in range(len(self._order))])
+        return result[..., 0] if self._is_vector else result  # type: ignore[no-any-return]
+
+    def for_matrices(self, result: Tensor) -> Tensor:
+        """A result that there is one of for each matrix, in the caller's shape."""
+        core = result.shape[self.x.ndim - 2 :]
+        return broadcast_to(result.reshape((*self._own, *core)), self._batch + core)
 
 
 def _batch_permuted(x: Tensor, order: list[int]) -> Tensor:

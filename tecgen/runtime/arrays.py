@@ -37,6 +37,10 @@ class Library:
         view = self.view(array, name)
         if not view.flags.writeable or isinstance(array, np.generic):
             raise OptionError(f"{name} is read-only")
+        if view.size and any(
+            n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True)
+        ):
+            raise OptionError(f"{name} is a broadcast view, whose elements share memory")
         return view
 
 
@@ -56,7 +60,15 @@ class _Foreign(Library):
         return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
     def wrap(self, array: Array) -> Any:
-        return self._namespace.from_dlpack(array)
+        result = self._namespace.from_dlpack(array)
+        # JAX narrows 64-bit results unless it is told not to, and integers would wrap.
+        is_narrowed = array.dtype.kind in "iu" and getattr(result, "dtype", None) != array.dtype
+        if is_narrowed and not np.array_equal(np.from_dlpack(result), array):
+            raise OptionError(
+                f"the {array.dtype} result does not fit in {result.dtype}",
+                "For JAX, set jax_enable_x64.",
+            )
+        return result
 
 
 class _Torch(_Foreign):

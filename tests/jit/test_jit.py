@@ -221,3 +221,20 @@ def test_the_thread_count_changes_no_bit():
         print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
     """
     assert len({python(script, TECGEN_NUM_THREADS=count) for count in (1, 2, 7)}) == 1
+
+
+def test_keywords_in_any_order_reach_their_parameters():
+    a, b = random((7, 7)), random((7, 7), seed=1)
+    tg.matmul(y=a, x=a)
+    for _ in range(2):
+        assert_close(tg.matmul(y=b, x=a), a @ b)
+
+
+def test_a_nested_function_gets_an_array_as_a_tensor():
+    assert tg.jit(lambda x: smooth(x, np.ones(2)))(np.arange(3.0)).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "float16", "float32"])
+def test_an_index_is_never_narrowed_to_fit_the_data(dtype):
+    find = tg.jit(lambda x: tg.compute(x.shape, lambda i: tg.where(x[i] == i, i, 0)))
+    assert find(np.full(3000, 5, dtype)).sum() == 5

@@ -23,7 +23,9 @@ def test_lower_runs_nothing_and_passes_static_values():
 
 def test_run_time_sizes_take_part_in_shape_arithmetic():
     def differences(x):
-        return (x[1:] - x[:-1]).reshape(-1), x.reshape(x.shape[0], -1, 2) / x.shape[0]
+        return (x[2:] - x[1:-1] + x[:-2] - x[-1]).reshape(-1), x.reshape(
+            x.shape[0], -1, 2
+        ) / x.shape[0]
 
     assert "float32[n, 3, 2]" in tg.lower(differences, tg.Spec(("n", 6), "float32")).expression
 

@@ -98,3 +98,12 @@ def test_python_numbers_are_weak_and_numpy_scalars_are_not():
 def test_mistakes_are_named(formula, dtype, error, message):
     with pytest.raises(error, match=message):
         tg.jit(formula)(np.ones(3, dtype))
+
+
+def test_integers_compare_by_value():
+    def formulas(small, signed, unsigned):
+        pairs = [(small, 300), (small, -1), (signed, unsigned), (unsigned, signed)]
+        return [result for a, b in pairs for result in (a < b, a <= b, a == b)]
+
+    arrays = np.uint8([0, 44, 255]), np.int64([2**62, -1, 7]), np.uint64([2**62 + 1, 2**64 - 1, 7])
+    assert_array_equal(tg.jit(formulas)(*arrays), formulas(*arrays))

@@ -110,3 +110,14 @@ def test_every_size_can_be_given_at_run_time(rule, function, shapes):
 def test_other_targets_use_their_own_vectors(target, instruction):
     x = tg.Spec((200, 200), "float32")
     assert re.search(instruction, tg.lower(tg.matmul, x, x, target=target).source)
+
+
+def test_an_irregular_copy_takes_a_run_time_batch():
+    def flatten(x):
+        return x.mT.reshape(x.shape[0], 30), x[:, :, :3].reshape(x.shape[0], 15)
+
+    for batch in (10, 5000):
+        x = random((batch, 5, 6))
+        assert rules(flatten, x) == ["Gather", "Gather"]
+        for result, expected in zip(tg.jit(flatten)(x), flatten(x), strict=True):
+            assert_array_equal(result, expected)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tecgen.codegen.lapack import factorizations, least_squares
+from tecgen.codegen.lapack import factorizations, least_squares, lu
 from tecgen.codegen.lapack.problem import Problem
 from tecgen.ir.graph import Primitive
 
@@ -23,6 +23,8 @@ _ALGORITHMS: dict[str, Callable[..., None]] = {
     "eigh": factorizations.eigh,
     "pinv": least_squares.pinv,
     "lstsq": least_squares.lstsq,
+    "solve": lu.solve,
+    "det": lu.det,
 }
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tecgen.codegen.lapack.problem import INT32, Problem
-from tecgen.codegen.lapack.scaling import along, nan_unless, normalize, normalize_columns
+from tecgen.codegen.lapack.vectors import along, normalize, normalize_columns
 from tecgen.codegen.memory import Array
+from tecgen.codegen.scaling import nan_unless
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import BOOL
 

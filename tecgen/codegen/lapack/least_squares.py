@@ -4,23 +4,16 @@ from __future__ import annotations
 
 from tecgen.codegen.lapack.factorizations import Svd, store_vector
 from tecgen.codegen.lapack.problem import Problem
-from tecgen.codegen.lapack.scaling import (
-    along,
-    nan_unless,
-    normalize,
-    normalize_columns,
-    squared_length,
-    times_ratio,
-)
+from tecgen.codegen.lapack.right_sides import RightSides
+from tecgen.codegen.lapack.vectors import along, normalize_columns, squared_length
 from tecgen.codegen.memory import Array
+from tecgen.codegen.scaling import nan_unless, times_ratio
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64
 from tecgen.ir.index import Index
-from tecgen.schedules.rule import Span
 
 _REFLECTOR_BLOCK = 32
-_RIGHT_SIDES_AT_ONCE = 128
 
 
 class _Factors:
@@ -100,9 +93,7 @@ class _Factors:
         problem, k = self._problem, self._problem.k
         self.copy_r(self.inverse)
         self._invertible.value = problem.call("trtri", "U", "N", self.short, self.inverse)
-        lengths = [
-            squared_length(k, m.flattened()).intrinsic("sqrt") for m in (self.r, self.inverse)
-        ]
+        lengths = [squared_length(k, m.flattened()).sqrt() for m in (self.r, self.inverse)]
         return self._invertible.value & (lengths[0] * lengths[1] * self._rcond < 1)
 
     def _count_singular_values(self) -> Value:
@@ -126,7 +117,7 @@ def pinv(problem: Problem) -> None:
             k.fill(c.resized(short, short), lambda i, j: factors.inverse[j, i].conj())
         with k.otherwise():
             for j in k.loop(short):
-                factors.divide_by_singular_values(svd.vh.part(None, j))
+                factors.divide_by_singular_values(svd.vh.column(j))
             one, zero = problem.number(1), problem.number(0)
             problem.call("gemm", "N", "N", short, short, short, one, svd.u, svd.vh, zero, c)
         factors.multiply_by_q(c, short, adjoint=False)
@@ -139,41 +130,24 @@ def pinv(problem: Problem) -> None:
 
 def lstsq(problem: Problem, *, by_column: bool, values: bool) -> None:
     """All the right-hand sides that share this matrix are solved from one factorization."""
-    k = problem.k
-    solution, residuals, rank = problem.results[:3]
-    sides = residuals.shape
-    count = ix.product(sides)
-    at_once = min(count, _RIGHT_SIDES_AT_ONCE) if isinstance(count, int) else _RIGHT_SIDES_AT_ONCE
-    factors = _Factors(problem, problem.operand(2)(), at_once, by_column)
+    k, sides = problem.k, RightSides(problem)
+    factors = _Factors(problem, problem.operand(2)(), sides.at_once, by_column)
+    residuals, rank = problem.results[1:3]
     rank[()] = factors.rank
     if values:
         _store_singular_values(problem, factors)
-    if count == 0:
-        return
 
-    c = problem.matrix(factors.long, at_once)
-    sizes, misfits = problem.vector(at_once, problem.real), problem.vector(at_once, FLOAT64)
-    read = problem.operand(1)
-    for block in k.blocks(Span.whole(count), at_once):
-        width = block.stop - block.start
-        for j in k.loop(width):
-            *group, side = map(k.let, ix.unravel(block.start + j, sides))
-            column = c.part(None, j)
-            for i in along(k, column, 0, problem.rows):
-                column[i] = read(*group, i, side)
-                if not factors.is_tall:
-                    column[i] = times_ratio(column[i], factors.reference, factors.sizes[i])
-            for i in along(k, column, problem.rows):
-                column[i] = problem.number(0)
-            sizes[j] = nan_unless(factors.usable, normalize(k, column))
+    def weigh_row(i: Index, value: Value) -> Value:
+        return times_ratio(value, factors.reference, factors.sizes[i])
+
+    misfits = problem.vector(sides.at_once, FLOAT64)
+    for block in sides.blocks():
+        sides.load(block, factors.usable, None if factors.is_tall else weigh_row)
         with k.when(factors.usable):
-            _solve(problem, factors, c, width, misfits)
-        for j in k.loop(width):
-            *group, side = map(k.let, ix.unravel(block.start + j, sides))
-            column, size = c.part(None, j), sizes[j].cast(FLOAT64)
-            for i in along(k, column, 0, problem.columns):
-                unit = factors.sizes[i] if factors.is_tall else factors.reference
-                solution[(*group, i, side)] = times_ratio(column[i], sizes[j], unit)
+            _solve(problem, factors, sides.c, block.stop - block.start, misfits)
+        sides.store(block, lambda i: factors.sizes[i] if factors.is_tall else factors.reference)
+        for j, group, side in sides.each(block):
+            size = sides.sizes[j].cast(FLOAT64)
             residuals[(*group, side)] = (misfits[j] * size * size).cast(problem.real)
 
 
@@ -184,7 +158,7 @@ def _solve(problem: Problem, factors: _Factors, c: Array, width: Index, misfits:
     if factors.is_tall:
         factors.multiply_by_q(c, width, adjoint=True)
     for j in k.loop(width):
-        misfits[j] = squared_length(k, c.part(None, j), short)
+        misfits[j] = squared_length(k, c.column(j), short)
     with k.when(factors.is_regular):
         how = "N" if factors.is_tall else problem.adjoint
         problem.call("trsm", "L", "U", how, "N", short, width, one, factors.r, c)
@@ -194,8 +168,8 @@ def _solve(problem: Problem, factors: _Factors, c: Array, width: Index, misfits:
         z = problem.matrix(short, ix.estimate(c.shape[1]))
         problem.call("gemm", how, "N", short, width, short, one, first, c, zero, z)
         for j in k.loop(width):
-            misfits[j] = misfits[j] + squared_length(k, z.part(None, j), k.as_index(factors.rank))
-            factors.divide_by_singular_values(z.part(None, j))
+            misfits[j] = misfits[j] + squared_length(k, z.column(j), k.as_index(factors.rank))
+            factors.divide_by_singular_values(z.column(j))
         problem.call("gemm", how, "N", short, width, short, one, second, z, zero, c)
     if not factors.is_tall:
         factors.multiply_by_q(c, width, adjoint=False)

@@ -1,8 +1,8 @@
 """The CPU rules, in order. The first that matches wins; the last matches anything."""
 
 from tecgen.schedules.cpu.contraction import PackedContraction, SmallProducts
-from tecgen.schedules.cpu.extern import Lapack
 from tecgen.schedules.cpu.maps import Gather, Map, Transpose
+from tecgen.schedules.cpu.primitives import Lapack, MatrixPerLane
 from tecgen.schedules.cpu.reduction import InnerReduction, MatrixVector, OuterReduction
 
 STAGE_RULES = (
@@ -15,4 +15,4 @@ STAGE_RULES = (
     Gather(),
     Map(),
 )
-PRIMITIVE_RULES = (Lapack(),)
+PRIMITIVE_RULES = (MatrixPerLane(), Lapack())

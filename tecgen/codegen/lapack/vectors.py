@@ -1,16 +1,14 @@
-"""Exact scaling by powers of two, and the vector loops that go with it."""
+"""SIMD loops along the vectors of one matrix."""
 
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tecgen.codegen.memory import Array
+from tecgen.codegen.scaling import power_of_two
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import FLOAT64, real_part
 from tecgen.ir.index import Index
@@ -49,21 +47,15 @@ def squared_length(k: Kernel, vector: Array, start: Index = 0, stop: Index | Non
     return _folded(k, vector, along(k, vector, start, stop), square, operator.add)
 
 
-def magnitude(k: Kernel, vector: Array) -> Value:
-    """A power of two near the largest entry, with a normal reciprocal. NaN if one is not finite."""
-    peak = _folded(k, vector, along(k, vector), abs, Value.maximum)
-    limits = np.finfo(peak.dtype)
-    power = peak.masked(((1 << limits.nexp) - 1) << limits.nmant)
-    power = power.maximum(float(limits.tiny)).minimum(1 / float(limits.tiny))
-    return (peak < math.inf).select(power, math.nan)
-
-
 def normalize(k: Kernel, vector: Array) -> Value:
-    """Divide ``vector`` by its magnitude, and return that. One that is not finite becomes 0."""
-    size = magnitude(k, vector)
-    factor, broken = 1 / size, size.is_nan()
+    """Divide ``vector`` by a power of two near its largest entry, and return that.
+
+    One that is not finite gives NaN, and becomes 0.
+    """
+    size = power_of_two(_folded(k, vector, along(k, vector), abs, Value.maximum))
+    factor, finite = 1 / size, ~size.is_nan()
     for i in along(k, vector):
-        vector[i] = broken.select(k.constant(0, vector.dtype), vector[i] * factor)
+        vector[i] = finite.select(vector[i] * factor, 0)
     return size
 
 
@@ -71,16 +63,6 @@ def normalize_columns(k: Kernel, matrix: Array, sizes: Array) -> Value:
     """Normalize each column, keep their magnitudes in ``sizes``, and return the largest."""
     largest = k.variable(k.constant(0, sizes.dtype))
     for j in k.loop(matrix.shape[1]):
-        sizes[j] = normalize(k, matrix.part(None, j))
+        sizes[j] = normalize(k, matrix.column(j))
         largest.value = largest.value.maximum(sizes[j])
     return largest.value
-
-
-def times_ratio(value: Value, above: Value, below: Value) -> Value:
-    """``value * above / below`` for powers of two, with no overflow or underflow on the way."""
-    cancel = ((above >= 1) & (below >= 1)) | ((above < 1) & (below < 1))
-    return value * cancel.select(above / below, above) * cancel.select(above.like(1), 1 / below)
-
-
-def nan_unless(condition: Value, factor: Value) -> Value:
-    return condition.select(factor, math.nan)

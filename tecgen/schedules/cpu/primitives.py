@@ -1,4 +1,4 @@
-"""Primitives that call LAPACK."""
+"""Primitives: generated code for small matrices, and LAPACK for the rest."""
 
 from __future__ import annotations
 
@@ -14,6 +14,30 @@ if TYPE_CHECKING:
 
 # OpenBLAS starts threads of its own for larger matrices, and two pools would fight.
 _MAX_THREADED_ELEMENTS = 8192
+
+
+class MatrixPerLane(Rule[Primitive]):
+    """One matrix in each SIMD lane, while that beats a call to LAPACK for each."""
+
+    def matches(self, stage: Primitive, target: Target) -> bool:
+        return max(stage.operands[0].shape[-2:]) <= 16
+
+    def knobs(self, stage: Primitive, target: Target) -> Knobs:
+        matrix = stage.operands[0]
+        lanes = target.lanes(matrix.dtype)
+        return {"width": (2 * lanes, lanes)}
+
+    def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
+        rows, columns = stage.operands[0].shape[-2:]
+        batch = product(stage.batch_shape(0))
+        work = batch * rows * columns * (min(rows, columns) + 10)
+        if stage.kind in ("lstsq", "solve"):
+            sides = product(stage.operands[1].shape) * (columns + 4)
+            work = work + sides if stage.batch_shape(0) else sides // 4
+        with module.threads(
+            work if stage.batch_shape(0) or stage.kind in ("lstsq", "solve") else 0
+        ) as k:
+            k.solve_in_lanes(stage, knobs.width)
 
 
 class Lapack(Rule[Primitive]):
