@@ -90,48 +90,48 @@ def test_no_order_of_factors_overflows_a_product(dtype, arrange):
         assert_array_equal(result.real, [3, 3, 0, 1, np.inf])
 
 
-def test_pinv_conjugates(call):
-    assert_allclose(call(tg.pinv, np.array([[1j]])), [[-1j]], atol=1e-15)
+def test_pinv_conjugates(solve_by):
+    assert_allclose(solve_by(tg.pinv, np.array([[1j]])), [[-1j]], atol=1e-15)
 
 
-def test_pinv_does_not_invert_float32_noise(call):
+def test_pinv_does_not_invert_float32_noise(solve_by):
     x = (0.1 * np.outer([1, 2, 3], [1, 3, 7])).astype(f32)
-    assert_allclose(call(tg.pinv, x).max(), 210 / 826, rtol=1e-5)
+    assert_allclose(solve_by(tg.pinv, x).max(), 210 / 826, rtol=1e-5)
 
 
-def test_pinv_of_infinity_is_nan(call):
-    assert np.isnan(call(tg.pinv, np.array([[np.inf, 2, 5], [3, 1, 4], [2, 7, 1]]))).all()
+def test_pinv_of_infinity_is_nan(solve_by):
+    assert np.isnan(solve_by(tg.pinv, np.array([[np.inf, 2, 5], [3, 1, 4], [2, 7, 1]]))).all()
 
 
-def test_nan_matrix_leaves_its_batch_alone(call):
-    result = call(tg.pinv, np.array([[[2, 0], [0, 2]], [[1, np.nan], [3, 4]]]))
+def test_nan_matrix_leaves_its_batch_alone(solve_by):
+    result = solve_by(tg.pinv, np.array([[[2, 0], [0, 2]], [[1, np.nan], [3, 4]]]))
     assert_allclose(result, [np.eye(2) / 2, np.full((2, 2), np.nan)], atol=1e-15)
 
 
-def test_lstsq_with_a_zero_column_is_right_every_time():
+def test_lstsq_with_a_zero_column_is_right_every_time(solve_by):
     x, y = np.array([[0.0, 1, 0], [0, 0, 2], [0, 1, 2], [0, 0, 0]]), np.array([1.0, 4, 5, 0])
     for _ in range(200):
-        fit = tg.lstsq(x, y)
+        fit = solve_by(tg.lstsq, x, y)
         assert_allclose(fit.solution, [0, 1, 2], atol=1e-14)
         assert fit.rank == 2
 
 
-def test_gels_notices_a_dependent_column(call):
-    fit = call(tg.lstsq, np.outer([1, 2, 3], [0.1, 0.3]), np.array([1.0, 0, 0]), driver="gels")
+def test_gels_notices_a_dependent_column(solve_by):
+    fit = solve_by(tg.lstsq, np.outer([1, 2, 3], [0.1, 0.3]), np.array([1.0, 0, 0]), driver="gels")
     assert_allclose(fit.solution, [1 / 14, 3 / 14], rtol=1e-14)
     assert fit.rank == 1
 
 
-def test_float32_line_fit_keeps_its_intercept(call):
+def test_float32_line_fit_keeps_its_intercept(solve_by):
     t = np.linspace(0, 4000, 5000, dtype=f32)
-    fit = call(tg.lstsq, np.stack([t, np.ones_like(t)], 1), t / 2 + 100)
+    fit = solve_by(tg.lstsq, np.stack([t, np.ones_like(t)], 1), t / 2 + 100)
     assert_allclose(fit.solution, [0.5, 100], rtol=1e-4)
     assert fit.rank == 2
 
 
 @pytest.mark.parametrize("driver", [None, "gels", "gelsy", "gelsd", "gelss"])
-def test_lstsq_of_nan_is_nan(call, driver):
-    fit = call(tg.lstsq, np.array([[1, np.nan], [2, 3], [4, 5]]), np.ones(3), driver=driver)
+def test_lstsq_of_nan_is_nan(solve_by, driver):
+    fit = solve_by(tg.lstsq, np.array([[1, np.nan], [2, 3], [4, 5]]), np.ones(3), driver=driver)
     assert np.isnan([*fit.solution, fit.residuals, *fit.singular_values]).all()
     assert fit.rank == 0
 

@@ -33,9 +33,9 @@ def problem(name):
 @pytest.mark.parametrize("name", DIGITS)
 @pytest.mark.parametrize("driver", ["gels", None, "gelsd"])
 @pytest.mark.parametrize("batch", [(), (19,)])
-def test_lstsq_reaches_the_certified_digits(name, driver, batch):
+def test_lstsq_reaches_the_certified_digits(solve_by, name, driver, batch):
     x, y, certified = problem(name)
-    fit = tg.lstsq(np.broadcast_to(x, batch + x.shape), y, driver=driver)
+    fit = solve_by(tg.lstsq, np.broadcast_to(x, batch + x.shape), y, driver=driver)
     if name == "Filip" and driver != "gels":
         assert np.all(fit.rank < len(certified))  # its condition number is 1.8e15
     else:

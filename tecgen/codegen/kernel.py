@@ -27,6 +27,8 @@ CACHE_LINE = 64
 # Threads do not split an innermost axis this short; its loop then has constant bounds.
 _MAX_UNSPLIT = 256
 _PARTS = 8
+# Some threads have stacks of 128 KB.
+_STACK_BYTES = 32 << 10
 # TIR has no atomics.
 _CLAIM = """
 define i64 @tecgen_claim(ptr %counter) {
@@ -49,6 +51,8 @@ class Kernel(Builder):
         # What the caller passes for the parameters after those three.
         self.arguments: list[Expr] = []
         self._declarations: list[Any] = []
+        self._prologue: list[Any] = []
+        self._stack_left = _STACK_BYTES
         self._arrays: dict[Node, Array] = {}
         self.llvm_helpers: dict[str, str] = {}
         for symbol in module.symbols:
@@ -61,7 +65,7 @@ class Kernel(Builder):
         return self._parameters[-1]
 
     def function(self, name: str) -> Any:
-        body = sequence(self.statements())
+        body = sequence([*self._prologue, *self.statements()])
         for text in self.llvm_helpers.values():
             body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
         # This scope becomes a function that is never inlined, and whose buffers do not alias.
@@ -75,22 +79,34 @@ class Kernel(Builder):
         if node not in self._arrays:
             name = self.module.name(node)
             pointer = self.capture(f"{name}_data", self.module.pointer(node))
-            self._arrays[node] = self._array(name, pointer, node.shape, node.dtype, planar=False)
+            self._arrays[node] = self._array(
+                name, pointer, node.shape, node.dtype, False, self._declarations
+            )
         return self._arrays[node]
 
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
-        """Memory of this thread's own, aligned to a cache line."""
+        """Memory of this thread's own, aligned to a cache line. The first little is on its stack."""
+        size = ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
+        if isinstance(size, int) and 0 < size <= self._stack_left:
+            self._stack_left -= size
+            with self.block() as statements:
+                lines = self.allocate("float64x8", size // CACHE_LINE)
+            self._prologue += statements
+            pointer = tirx.address_of(lines[0])
+            return self._array("local", pointer, shape, dtype, planar, self._prologue)
         pointer = tirx.handle_add_byte_offset(self._scratch, self.index(self.scratch_bytes))
-        self.scratch_bytes += ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
-        return self._array("local", pointer, shape, dtype, planar)
+        self.scratch_bytes += size
+        return self._array("local", pointer, shape, dtype, planar, self._declarations)
 
     def stack_array(self, dtype: DType) -> Array:
         """One element that has an address."""
         return Array(self, self.allocate(type_name(dtype), 2), dtype, 1, (1,), (1,))
 
-    def _array(self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool) -> Array:
+    def _array(
+        self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool, scope: list[Any]
+    ) -> Array:
         buffer = flat_buffer(name, dtype)
-        self._declarations.append(declare(buffer, pointer))
+        scope.append(declare(buffer, pointer))
         strides = ix.row_major_strides(shape)
         return Array(self, buffer, dtype, ix.product(shape), shape, strides, planar=planar)
 

@@ -21,13 +21,13 @@ from tecgen.ir import printer
 from tecgen.ir.dtypes import INT64, DType
 from tecgen.ir.graph import Compute, Input, Node, Program, reads, writes
 from tecgen.ir.index import Index, Shape, Symbol
+from tecgen.runtime.loader import DATA_POINTER_OFFSET
 from tecgen.schedules.choose import Choice
 from tecgen.schedules.target import Target
 
 # Waking a thread costs about as much as this many cycles of work.
 _CYCLES_PER_TASK = 100_000
 _THREADS = Symbol("#threads")
-_DLTENSOR_DATA = 1
 
 
 class _Arena:
@@ -68,14 +68,14 @@ class Module:
         self._arena = _Arena()
         self._thread_bytes: list[Index] = []
 
-        self._handles = [tirx.Var("table", "handle"), tirx.Var("scratch", "handle")]
+        self._handles = [tirx.Var("table", "int64"), tirx.Var("scratch", "int64")]
         self._table = self._read_table(self.main, self._handles[0])
-        self._scratch = self._aligned(_data(self._handles[1]))
+        self._scratch = self._aligned(_data(self.main, self._handles[1]))
         self._thread_area = tirx.Var("thread_area", "int64")
         self._pointers: dict[Node, Expr] = {}
         for node in (*program.inputs, *program.outputs):
-            self._handles.append(tirx.Var(self.name(node), "handle"))
-            self._pointers[node] = _data(self._handles[-1])
+            self._handles.append(tirx.Var(self.name(node), "int64"))
+            self._pointers[node] = _data(self.main, self._handles[-1])
         with self.main.block() as stages:
             self._emit_stages(choices)
         self.main.emit(tirx.Bind(self._thread_area, self.main.index(self._arena.size)))
@@ -167,7 +167,7 @@ class Module:
 
     def _read_table(self, builder: Builder, handle: Expr) -> Expr:
         table = flat_buffer("sizes", INT64)
-        builder.emit(declare(table, _data(handle)))
+        builder.emit(declare(table, _data(builder, handle)))
         for place, symbol in enumerate([_THREADS, *self.symbols]):
             builder.define(symbol, builder.bind(table[int64(place)]))
         return table
@@ -179,7 +179,7 @@ class Module:
         )
 
     def _scratch_function(self) -> Any:
-        builder, handle = Builder(self.main.for_reading), tirx.Var("table", "handle")
+        builder, handle = Builder(self.main.for_reading), tirx.Var("table", "int64")
         self._read_table(builder, handle)
         most = builder.number(0)
         for size in dict.fromkeys(self._thread_bytes):
@@ -189,5 +189,12 @@ class Module:
         return tirx.PrimFunc([handle], sequence(builder.statements()), ir.PrimType("int64"))
 
 
-def _data(tensor: Expr) -> Expr:
-    return tirx.tvm_struct_get(tensor, 0, _DLTENSOR_DATA, "handle")
+def _data(builder: Builder, array: Expr) -> Expr:
+    """The data pointer of the NumPy array whose address is ``array``."""
+    field = flat_buffer("array", INT64)
+    builder.emit(declare(field, _as_pointer(array + DATA_POINTER_OFFSET)))
+    return _as_pointer(builder.bind(field[int64(0)]))
+
+
+def _as_pointer(address: Expr) -> Expr:
+    return tirx.reinterpret("handle", tirx.Cast("uint64", address))

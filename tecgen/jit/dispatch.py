@@ -19,6 +19,7 @@ from tecgen.runtime.arrays import Array
 
 # Signatures that one function remembers. A forgotten one is traced again, but not compiled.
 MAX_PLANS = 256
+_USABLE = 0x0101  # NumPy's flags for C-contiguous and aligned
 _PLAIN = frozenset({int, bool, str, type(None)})
 
 
@@ -88,36 +89,36 @@ class Dispatcher:
     ) -> None:
         self._name, self._prepare, self._body = name, prepare, body
         self._plans: dict[Hashable, Plan] = {}
-        self._shortcuts: dict[Hashable, tuple[Plan, list[Array]]] = {}
+        self._shortcuts: dict[Hashable, Callable[[list[int]], Any]] = {}
 
     def entry(self) -> Callable[..., Any]:
         """The public function. A repeated call on plain NumPy arrays is one dictionary look-up."""
         shortcuts, counts, ndarray = self._shortcuts, cache.counts, np.ndarray
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            key: list[Any] = [*kwargs]
+            key: list[Any] = [*kwargs] if kwargs else []
             inputs = []
             for value in (*args, *kwargs.values()) if kwargs else args:
                 kind = type(value)
-                if kind is ndarray and value.flags.carray:
-                    key.append((value.shape, value.dtype))
-                    inputs.append(value)
-                elif kind in _PLAIN:
-                    key.append((kind, value))
-                elif kind is float:
-                    key.append((kind, repr(value)))
+                if kind is ndarray and (value.flags.num & _USABLE) == _USABLE:
+                    key += value.dtype, value.shape
+                    inputs.append(id(value))
+                elif kind in _PLAIN or (kind is float and value and value == value):
+                    key += kind, value
+                elif kind is float or (kind is tuple and _PLAIN.issuperset(map(type, value))):
+                    key += kind, repr(value)
                 else:
                     return self._call(args, kwargs, None, inputs)
             found = shortcuts.get(signature := tuple(key))
             if found is None:
                 return self._call(args, kwargs, signature, inputs)
             counts.memory_hits += 1
-            return found[0].run_plain(inputs + found[1])
+            return found(inputs)
 
         return call
 
     def _call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[Array]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[int]
     ) -> Any:
         with tracing.blame(self._name):
             values, out = self._prepare(args, kwargs)
@@ -139,12 +140,11 @@ class Dispatcher:
                 plan.run_into(inputs, arrays.library_of(out).writable_view(out, "out"))
             return out
         # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
+        in_order = plain == [*map(id, inputs[: len(plain)])]
         # One array passed twice would hide that keywords came in another order.
-        given = list(dict.fromkeys(map(id, plain)))
-        if shortcut and (given if kwargs else [*map(id, plain)]) == [
-            *map(id, inputs[: len(plain)])
-        ]:
-            _remember(self._shortcuts, shortcut, (plan, inputs[len(plain) :]))
+        is_ambiguous = len(set(plain)) < len(plain) and any(map(arrays.is_array, kwargs.values()))
+        if shortcut and plan.has_shortcut and in_order and not is_ambiguous:
+            _remember(self._shortcuts, shortcut, plan.shortcut(inputs[len(plain) :]))
         return plan.run(inputs, library)
 
     def _plan(self, arguments: Arguments, views: Mapping[str, Array]) -> Plan:

@@ -6,7 +6,8 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from tecgen.schedules.choose import choose
 from tecgen.schedules.target import host_target
 
 logger = logging.getLogger("tecgen")
+_BYTE = np.dtype(np.uint8)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -31,26 +33,45 @@ class Plan:
         program = trace.program
         self._structure, self._warnings = trace.structure, trace.warnings
         self._forms = [(tuple(map(estimate, node.shape)), node.dtype) for node in program.outputs]
-        constants = (node.value for node in program.inputs if node.value is not None)
-        self._constants = list(map(loader.as_argument, constants))
+        self._constants = [node.value for node in program.inputs if node.value is not None]
         self._kernel = None
         if any(0 not in shape for shape, _ in self._forms):
             lowered = lowering.lower(program)
             self._kernel = _kernel_for(name, program, lowered)
             self._table = self._kernel.table([symbol.hint for symbol in lowered.symbols])
-            self._scratch_bytes = self._kernel.scratch_bytes(self._table)
+            self._scratch_bytes = self._kernel.scratch_bytes(id(self._table))
 
-    def run_plain(self, inputs: Sequence[Array]) -> Any:
-        """Run on writable NumPy arrays, with as little Python as possible."""
-        outputs = [np.empty(*form) for form in self._forms]
-        self._launch(inputs, outputs)
-        if self._structure is next:
-            return outputs[0] if outputs[0].ndim else outputs[0][()]
-        return self._structure(map(arrays.NUMPY.wrap, outputs))
+    @property
+    def has_shortcut(self) -> bool:
+        return self._kernel is not None and not self._warnings
+
+    def shortcut(self, scalars: Sequence[Array]) -> Callable[[list[int]], Any]:
+        """A function that runs on the ``id``s of NumPy arrays, with ``scalars`` after them.
+
+        This is the whole cost of a call on small arrays, so it does as little as it can.
+        """
+        assert self._kernel is not None
+        run, table, size, empty = self._kernel.run, self._table, self._scratch_bytes, np.empty
+        forms, structure, fixed = self._forms, self._structure, [*scalars, *self._constants]
+        shape, dtype = forms[0]
+
+        def run_one(inputs: list[int]) -> Any:
+            out, scratch = empty(shape, dtype), empty(size, _BYTE) if size else table
+            if fixed:
+                inputs += map(id, fixed)
+            run(id(table), id(scratch), *inputs, id(out))
+            return out if shape else out[()]
+
+        def run_several(inputs: list[int]) -> Any:
+            outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
+            run(id(table), id(scratch), *inputs, *map(id, fixed + outs))
+            return structure(iter([out if out.ndim else out[()] for out in outs]))
+
+        return run_one if structure is next else run_several
 
     def run(self, inputs: Sequence[Array], library: Library) -> Any:
         outputs = [library.empty(*form) for form in self._forms]
-        self._launch(_arguments(inputs), outputs)
+        self._launch(inputs, outputs)
         return self._structure(map(library.wrap, outputs))
 
     def run_into(self, inputs: Sequence[Array], out: Array) -> None:
@@ -62,7 +83,7 @@ class Plan:
         overlaps = any(np.may_share_memory(out, array) for array in inputs)
         is_direct = out.flags.carray and out.dtype.isnative and not overlaps
         result = out if is_direct else np.empty(shape, dtype)
-        self._launch(_arguments(inputs), [result])
+        self._launch(inputs, [result])
         if not is_direct:
             out[...] = result
 
@@ -71,14 +92,8 @@ class Plan:
             _warn(message)
         if self._kernel is not None:
             # Scratch memory is the caller's, so nothing stays resident and calls can overlap.
-            scratch = (
-                np.empty(self._scratch_bytes, np.uint8) if self._scratch_bytes else self._table
-            )
-            self._kernel.run(self._table, scratch, *inputs, *self._constants, *outputs)
-
-
-def _arguments(inputs: Sequence[Array]) -> list[Any]:
-    return [array if array.flags.writeable else loader.as_argument(array) for array in inputs]
+            scratch = np.empty(self._scratch_bytes, _BYTE) if self._scratch_bytes else self._table
+            self._kernel.run(*map(id, (self._table, scratch, *inputs, *self._constants, *outputs)))
 
 
 def _kernel_for(name: str, traced: Program, program: Program) -> loader.Kernel:

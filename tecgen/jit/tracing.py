@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -79,6 +80,8 @@ def _flatten(result: Any, outputs: list[Node]) -> Structure:
     if isinstance(result, tuple | list):
         parts = [_flatten(part, outputs) for part in result]
         make: Any = getattr(type(result), "_make", tuple)
+        if all(part is next for part in parts):
+            return lambda flat: make(itertools.islice(flat, len(parts)))
         return lambda flat: make([part(flat) for part in parts])
     if isinstance(result, int | float | complex) and is_number(result):
         result = np.asarray(result)

@@ -30,7 +30,8 @@ def generalize(program: Program) -> Program:
     names = {symbol.name for symbol in program.symbols}
     for chain in classes.chains():
         extent = ix.product([_extent(axis) for axis in chain])
-        if isinstance(extent, int) and classes.is_leading(chain[0]):
+        is_always_empty = 0 in map(_extent, chain[1:])
+        if isinstance(extent, int) and classes.is_leading(chain[0]) and not is_always_empty:
             name = next(n for count in range(len(names) + 1) if (n := f"n{count}") not in names)
             names.add(name)
             extent = Symbol(name, hint=extent)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tecgen.runtime import disk, settings
-from tecgen.runtime.loader import Artifact, Kernel
+from tecgen.runtime.loader import DATA_POINTER_OFFSET, Artifact, Kernel
 
 MAX_LOADED = 512
 
@@ -71,4 +71,5 @@ def _versions() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
-    return f"{version('apache-tvm')} {version('apache-tvm-ffi')} {digest.hexdigest()}\n"
+    tvm = version("apache-tvm"), version("apache-tvm-ffi")
+    return f"{tvm} {digest.hexdigest()} {DATA_POINTER_OFFSET}\n"

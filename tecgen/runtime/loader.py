@@ -2,7 +2,10 @@
 
 A kernel exports ``run(table, scratch, *inputs, *outputs)`` and ``scratch_bytes(table)``. The
 table is int64: the thread count, the run-time sizes, then the address of each external routine.
-``run`` takes only the data pointer of each array, so its caller answers for shapes and dtypes.
+
+Each argument is the ``id`` of a NumPy array, from which the kernel reads only the data pointer, as
+``PyArray_DATA`` does. DLPack would cost more than a small kernel, and refuses read-only arrays.
+The caller answers for shapes and dtypes, and keeps the arrays alive.
 """
 
 import ctypes
@@ -18,6 +21,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tecgen.runtime import imports, lapack, threads
+
+# In an array object, the data pointer follows the header that every Python object has.
+DATA_POINTER_OFFSET = object.__basicsize__
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,8 @@ class Kernel:
         self.run = self._module.get_function("run")
         self.scratch_bytes = self._module.get_function("scratch_bytes")
 
-    def table(self, sizes: Sequence[int]) -> Any:
-        return as_argument(np.array([self._threads, *sizes, *self._addresses], np.int64))
-
-
-def as_argument(array: NDArray[Any]) -> Any:
-    """A view that a kernel accepts. Writable arrays need none; read-only ones are refused."""
-    return imports.ffi().from_dlpack(array.__dlpack__(max_version=(1, 0)))
+    def table(self, sizes: Sequence[int]) -> NDArray[np.int64]:
+        return np.array([self._threads, *sizes, *self._addresses], np.int64)
 
 
 @functools.cache

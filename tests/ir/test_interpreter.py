@@ -18,6 +18,8 @@ from tecgen.jit.function import trace_specs
         (lambda x: x.prod(0) - x.mean(0), lambda x: x.prod(0) - x.mean(0)),
         (lambda x: tg.concatenate([x, x[:, 1:]], 1), lambda x: np.concatenate([x, x[:, 1:]], 1)),
         (lambda x: x.T.reshape(-1, 2), lambda x: x.T.reshape(-1, 2)),
+        (lambda x: tg.solve(x[:, 1:], x.mT), lambda x: np.linalg.solve(x[:, 1:], x.mT)),
+        (lambda x: tg.det(x[:, 1:]), lambda x: np.linalg.det(x[:, 1:])),
         (tg.pinv, np.linalg.pinv),
         (lambda x: tg.svd(x).S, np.linalg.svdvals),
         (lambda x: tg.qr(x, "r"), lambda x: np.linalg.qr(x, "r")),

@@ -48,11 +48,11 @@ def test_pinv_of_any_rank_at_any_scale(dtype, shape):
         assert_close(tg.pinv(x * scale) * scale, expected, dtype, ulps=300)
 
 
-def test_rcond_is_the_cutoff():
+def test_rcond_is_the_cutoff(solve_by):
     x = np.diag([1, 1e-3, 1e-6])
     for rcond, kept in [(0, 3), (1e-7, 3), (9e-7, 3), (1e-5, 2), (0.5, 1), (1, 0)]:
-        assert np.count_nonzero(abs(tg.pinv(x, rcond)) > 0.5) == kept
-        assert tg.lstsq(x, np.ones(3), rcond).rank == kept
+        assert np.count_nonzero(abs(solve_by(tg.pinv, x, rcond=rcond)) > 0.5) == kept
+        assert solve_by(tg.lstsq, x, np.ones(3), rcond=rcond).rank == kept
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -112,20 +112,22 @@ def test_lstsq_at_any_scale(shape, a, b):
 
 
 @pytest.mark.parametrize(("dtype", "spread"), [("float32", 1e25), ("float64", 1e200)])
-def test_gels_solves_badly_scaled_columns_and_rows(dtype, spread):
+def test_gels_solves_badly_scaled_columns_and_rows(solve_by, dtype, spread):
     x, y, scales = random((9, 3)), random(9), np.array([spread, 1, 1 / spread])
-    tall = tg.lstsq((x * scales).astype(dtype), y.astype(dtype), driver="gels")
+    tall = solve_by(tg.lstsq, (x * scales).astype(dtype), y.astype(dtype), driver="gels")
     assert_close((tall.solution * scales).astype(dtype), np.linalg.pinv(x) @ y, ulps=100)
-    flat = tg.lstsq((x * scales).T.astype(dtype), (y[:3] * scales).astype(dtype), driver="gels")
+    flat = solve_by(
+        tg.lstsq, (x * scales).T.astype(dtype), (y[:3] * scales).astype(dtype), driver="gels"
+    )
     assert_close(flat.solution, np.linalg.pinv(x.T) @ y[:3], ulps=100)
     assert tall.rank == flat.rank == 3
 
 
-def test_nan_in_one_right_hand_side_stays_there():
+def test_nan_in_one_right_hand_side_stays_there(solve_by):
     x, y = random((6, 3)), random((6, 3), seed=1)
-    clean = tg.lstsq(x, y)
+    clean = solve_by(tg.lstsq, x, y)
     y[2, 1] = np.inf
-    fit = tg.lstsq(x, y)
+    fit = solve_by(tg.lstsq, x, y)
     assert np.isnan([*fit.solution[:, 1], fit.residuals[1]]).all() and fit.rank == 3
     assert_array_equal(fit.solution[:, ::2], clean.solution[:, ::2])
 
@@ -151,3 +153,46 @@ def test_a_traced_rcond_that_is_negative_gives_nan():
 def test_lstsq_mistakes_are_named(call, x, y, options, message):
     with pytest.raises(ValueError, match=f"lstsq: .*{message}"):
         call(tg.lstsq, np.ones(x), np.ones(y), **options)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ((4, 4), (4,)),
+        ((21, 4, 4), (21, 4, 3)),
+        ((4, 4), (4, 70_001)),
+        ((4, 4), (300, 4, 2)),
+        ((3, 1, 4, 4), (5, 4, 1)),
+        ((1, 5, 50, 50), (2, 1, 50, 3)),
+        ((2, 0, 0), (0, 3)),
+        ((4, 4), (4, 0)),
+    ],
+)
+def test_solve_broadcasts(call, x, y):
+    x, y = random(x) + 9 * np.eye(x[-1]), random(y, seed=1)
+    assert_close(call(tg.solve, x, y), np.linalg.solve(x, y), ulps=300)
+
+
+@pytest.mark.parametrize("dtype", INEXACT)
+def test_an_exactly_singular_matrix_gives_nan_and_zero(solve_by, dtype):
+    x = np.array([[[1, 2], [2, 4]], [[0, 0], [0, 0]], [[0, 1], [0, 2]], [[0, 2], [4, 1]]], dtype)
+    assert_array_equal(solve_by(tg.det, x), np.array([0, 0, 0, -8], dtype), strict=True)
+    solution = solve_by(tg.solve, x, np.array([2, 5], dtype))
+    assert np.isnan(solution[:3]).all() and solution[3].tolist() == [1, 1]
+
+
+def test_det_does_not_overflow_on_the_way(solve_by):
+    x = np.diag([1e200, 1e200, 1e200, -1e-200, 1e-200, 3e-200])
+    assert_allclose(solve_by(tg.det, np.stack([x, x[::-1]])), [-3, 3], rtol=1e-15)
+
+
+def test_det_of_integers_and_of_nothing():
+    assert repr(tg.det(np.array([[1, 2], [4, 4]]))) == repr(np.float64(-4))
+    assert tg.det(np.zeros((2, 0, 0))).tolist() == [1, 1]
+
+
+def test_solve_and_det_need_square_matrices():
+    with pytest.raises(ValueError, match="solve: x must be square, but is 3 by 2"):
+        tg.solve(np.ones((3, 2)), np.ones(3))
+    with pytest.raises(ValueError, match="det: x must be square"):
+        tg.det(np.ones((3, 2)))

@@ -84,7 +84,8 @@ def run(function, specs, arrays, target, pick=0):
     table = kernel.table([sizes.get(symbol.name, symbol.hint) for symbol in lowered.symbols])
     expected = tg.jit(function)(*map(wide, arrays))
     out = np.full(expected.shape, np.nan, program.outputs[0].dtype)
-    kernel.run(table, np.empty(kernel.scratch_bytes(table), np.uint8), *arrays, out)
+    scratch = np.empty(kernel.scratch_bytes(id(table)), np.uint8)
+    kernel.run(*map(id, (table, scratch, *arrays, out)))
     assert_close(out, expected)
 
 

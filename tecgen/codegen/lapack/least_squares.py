@@ -12,6 +12,7 @@ from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64
 from tecgen.ir.index import Index
+from tecgen.schedules.cpu.primitives import MAX_UNTHREADED_ELEMENTS
 
 _REFLECTOR_BLOCK = 32
 
@@ -28,7 +29,8 @@ class _Factors:
         k = problem.k
         self.is_tall = problem.rows >= problem.columns
         self.long, self.short = long, short = sorted((problem.rows, problem.columns))[::-1]
-        self._block = min(_REFLECTOR_BLOCK, short)
+        self._is_blocked = long * short > MAX_UNTHREADED_ELEMENTS
+        self._block = min(_REFLECTOR_BLOCK, short) if self._is_blocked else 1
         self._reflectors = problem.matrix(long, short)
         self._t = problem.matrix(self._block, short)
         self._work = problem.vector(self._block * max(short, right_sides))
@@ -60,9 +62,14 @@ class _Factors:
 
     def multiply_by_q(self, c: Array, columns: Index, adjoint: bool) -> None:
         problem = self._problem
-        sizes = (self.long, columns, self.short, self._block)
+        sizes = (self.long, columns, self.short)
         how = problem.adjoint if adjoint else "N"
-        problem.call("gemqrt", "L", how, *sizes, self._reflectors, self._t, c, self._work)
+        if self._is_blocked:
+            problem.call(
+                "gemqrt", "L", how, *sizes, self._block, self._reflectors, self._t, c, self._work
+            )
+        else:
+            problem.call("orm2r", "L", how, *sizes, self._reflectors, self._t.row(0), c, self._work)
 
     def divide_by_singular_values(self, vector: Array) -> None:
         """Those that do not count give 0."""
@@ -78,7 +85,11 @@ class _Factors:
         else:
             k.fill(a.transposed(), lambda i, j: read(i, j).conj())
         largest = normalize_columns(k, a, self.sizes)
-        problem.call("geqrt", self.long, self.short, self._block, a, self._t, self._work)
+        # Blocks pay only for a matrix that is large enough for BLAS's own threads.
+        if self._is_blocked:
+            problem.call("geqrt", *a.shape, self._block, a, self._t, self._work)
+        else:
+            problem.call("geqr2", *a.shape, a, self._t.row(0), self._work)
         k.fill(self.r.transposed(), lambda j, i: k.at_least(j, i).select(a[i, j], 0))
         return largest
 

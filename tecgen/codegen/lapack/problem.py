@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 INT32 = np.dtype("int32")
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-_COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
+_COMPLEX_NAMES = {"orgqr": "ungqr", "orm2r": "unm2r", "syevd": "heevd"}
 _BLAS = ("gemm", "trsm")
 
 Argument: TypeAlias = "Array | Value | Index | str"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tecgen.ir.graph import Primitive
+from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import estimate, product
 from tecgen.schedules.rule import Knobs, Rule
 from tecgen.schedules.target import Target
@@ -13,31 +13,63 @@ if TYPE_CHECKING:
     from tecgen.codegen.module import Module
 
 # OpenBLAS starts threads of its own for larger matrices, and two pools would fight.
-_MAX_THREADED_ELEMENTS = 8192
+MAX_UNTHREADED_ELEMENTS = 8192
+
+
+class _Reach(NamedTuple):
+    """The order of the largest square matrix that lanes do faster than LAPACK, as measured."""
+
+    alone: int
+    in_a_batch: int
+
+
+# pinv and lstsq would win at larger sizes too, but not if a group is rank-deficient.
+_REACH = {
+    "pinv": _Reach(12, 40),
+    "lstsq": _Reach(12, 32),
+    "qr": _Reach(16, 64),
+    "svd": _Reach(10, 26),
+    "svdvals": _Reach(8, 22),
+    "eigh": _Reach(10, 26),
+    "solve": _Reach(12, 40),
+    "det": _Reach(10, 36),
+}
 
 
 class MatrixPerLane(Rule[Primitive]):
-    """One matrix in each SIMD lane, while that beats a call to LAPACK for each."""
+    """One matrix in each SIMD lane, where that beats a call to LAPACK for each."""
 
     def matches(self, stage: Primitive, target: Target) -> bool:
-        return max(stage.operands[0].shape[-2:]) <= 16
+        matrix, reach = stage.operands[0], _REACH[stage.kind]
+        short, long = sorted(map(estimate, matrix.shape[-2:]))
+        # A group that falls out of L2 loses to LAPACK, which has one matrix there at a time.
+        if _group_bytes(matrix, target.lanes(matrix.dtype)) > target.l2_bytes // 2:
+            return False
+        if long * short * short <= reach.alone**3:
+            return True
+        # Beyond that, most of the lanes must be busy.
+        batch = estimate(product(stage.batch_shape(0)))
+        return short <= reach.in_a_batch and batch >= 2 * target.lanes(matrix.dtype)
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
         matrix = stage.operands[0]
         lanes = target.lanes(matrix.dtype)
-        return {"width": (2 * lanes, lanes)}
+        # A second vector hides the latency of roots and sums, until it crowds L1.
+        fits = _group_bytes(matrix, 2 * lanes) <= target.l1_bytes // 2
+        return {"width": (2 * lanes, lanes) if fits else (lanes, 2 * lanes)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
-        rows, columns = stage.operands[0].shape[-2:]
-        batch = product(stage.batch_shape(0))
-        work = batch * rows * columns * (min(rows, columns) + 10)
-        if stage.kind in ("lstsq", "solve"):
-            sides = product(stage.operands[1].shape) * (columns + 4)
-            work = work + sides if stage.batch_shape(0) else sides // 4
-        with module.threads(
-            work if stage.batch_shape(0) or stage.kind in ("lstsq", "solve") else 0
-        ) as k:
+        matrix, *others = stage.operands
+        short = min(map(estimate, matrix.shape[-2:]))
+        # A lone matrix is not shared out, but its right-hand sides are.
+        elements = product(matrix.shape) if stage.batch_shape(0) else 0
+        elements += sum(product(other.shape) for other in others)
+        with module.threads(elements * (short + 8)) as k:
             k.solve_in_lanes(stage, knobs.width)
+
+
+def _group_bytes(matrix: Compute, lanes: int) -> int:
+    return estimate(product(matrix.shape[-2:])) * matrix.dtype.itemsize * lanes
 
 
 class Lapack(Rule[Primitive]):
@@ -47,7 +79,7 @@ class Lapack(Rule[Primitive]):
         return True
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
-        small = estimate(product(stage.operands[0].shape[-2:])) <= _MAX_THREADED_ELEMENTS
+        small = estimate(product(stage.operands[0].shape[-2:])) <= MAX_UNTHREADED_ELEMENTS
         return {"threaded": (1, 0) if small else (0, 1)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
