@@ -5,7 +5,7 @@ EXTRAS ?= dev
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench plot
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,9 @@ lint: $(VENV)/.has-$(EXTRAS)
 
 bench: $(VENV)/.has-peers
 	$(BIN)/tecgen bench
+
+plot: $(VENV)/.has-peers,plot
+	$(BIN)/python benchmarks/size_sweep.py docs/speedup.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

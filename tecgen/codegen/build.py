@@ -23,7 +23,11 @@ _TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
 _MASKABLE = {"avx": "avx", "avx2": "avx2", "fma": "fma", "f16c": "f16c", "avx512f": "avx512f"}
 _MASKABLE_ON_ARM = {"sve": "sve"}
 # The schedules have done this already, and doing it again doubles the compile time.
-_LLVM_OPTIONS = ["-unroll-runtime:bool=false", "-vectorize-loops:bool=false"]
+_LLVM_OPTIONS = [
+    "-unroll-runtime:bool=false",
+    "-vectorize-loops:bool=false",
+    "-unroll-allow-partial:bool=false",
+]
 
 
 def find_target(name: str) -> Target:
@@ -47,7 +51,7 @@ def find_target(name: str) -> Target:
 
 
 def _llvm_target(target: Target) -> Any:
-    settings: dict[str, Any] = {"kind": "llvm", "cl-opt": _LLVM_OPTIONS}
+    settings: dict[str, Any] = {"kind": "llvm", "opt-level": 2, "cl-opt": _LLVM_OPTIONS}
     if target.cpu is None:
         cpu = host.cpu()
         maskable = _MASKABLE if cpu.architecture == "x86_64" else _MASKABLE_ON_ARM

@@ -50,7 +50,6 @@ class Kernel(Builder):
         self.define(self._tasks, self._parameters[1])
         # What the caller passes for the parameters after those three.
         self.arguments: list[Expr] = []
-        self._declarations: list[Any] = []
         self._prologue: list[Any] = []
         self._stack_left = _STACK_BYTES
         self._arrays: dict[Node, Array] = {}
@@ -68,9 +67,9 @@ class Kernel(Builder):
         body = sequence([*self._prologue, *self.statements()])
         for text in self.llvm_helpers.values():
             body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
-        # This scope becomes a function that is never inlined, and whose buffers do not alias.
+        # This scope becomes a function that is never inlined, and whose pointers do not alias.
         body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(f"{name}_loops"), body)
-        statements = [*self._declarations, body, tirx.Return(tirx.const(0, "int32"))]
+        statements = [body, tirx.Return(tirx.const(0, "int32"))]
         return tirx.PrimFunc(self._parameters, sequence(statements), ir.PrimType("int32"))
 
     # Memory
@@ -79,9 +78,7 @@ class Kernel(Builder):
         if node not in self._arrays:
             name = self.module.name(node)
             pointer = self.capture(f"{name}_data", self.module.pointer(node))
-            self._arrays[node] = self._array(
-                name, pointer, node.shape, node.dtype, False, self._declarations
-            )
+            self._arrays[node] = self._array(name, pointer, node.shape, node.dtype, False)
         return self._arrays[node]
 
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
@@ -93,20 +90,18 @@ class Kernel(Builder):
                 lines = self.allocate("float64x8", size // CACHE_LINE)
             self._prologue += statements
             pointer = tirx.address_of(lines[0])
-            return self._array("local", pointer, shape, dtype, planar, self._prologue)
+            return self._array("local", pointer, shape, dtype, planar)
         pointer = tirx.handle_add_byte_offset(self._scratch, self.index(self.scratch_bytes))
         self.scratch_bytes += size
-        return self._array("local", pointer, shape, dtype, planar, self._declarations)
+        return self._array("local", pointer, shape, dtype, planar)
 
     def stack_array(self, dtype: DType) -> Array:
         """One element that has an address."""
         return Array(self, self.allocate(type_name(dtype), 2), dtype, 1, (1,), (1,))
 
-    def _array(
-        self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool, scope: list[Any]
-    ) -> Array:
+    def _array(self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool) -> Array:
         buffer = flat_buffer(name, dtype)
-        scope.append(declare(buffer, pointer))
+        self._prologue.append(declare(buffer, pointer))
         strides = ix.row_major_strides(shape)
         return Array(self, buffer, dtype, ix.product(shape), shape, strides, planar=planar)
 

@@ -3,6 +3,11 @@
 import ctypes
 import functools
 import importlib
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+from typing import Any
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -16,7 +21,21 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def address(routine: str) -> int:
     """Where a routine such as ``"dgeqrt"`` is. It takes 32-bit integers, all by reference."""
     for library in ("cython_lapack", "cython_blas"):
-        capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__.get(routine)
+        capsule = _capsules(library).get(routine)
         if capsule is not None:
             return int(_capsule_pointer(capsule, _capsule_name(capsule)))
     raise ImportError(f"this SciPy has no routine {routine}")
+
+
+@functools.cache
+def _capsules(library: str) -> Any:
+    """One extension's table, without the quarter of a second that all of scipy.linalg takes."""
+    name, folder = f"scipy.linalg.{library}", importlib.import_module("scipy").__path__[0]
+    spec = PathFinder.find_spec(name, [str(Path(folder) / "linalg")])
+    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
+        return importlib.import_module(name).__pyx_capi__
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "scipy.linalg" not in sys.modules:
+        sys.modules.pop(name, None)  # so that a later, ordinary import binds it to its package
+    return module.__pyx_capi__

@@ -28,3 +28,11 @@ def test_a_forked_child_can_run_threaded_kernels():
         with multiprocessing.get_context("fork").Pool(2) as pool:
             print(*pool.map(tg.norm, [x, 2 * x]))
     """, TECGEN_NUM_THREADS=2) == "2000.0 4000.0"  # fmt: skip
+
+
+def test_scipy_still_imports_after_its_lapack_was_borrowed():
+    assert python("""
+        assert np.allclose(tg.pinv(2 * np.eye(70)), np.eye(70) / 2)
+        import scipy.linalg
+        print(scipy.linalg.cython_lapack.__name__, scipy.linalg.det(np.eye(3)))
+    """) == "scipy.linalg.cython_lapack 1.0"  # fmt: skip

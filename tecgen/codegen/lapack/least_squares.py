@@ -12,7 +12,7 @@ from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64
 from tecgen.ir.index import Index
-from tecgen.schedules.cpu.primitives import MAX_UNTHREADED_ELEMENTS
+from tecgen.schedules.cpu.primitives import runs_unthreaded
 
 _REFLECTOR_BLOCK = 32
 
@@ -29,7 +29,7 @@ class _Factors:
         k = problem.k
         self.is_tall = problem.rows >= problem.columns
         self.long, self.short = long, short = sorted((problem.rows, problem.columns))[::-1]
-        self._is_blocked = long * short > MAX_UNTHREADED_ELEMENTS
+        self._is_blocked = not runs_unthreaded(problem.primitive.operands[0])
         self._block = min(_REFLECTOR_BLOCK, short) if self._is_blocked else 1
         self._reflectors = problem.matrix(long, short)
         self._t = problem.matrix(self._block, short)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import estimate, product
 from tecgen.schedules.rule import Knobs, Rule
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from tecgen.codegen.module import Module
 
 # OpenBLAS starts threads of its own for larger matrices, and two pools would fight.
-MAX_UNTHREADED_ELEMENTS = 8192
+_MAX_UNTHREADED_NUMBERS = 8192
+# It also does so to form singular vectors and eigenvectors, beyond these orders.
+_MAX_UNTHREADED_ORDER = {"svd": 32, "eigh": 25}
 
 
 class _Reach(NamedTuple):
@@ -27,7 +30,7 @@ class _Reach(NamedTuple):
 _REACH = {
     "pinv": _Reach(12, 40),
     "lstsq": _Reach(12, 32),
-    "qr": _Reach(16, 64),
+    "qr": _Reach(16, 48),
     "svd": _Reach(10, 26),
     "svdvals": _Reach(8, 22),
     "eigh": _Reach(10, 26),
@@ -49,13 +52,16 @@ class MatrixPerLane(Rule[Primitive]):
             return True
         # Beyond that, most of the lanes must be busy.
         batch = estimate(product(stage.batch_shape(0)))
-        return short <= reach.in_a_batch and batch >= 2 * target.lanes(matrix.dtype)
+        limit = reach.in_a_batch * (0.75 if is_complex(matrix.dtype) else 1)
+        return short <= limit and batch >= 2 * target.lanes(matrix.dtype)
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
         matrix = stage.operands[0]
         lanes = target.lanes(matrix.dtype)
-        # A second vector hides the latency of roots and sums, until it crowds L1.
-        fits = _group_bytes(matrix, 2 * lanes) <= target.l1_bytes // 2
+        # A second vector hides the latency of roots and sums, until it crowds L1 or the registers.
+        fits = _group_bytes(matrix, 2 * lanes) <= target.l1_bytes // 2 and not is_complex(
+            matrix.dtype
+        )
         return {"width": (2 * lanes, lanes) if fits else (lanes, 2 * lanes)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
@@ -72,6 +78,12 @@ def _group_bytes(matrix: Compute, lanes: int) -> int:
     return estimate(product(matrix.shape[-2:])) * matrix.dtype.itemsize * lanes
 
 
+def runs_unthreaded(matrix: Compute) -> bool:
+    """Whether BLAS works on a matrix of this size with the calling thread alone."""
+    parts = 2 if is_complex(matrix.dtype) else 1
+    return estimate(product(matrix.shape[-2:])) * parts <= _MAX_UNTHREADED_NUMBERS
+
+
 class Lapack(Rule[Primitive]):
     """A native loop over the batch, spread over threads while the matrices are small."""
 
@@ -79,7 +91,10 @@ class Lapack(Rule[Primitive]):
         return True
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
-        small = estimate(product(stage.operands[0].shape[-2:])) <= MAX_UNTHREADED_ELEMENTS
+        short = min(map(estimate, stage.operands[0].shape[-2:]))
+        small = runs_unthreaded(stage.operands[0]) and short <= _MAX_UNTHREADED_ORDER.get(
+            stage.kind, short
+        )
         return {"threaded": (1, 0) if small else (0, 1)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:

@@ -58,14 +58,14 @@ class _Reduction(Rule[Stage]):
         if knobs.piece:
             count = ix.ceil_div(reduction.axes[0].extent, knobs.piece)
             partials = module.temporary((count, *stage.output.shape), reduction.dtype)
-        with module.threads(stage.work) as k:
+        with module.threads(stage.work if stage.axes or partials else 0) as k:
             self._sweep(k, _Pass(stage, reduction, knobs.piece, partials), knobs)
         if partials is not None:
             piece = Var(partials.shape[0])
             merged = scalar.reduce(
                 reduction.reducer, [piece], scalar.load(partials, (piece, *stage.axes))
             )
-            with module.threads(Stage(Compute(stage.axes, merged)).work) as k:
+            with module.threads(Stage(Compute(stage.axes, merged)).work if stage.axes else 0) as k:
                 self._sweep(k, _Pass(stage, merged, 0, None), knobs)
 
     @abstractmethod
