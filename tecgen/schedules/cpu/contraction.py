@@ -63,7 +63,7 @@ class SmallProducts(Rule[Stage]):
 
 
 class PackedContraction(Rule[Stage]):
-    """A block of the right operand is packed into L2, and a few rows of the left into L1."""
+    """A block of the right operand is packed into the outer caches, and a few rows of the left into L1."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
         if stage.product is None:
@@ -78,7 +78,9 @@ class PackedContraction(Rule[Stage]):
         panel = tile["vectors"][0] * tile["width"][0]
         size = product.dtype.itemsize
         depth = _even_blocks(product.depth.extent, min(target.l1_bytes // 16 // size, 512), 16)
-        fitting = max(target.l2_bytes // (depth * size) // panel, 1) * panel
+        # Each block costs a pass over the left operand, so a small L2 may spill into L3.
+        room = 3 * target.l2_bytes if target.l2_bytes < 1 << 20 else target.l2_bytes
+        fitting = max(room // (depth * size) // panel, 1) * panel
         block = _even_blocks(product.column.extent, fitting, panel)
         return {
             **tile,
@@ -246,7 +248,7 @@ def _tile_knobs(product: Product, target: Target) -> Knobs:
     rows = min((target.registers // parts - vectors - 1) // vectors, 8)
     if isinstance(product.row.extent, int):
         rows = _even_blocks(product.row.extent, rows, 1)
-    return {"width": (width,), "vectors": (vectors,), "rows": (rows,), "unroll": (2, 4, 1)}
+    return {"width": (width,), "vectors": (vectors,), "rows": (rows,), "unroll": (4 // parts, 1, 8)}
 
 
 def _even_blocks(extent: Index, limit: int, multiple: int) -> int:
