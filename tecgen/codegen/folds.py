@@ -102,12 +102,8 @@ class Fold:
             for block in k.blocks(Span.whole(count), _RUNS_IN_BLOCK) if count else ():
                 sums = [k.variable(self.identity(width)) for _ in rows]
                 for number in k.loop(block.start, block.stop):
-                    add(
-                        sums,
-                        outer,
-                        [inner.start + number * pace + n * gap for n in range(run)],
-                        width,
-                    )
+                    first = inner.start + number * pace
+                    add(sums, outer, [first + n * gap for n in range(run)], width)
                 for total, part in zip(totals, sums, strict=True):
                     total.value = self.combine(total.value, part.value)
             for first, length in k.remainder(inner, run * width, finer=width):

@@ -82,7 +82,7 @@ class Kernel(Builder):
         return self._arrays[node]
 
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
-        """Memory of this thread's own, aligned to a cache line. The first little is on its stack."""
+        """Memory of this thread's own, aligned to a cache line: on its stack, while that lasts."""
         size = ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
         if isinstance(size, int) and 0 < size <= self._stack_left:
             self._stack_left -= size

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from tecgen.codegen.builder import Builder
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import FLOAT64, DType, widest
 
+# Given the largest entry of a vector, what to divide the vector by.
+Divisor = Callable[[Value], Value]
 _STEP = 2.0**600
 
 
@@ -28,6 +31,16 @@ def power_of_two(peak: Value) -> Value:
     power = peak.masked(((1 << limits.nexp) - 1) << limits.nmant)
     power = (power > low).select(power, low)
     return nan_unless(peak < math.inf, (power < high).select(power, high))
+
+
+def excess(peak: Value) -> Value:
+    """The power of two by which ``peak`` is outside the range that is safe for elimination.
+
+    Elimination squares nothing, so it needs less scaling, and more would flush a small row to 0.
+    """
+    limits, power = np.finfo(peak.dtype), power_of_two(peak)
+    low, high = float(limits.tiny) / float(limits.eps) ** 2, 2.0 ** (limits.maxexp - 28)
+    return power / power.maximum(low).minimum(high)
 
 
 def nan_unless(condition: Value, value: Value) -> Value:

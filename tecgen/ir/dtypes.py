@@ -31,7 +31,8 @@ def as_dtype(value: Any, argument: str = "dtype") -> DType:
         raise KindError(f"{argument}={value!r} is not a dtype") from None
     if name not in _SUPPORTED:
         raise KindError(f"{argument} is {name}, which is not supported")
-    return np.dtype(name)
+    native: DType = np.dtype(name)
+    return native
 
 
 def is_complex(dtype: DType) -> bool:
@@ -43,7 +44,7 @@ def is_integer(dtype: DType) -> bool:
 
 
 def real_part(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
+    return (FLOAT32 if dtype.itemsize == 8 else FLOAT64) if is_complex(dtype) else dtype
 
 
 def inexact(dtype: DType) -> DType:

@@ -18,7 +18,7 @@ from tecgen.ir import printer
 from tecgen.ir.graph import Program
 from tecgen.ir.index import estimate
 from tecgen.jit.tracing import Trace
-from tecgen.runtime import arrays, cache, loader
+from tecgen.runtime import cache, loader
 from tecgen.runtime.arrays import Array, Library
 from tecgen.schedules.choose import choose
 from tecgen.schedules.target import host_target
@@ -116,7 +116,6 @@ def _kernel_for(name: str, traced: Program, program: Program) -> loader.Kernel:
 
 def _warn(message: str) -> None:
     """Warn at the first line outside this package."""
-
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back

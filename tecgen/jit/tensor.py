@@ -238,7 +238,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
     if not arrays.is_array(value):
         raise not_an_array(value, name)
     arrays.common_library({name: value})
-    array = arrays.contiguous(value, name).copy()
+    array = arrays.snapshot(arrays.contiguous(value, name))
     return Tensor(Input("constant", array.shape, as_dtype(array.dtype, name), array))
 
 

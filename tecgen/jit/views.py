@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.ir import scalar
 from tecgen.ir import index as ix
+from tecgen.ir import scalar
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
 from tecgen.jit.shapes import as_int, as_size, as_tuple

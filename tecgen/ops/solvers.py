@@ -112,7 +112,7 @@ def lstsq(x: Tensor, y: Tensor, rcond: Any = None, driver: str | None = None) ->
 def solve(x: Tensor, y: Tensor) -> Tensor:
     """``inv(x) @ y``, by LU with partial pivoting: ``(..., n, n), (..., n, k) -> (..., n, k)``.
 
-    Batch axes broadcast, and a 1-D ``y`` drops the ``k`` axis. A matrix that is exactly singular
+    Batch axes broadcast, and a 1-D ``y`` drops the ``k`` axis. A pivot that is exactly zero
     gives NaN.
     """
     system = _System(x, y)
@@ -127,7 +127,7 @@ def solve(x: Tensor, y: Tensor) -> Tensor:
 def det(x: Tensor) -> Tensor:
     """The determinant, by LU with partial pivoting: ``(..., n, n) -> (...)``.
 
-    A matrix that is exactly singular gives 0. The product of the pivots cannot overflow on the way.
+    A pivot that is exactly zero gives 0. The product of the pivots cannot overflow on the way.
     """
     x = as_matrices(x)
     require_square(x)
@@ -168,7 +168,7 @@ class _System:
     def for_sides(self, result: Tensor) -> Tensor:
         """A result that there is one of for each right-hand side, in the caller's shape."""
         result = _batch_permuted(result, [self._order.index(n) for n in range(len(self._order))])
-        return result[..., 0] if self._is_vector else result  # type: ignore[no-any-return]
+        return result[..., 0] if self._is_vector else result
 
     def for_matrices(self, result: Tensor) -> Tensor:
         """A result that there is one of for each matrix, in the caller's shape."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -91,6 +92,7 @@ class _Torch(_Foreign):
 
 
 NUMPY = Library()
+_snapshots: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
 def is_array(value: Any) -> bool:
@@ -143,3 +145,12 @@ def contiguous(array: Any, name: str) -> Array:
     if view.flags.c_contiguous and view.flags.aligned and view.dtype.isnative:
         return view
     return np.array(view, view.dtype.newbyteorder("="), order="C")
+
+
+def snapshot(array: Array) -> Array:
+    """A copy of a contiguous array. Traces that capture it unchanged share one."""
+    key = (array.ctypes.data, array.shape, array.dtype)
+    copy = _snapshots.get(key)
+    if copy is None or copy.tobytes() != array.tobytes():
+        copy = _snapshots[key] = array.copy()
+    return copy

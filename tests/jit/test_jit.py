@@ -1,6 +1,7 @@
 import logging
 import pickle
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -96,6 +97,19 @@ def test_closed_over_arrays_are_captured_when_traced():
     assert weigh(np.ones(2)).tolist() == [4, 5]
     weights[:] = 0
     assert weigh(np.ones(2)).tolist() == [4, 5]
+    assert weigh(np.ones((1, 2))).tolist() == [[0, 0]]
+
+
+def test_a_captured_array_is_kept_once_for_all_batch_sizes():
+    weights = random((500, 500))
+    project = tg.jit(lambda x: x @ weights)
+    project(np.ones((2, 500)))
+    tracemalloc.start()
+    for batch in range(3, 13):
+        project(np.ones((batch, 500)))
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < weights.nbytes
 
 
 def test_results_keep_their_structure_and_own_their_memory():

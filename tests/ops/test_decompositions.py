@@ -126,3 +126,8 @@ def test_integers_become_float64():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_qr_follows_lapack_at_a_negative_zero(solve_by):
+    x = -np.eye(2)[::-1]
+    assert_close(solve_by(tg.qr, x).R, np.linalg.qr(x).R)

@@ -196,3 +196,18 @@ def test_solve_and_det_need_square_matrices():
         tg.solve(np.ones((3, 2)), np.ones(3))
     with pytest.raises(ValueError, match="det: x must be square"):
         tg.det(np.ones((3, 2)))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e25), ("complex128", 1e200)])
+def test_elimination_keeps_a_small_row_beside_a_large_one(solve_by, dtype, scale):
+    x = np.array([[scale, scale], [0, 1 / scale]], dtype)
+    assert_close(solve_by(tg.det, x), 1)
+    assert_close(solve_by(tg.solve, x, x.sum(1)), [1, 1])
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e-12), ("float64", 1e-40)])
+def test_a_tiny_rcond_resolves_a_tiny_block(solve_by, dtype, scale):
+    x, expected = np.zeros((2, 4, 4), dtype)
+    x[0, 0], x[1:3, 1:3] = 1, np.array([[1, 1], [0, 1]]) * scale
+    expected[0, 0], expected[1:3, 1:3] = 1, np.array([[1, -1], [0, 1]]) / scale
+    assert_close(solve_by(tg.pinv, x, rcond=scale / 1000), expected)

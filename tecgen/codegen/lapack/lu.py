@@ -3,7 +3,7 @@
 from tecgen.codegen.lapack.problem import INT32, Problem
 from tecgen.codegen.lapack.right_sides import RightSides
 from tecgen.codegen.lapack.vectors import normalize_columns
-from tecgen.codegen.scaling import RunningProduct
+from tecgen.codegen.scaling import RunningProduct, excess
 
 
 class _LU:
@@ -12,7 +12,7 @@ class _LU:
         self.a, self.pivots = problem.matrix(order, order), problem.vector(order, INT32)
         self.sizes = problem.vector(order, problem.real)
         problem.k.fill(self.a, problem.operand(0))
-        is_finite = ~normalize_columns(problem.k, self.a, self.sizes).is_nan()
+        is_finite = ~normalize_columns(problem.k, self.a, self.sizes, excess).is_nan()
         self.is_solvable = problem.call("getrf", order, order, self.a, self.pivots) & is_finite
 
 
@@ -27,7 +27,7 @@ def det(problem: Problem) -> None:
 
 
 def solve(problem: Problem) -> None:
-    lu, sides = _LU(problem), RightSides(problem)
+    lu, sides = _LU(problem), RightSides(problem, excess)
     for block in sides.blocks():
         sides.load(block, lu.is_solvable)
         with problem.k.when(lu.is_solvable):

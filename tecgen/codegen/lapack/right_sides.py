@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tecgen.codegen.lapack.problem import Problem
 from tecgen.codegen.lapack.vectors import along, normalize
-from tecgen.codegen.scaling import nan_unless, times_ratio
+from tecgen.codegen.scaling import Divisor, nan_unless, power_of_two, times_ratio
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.index import Index, Shape
@@ -18,8 +18,8 @@ _MAX_AT_ONCE = 128
 class RightSides:
     """Columns of operand 1 go into ``c``, scaled by ``sizes``; solutions go out to result 0."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, divisor: Divisor = power_of_two) -> None:
+        self._problem, self._divisor = problem, divisor
         *groups, _, columns = problem.results[0].shape
         self._shape = (*groups, columns)
         count = ix.product(self._shape)
@@ -49,7 +49,7 @@ class RightSides:
                 column[i] = weigh(i, read(*group, i, side)) if weigh else read(*group, i, side)
             for i in along(k, column, problem.rows):
                 column[i] = problem.number(0)
-            self.sizes[j] = nan_unless(usable, normalize(k, column))
+            self.sizes[j] = nan_unless(usable, normalize(k, column, self._divisor))
 
     def store(self, block: Span, unit: Callable[[Index], Value]) -> None:
         """``unit(i)`` is what the matrix was divided by, for the i-th unknown."""

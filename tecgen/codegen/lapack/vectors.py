@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tecgen.codegen.memory import Array
-from tecgen.codegen.scaling import power_of_two
+from tecgen.codegen.scaling import Divisor, power_of_two
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import FLOAT64, real_part
 from tecgen.ir.index import Index
@@ -47,22 +47,24 @@ def squared_length(k: Kernel, vector: Array, start: Index = 0, stop: Index | Non
     return _folded(k, vector, along(k, vector, start, stop), square, operator.add)
 
 
-def normalize(k: Kernel, vector: Array) -> Value:
+def normalize(k: Kernel, vector: Array, divisor: Divisor = power_of_two) -> Value:
     """Divide ``vector`` by a power of two near its largest entry, and return that.
 
     One that is not finite gives NaN, and becomes 0.
     """
-    size = power_of_two(_folded(k, vector, along(k, vector), abs, Value.maximum))
+    size = divisor(_folded(k, vector, along(k, vector), abs, Value.maximum))
     factor, finite = 1 / size, ~size.is_nan()
     for i in along(k, vector):
         vector[i] = finite.select(vector[i] * factor, 0)
     return size
 
 
-def normalize_columns(k: Kernel, matrix: Array, sizes: Array) -> Value:
+def normalize_columns(
+    k: Kernel, matrix: Array, sizes: Array, divisor: Divisor = power_of_two
+) -> Value:
     """Normalize each column, keep their magnitudes in ``sizes``, and return the largest."""
     largest = k.variable(k.constant(0, sizes.dtype))
     for j in k.loop(matrix.shape[1]):
-        sizes[j] = normalize(k, matrix.column(j))
+        sizes[j] = normalize(k, matrix.column(j), divisor)
         largest.value = largest.value.maximum(sizes[j])
     return largest.value

@@ -28,8 +28,7 @@ class QR:
             is_done = tail.equals(0) & head.equals(head.real)
             # What is left of a dependent column can be too small to square.
             reflects = ~is_done & (squared > float(limits.tiny / limits.eps))
-            length = squared.sqrt()
-            beta = (head.real < 0).select(length, -length)
+            beta = -squared.sqrt().intrinsic("copysign", head.real)
             gap = head - beta
             self._tau[j] = reflects.select(-gap / beta, 0)
             scale = reflects.select(gap.conj() / squared_magnitude(gap), 0)

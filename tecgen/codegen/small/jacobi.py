@@ -56,11 +56,6 @@ def _eps(dtype: DType) -> float:
     return float(np.finfo(dtype).eps)
 
 
-def _negligible(dtype: DType) -> float:
-    """A squared size far under rounding, at which rotations stop before they underflow."""
-    return max(4 * math.sqrt(np.finfo(dtype).tiny), _eps(dtype) ** 3)
-
-
 def _pairs(b: Lanes, order: Index) -> Iterator[tuple[Index, Index]]:
     for p in b.range(order - 1):
         for q in b.range(p + 1, order):
@@ -74,15 +69,20 @@ def orthogonalize(b: Lanes, g: Array, v: Array | None) -> Array:
     ``v``, if given, must be the identity, and becomes the right singular vectors.
     """
     rows, columns = map(estimate, g.shape)
-    eps, negligible = _eps(g.dtype), _negligible(g.dtype)
+    eps = _eps(g.dtype)
+    # Under this, a column is too short to square, or is noise that would shrink for many sweeps.
+    negligible = max(float(np.finfo(g.dtype).tiny) / eps, eps**8)
     tolerance = eps * (1 + math.sqrt(rows))
     busy = b.variable(True, BOOL)
     for _ in b.sweeps(MAX_SWEEPS, busy):
         for p, q in _pairs(b, columns):
             x, y = g.column(p), g.column(q)
             alpha, beta, gamma = b.squared_length(x), b.squared_length(y), b.dot(x, y)
-            turns = squared_magnitude(gamma * (1 / tolerance)) > alpha * beta
-            turns = turns & (alpha > negligible) & (beta > negligible)
+            turns = (alpha > negligible) & (beta > negligible)
+            # Two short columns must become orthogonal too, and their products would underflow.
+            unit = 1 / (alpha + beta)
+            alpha, beta, gamma = alpha * unit, beta * unit, gamma * unit
+            turns = turns & (squared_magnitude(gamma * (1 / tolerance)) > alpha * beta)
             busy.value = busy.value | turns
             with b.if_any(turns):
                 rotation = Rotation.of(alpha, beta, gamma, turns)
@@ -101,7 +101,8 @@ def _make_unit(b: Lanes, x: Array) -> Value:
     size = b.normalize(x)
     length = b.squared_length(x).sqrt()
     factor = (length > 0).select(1 / length, 0)
-    b.assign(x, lambda i: x[i] * factor)
+    # Adding zero clears the sign of a zero, which identity rotations can flip and QR would see.
+    b.assign(x, lambda i: x[i] * factor + 0)
     return length * size
 
 
@@ -113,12 +114,14 @@ def diagonalize(b: Lanes, a: Array, v: Array) -> Array:
     order, eps = a.shape[0], _eps(a.dtype)
     values = b.tabulate((order,), real_part(a.dtype), lambda i: a[i, i].real)
     zero = b.number(0, a.dtype)
+    # Far under rounding, yet large enough that a rotation does not underflow.
+    negligible = max(4 * math.sqrt(np.finfo(a.dtype).tiny), eps**3)
     busy = b.variable(True, BOOL)
     for _ in b.sweeps(MAX_SWEEPS, busy):
         for p, q in _pairs(b, order):
             alpha, beta, gamma = values[p], values[q], a[p, q]
             size = squared_magnitude(gamma)
-            turns = (size > abs(alpha * beta) * (eps * eps / 4)) & (size > _negligible(a.dtype))
+            turns = (size > abs(alpha * beta) * (eps * eps / 4)) & (size > negligible)
             busy.value = busy.value | turns
             with b.if_any(turns):
                 rotation = Rotation.of(alpha, beta, gamma, turns)

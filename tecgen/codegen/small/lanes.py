@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tecgen.codegen.builder import Variable
 from tecgen.codegen.memory import Array
-from tecgen.codegen.scaling import RunningProduct, power_of_two, rough_size
+from tecgen.codegen.scaling import Divisor, RunningProduct, power_of_two, rough_size
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import BOOL, DType, real_part
 from tecgen.ir.index import Index, product
@@ -122,7 +122,7 @@ class Lanes:
             total.value = total.value + block.value
         return total.value
 
-    def normalize(self, x: Array) -> Value:
+    def normalize(self, x: Array, divisor: Divisor = power_of_two) -> Value:
         """Divide ``x`` by a power of two near its largest entry, and return that.
 
         A lane that is not finite gives NaN, and its ``x`` becomes 0 so that it costs no sweeps.
@@ -130,17 +130,17 @@ class Lanes:
         peak = self.variable(0, real_part(x.dtype))
         for at in self._k.grid([Span.whole(extent) for extent in x.shape]):
             peak.value = rough_size(x[at]).maximum(peak.value)
-        size = power_of_two(peak.value)
+        size = divisor(peak.value)
         factor, finite = 1 / size, ~size.is_nan()
         self.assign(x, lambda *at: finite.select(x[at] * factor, 0))
         return size
 
-    def normalize_columns(self, a: Array) -> tuple[Array, Value]:
+    def normalize_columns(self, a: Array, divisor: Divisor = power_of_two) -> tuple[Array, Value]:
         """The size of each column, and the largest."""
         real = real_part(a.dtype)
         sizes, largest = self.array(a.shape[1:], real), self.variable(0, real)
         for j in self.range(a.shape[1]):
-            sizes[j] = self.normalize(a.column(j))
+            sizes[j] = self.normalize(a.column(j), divisor)
             largest.value = largest.value.maximum(sizes[j])
         return sizes, largest.value
 

@@ -1,7 +1,7 @@
 """Gaussian elimination with partial pivoting: ``solve`` and ``det``."""
 
 from tecgen.codegen.memory import Array
-from tecgen.codegen.scaling import nan_unless, power_of_two, rough_size, times_ratio
+from tecgen.codegen.scaling import excess, nan_unless, power_of_two, rough_size, times_ratio
 from tecgen.codegen.small.lanes import Lanes
 from tecgen.codegen.small.packing import Problem, RightSide
 from tecgen.codegen.values import Value
@@ -17,7 +17,7 @@ class _LU:
 
     def __init__(self, b: Lanes, a: Array) -> None:
         self.a, self.order = a, a.shape[0]
-        self.sizes, largest = b.normalize_columns(a)
+        self.sizes, largest = b.normalize_columns(a, excess)
         self.swaps = b.array(a.shape, real_part(a.dtype))
         regular = b.variable(True, BOOL)
         for j in b.range(self.order):
@@ -65,7 +65,7 @@ def solve(problem: Problem) -> None:
 
 def _substitute(side: RightSide, lu: _LU) -> None:
     b, x, a = side.lanes, side.vector(), lu.a
-    size = nan_unless(lu.is_solvable, b.normalize(x))
+    size = nan_unless(lu.is_solvable, b.normalize(x, excess))
     for j in b.range(lu.order):
         for i in b.range(j + 1, lu.order):
             swap = lu.swaps[j, i] > 0

@@ -63,7 +63,7 @@ class SmallProducts(Rule[Stage]):
 
 
 class PackedContraction(Rule[Stage]):
-    """A block of the right operand is packed into the outer caches, and a few rows of the left into L1."""
+    """Packs a block of the right operand into the outer caches, and rows of the left into L1."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
         if stage.product is None:

@@ -59,9 +59,7 @@ class MatrixPerLane(Rule[Primitive]):
         matrix = stage.operands[0]
         lanes = target.lanes(matrix.dtype)
         # A second vector hides the latency of roots and sums, until it crowds L1 or the registers.
-        fits = _group_bytes(matrix, 2 * lanes) <= target.l1_bytes // 2 and not is_complex(
-            matrix.dtype
-        )
+        fits = not is_complex(matrix.dtype) and _group_bytes(matrix, 4 * lanes) <= target.l1_bytes
         return {"width": (2 * lanes, lanes) if fits else (lanes, 2 * lanes)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
@@ -92,9 +90,8 @@ class Lapack(Rule[Primitive]):
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
         short = min(map(estimate, stage.operands[0].shape[-2:]))
-        small = runs_unthreaded(stage.operands[0]) and short <= _MAX_UNTHREADED_ORDER.get(
-            stage.kind, short
-        )
+        limit = _MAX_UNTHREADED_ORDER.get(stage.kind, short)
+        small = short <= limit and runs_unthreaded(stage.operands[0])
         return {"threaded": (1, 0) if small else (0, 1)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
