@@ -5,8 +5,8 @@ import os
 
 from tecgen.runtime import settings
 
-# Long enough to bridge the stages of one program, short enough not to slow a BLAS call after it.
-_SPIN_COUNT = "300"
+# A millisecond or two: enough to bridge stages and calls, too short to slow a BLAS call much.
+_SPIN_COUNT = "2000"
 
 
 @functools.cache
