@@ -11,7 +11,7 @@ demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-$(EXTRAS)
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto -W error::UserWarning
 
 lint: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/ruff check .
