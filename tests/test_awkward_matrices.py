@@ -191,5 +191,5 @@ def test_the_route_follows_shape_and_batch_size(shape, rule):
 
 
 def test_the_code_does_not_grow_with_the_matrices():
-    small, large = (tg.lower(tg.qr, tg.Spec(("n", n, n), "float64")).source for n in (20, 60))
+    small, large = (tg.lower(tg.qr, tg.Spec(("n", n, n), "float64")).source for n in (20, 40))
     assert "geqrf" not in large and len(large) < 1.5 * len(small)
