@@ -1,6 +1,7 @@
 """Linear algebra as tensor expressions, compiled with Apache TVM."""
 
 from tecgen.jit.function import Spec, jit, lower
+from tecgen.jit.gradients import grad, value_and_grad, vjp
 from tecgen.jit.notation import compute, reduce_axis
 from tecgen.jit.tensor import Tensor
 from tecgen.ops.decompositions import eigh, qr, svd, svdvals
@@ -28,6 +29,7 @@ __all__ = [
     "dot",
     "eigh",
     "exp",
+    "grad",
     "jit",
     "log",
     "lower",
@@ -55,7 +57,9 @@ __all__ = [
     "svdvals",
     "t",
     "transpose",
+    "value_and_grad",
     "vecdot",
     "vector_norm",
+    "vjp",
     "where",
 ]

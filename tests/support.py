@@ -10,6 +10,8 @@ import zlib
 import numpy as np
 
 import tecgen as tg
+from tecgen.ir.interpreter import interpret
+from tecgen.jit.function import trace_specs
 
 INEXACT = ["float32", "float64", "complex64", "complex128"]
 
@@ -73,3 +75,34 @@ LAYOUTS = {
     "misaligned": lambda x: np.ndarray(x.shape, x.dtype, bytearray(b"." + x.tobytes()), 1),
     "offset": lambda x: np.concatenate([x.ravel()[:1], x.ravel()])[x.size > 0 :].reshape(x.shape),
 }
+
+
+def interpreted(function):
+    """``function`` run by the interpreter, which checks a formula without the time to compile."""
+
+    def run(*arrays):
+        trace = trace_specs(function, arrays)
+        return trace.structure(iter(interpret(trace.program, arrays)))
+
+    return run
+
+
+def finite_differences(function, arrays, direction, step=1e-6):
+    """The derivative of a real ``function`` along ``direction``."""
+    ahead, behind = (
+        function(*(np.asarray(x + sign * step * d) for x, d in zip(arrays, direction, strict=True)))
+        for sign in (1, -1)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+def assert_is_gradient(gradients, function, arrays):
+    """Checks each gradient along two random directions."""
+    for number, (x, gradient) in enumerate(zip(arrays, gradients, strict=True)):
+        assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+        for seed in (1, 2):
+            step = random(x.shape, x.dtype, seed + 100)
+            direction = [step if n == number else 0 for n in range(len(arrays))]
+            expected = finite_differences(function, arrays, direction)
+            slack = 1e-6 * (1 + np.linalg.norm(np.ravel(gradient)))
+            assert abs(np.vdot(gradient, step).real - expected) <= slack

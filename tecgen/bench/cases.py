@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,17 +18,34 @@ class Case:
     group: str = ""
     target: float | None = None
     deficient: bool = False
+    grad: bool = False  # time the gradient, for the first operand, of `loss`
 
     @property
     def call(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         names = ", ".join("xyzuvw"[n % 6] for n in range(len(self.operands)))
-        return f"{self.function}({names}{options})" + " (rank-deficient)" * self.deficient
+        call = f"{self.function}({names}{options})" + " (rank-deficient)" * self.deficient
+        return f"grad of {call}" if self.grad else call
 
     @property
     def shapes(self) -> str:
         dtypes = "/".join(dict.fromkeys(dtype for dtype, _ in self.operands))
         return f"{dtypes} " + ", ".join("x".join(map(str, s)) or "()" for _, s in self.operands)
+
+    def signless(self, result: Any) -> Any:
+        """The part of a result that does not depend on a choice of signs."""
+        if isinstance(result, tuple):
+            return result[1 if self.function in ("svd", "qr") else 0]
+        return result
+
+    def loss(self, function: Callable[..., Any], squares: Callable[..., Any]) -> Callable[..., Any]:
+        """A result that is one real number as it is, and of any other the sum of ``squares``."""
+
+        def loss(*operands: Any) -> Any:
+            result = self.signless(function(*operands, **self.options))
+            return squares(result) if result.ndim or "complex" in str(result.dtype) else result
+
+        return loss
 
     def data(self) -> list[NDArray[Any]]:
         """The same Gaussian operands in every process."""
@@ -57,7 +75,7 @@ def _case(
 ) -> Case:
     deficient = options.pop("deficient", False)
     operands = tuple((_DTYPES[dtype], tuple(map(int, s.split("x")))) for s in shapes.split())
-    return Case(function, operands, options, group, target, deficient)
+    return Case(function, operands, options, group, target, deficient, grad=group == "grad")
 
 
 SUITE = (
@@ -92,6 +110,11 @@ SUITE = (
     _case("small", 30, "svd", "f32", "50000x3x3"),
     _case("small", 6, "qr", "f64", "10000x8x8"),
     _case("small", 12, "eigh", "f64", "50000x3x3"),
+    _case("grad", 12, "pinv", "f64", "20000x5x5"),
+    _case("grad", 12, "lstsq", "f64", "20000x8x3 20000x8x1"),
+    _case("grad", 1.0, "dist", "f32", "4194304 4194304"),
+    _case("grad", 2, "prod", "f32", "100000x16", axis=1),
+    _case("grad", 0.9, "matmul", "f32", "512x512 512x512"),
     _case("call", 0.25, "dot", "f64", "10 10"),
     _case("call", 0.8, "norm", "f64", "13x19", p=2, axis=-1),
     _case("call", 0.6, "cross", "f64", "3 3", axis=-1),

@@ -26,17 +26,27 @@ def prepare(library: str, case: Case, operands: list[Any]) -> Callable[[], Any]:
     Raises ``LookupError`` or ``TypeError``, here or in the call, if the library has no such op.
     """
     if library == "numpy":
-        return functools.partial(_numpy()[case.function], *operands, **case.options)
+        formula = _numpy()[case.function]
+        if case.grad:
+            raise LookupError("NumPy has no gradients")
+        return functools.partial(formula, *operands, **case.options)
     if library == "torch":
         import torch
 
-        tensors = map(torch.from_numpy, operands)
-        return functools.partial(_torch(torch)[case.function], *tensors, **case.options)
+        formulas, tensors = _torch(torch), [*map(torch.from_numpy, operands)]
+        if not case.grad:
+            return functools.partial(formulas[case.function], *tensors, **case.options)
+        loss, x = case.loss(formulas[case.function], formulas["squared_l2_norm"]), tensors[0]
+        x.requires_grad_()
+        return lambda: torch.autograd.grad(loss(*tensors), x)[0]
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit(functools.partial(_jax(jax)[case.function], **case.options))
-    arrays = [jax.device_put(operand) for operand in operands]
+    formulas = _jax(jax)
+    function = functools.partial(formulas[case.function], **case.options)
+    if case.grad:
+        function = jax.grad(case.loss(formulas[case.function], formulas["squared_l2_norm"]))
+    compiled, arrays = jax.jit(function), [jax.device_put(operand) for operand in operands]
     return lambda: jax.block_until_ready(compiled(*arrays))
 
 

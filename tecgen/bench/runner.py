@@ -31,7 +31,7 @@ class BenchmarkError(RuntimeError):
 class Measurement:
     case: Case
     seconds: dict[str, float]
-    is_correct: bool | None  # None if NumPy has no such op
+    is_correct: bool | None  # None if no peer can tell
 
     @property
     def speedup(self) -> float | None:
@@ -65,8 +65,8 @@ class Runner:
         samples = {library: self._ask(library, "prepare", case) for library in self._workers}
         seconds = {library: math.inf for library, sample in samples.items() if sample is not None}
         is_correct = None
-        if "numpy" in seconds:
-            is_correct = agrees(samples["tecgen"], self._ask("numpy", "reference", case))
+        if (judge := "torch" if case.grad else "numpy") in seconds:
+            is_correct = agrees(samples["tecgen"], self._ask(judge, "reference", case))
         for _ in range(rounds):
             for library, best in seconds.items():
                 time.sleep(_SETTLE_SECONDS)

@@ -33,6 +33,9 @@ class Worker:
             function = functions.find(case.function)
             function = tecgen.jit(function) if ":" in case.function else function
             self._call = functools.partial(function, *case.data(), **case.options)
+            if case.grad:
+                gradient = tecgen.grad(case.loss(function, tecgen.squared_l2_norm))
+                self._call = functools.partial(gradient, *case.data())
             return _sample(case, self._call())
         try:
             self._call = peers.prepare(self._library, case, case.data())
@@ -41,11 +44,11 @@ class Worker:
             return None
 
     def reference(self, case: Case) -> Any:
-        """A sample of NumPy's result in double precision."""
+        """A sample of this peer's result in double precision."""
         wide = [
             x.astype(np.result_type(x, float)) if x.dtype.kind in "fc" else x for x in case.data()
         ]
-        return _sample(case, peers.prepare("numpy", case, wide)())
+        return _sample(case, peers.prepare(self._library, case, wide)())
 
     def time(self, seconds: float) -> float:
         """The shortest time of one call."""
@@ -62,10 +65,8 @@ class Worker:
 
 
 def _sample(case: Case, result: Any) -> Any:
-    """Evenly spaced values of the part of a result that does not depend on a choice of signs."""
-    if isinstance(result, tuple):
-        result = result[1 if case.function in ("svd", "qr") else 0]
-    values = np.asarray(result).ravel()
+    """Evenly spaced values of a result."""
+    values = np.asarray(case.signless(result)).ravel()
     return values[:: len(values) // _SAMPLE | 1].copy()
 
 

@@ -27,6 +27,7 @@ def add_call(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     parser.add_argument(
         "--arg", action="append", default=[], metavar="NAME=VALUE", help="an option of FUNCTION"
     )
+    parser.add_argument("--grad", action="store_true", help="with the backward pass")
 
 
 def parse_spec(text: str) -> Spec:

@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _cases(arguments: argparse.Namespace) -> list[Case]:
     if arguments.function is None:
-        if arguments.arg:
-            raise OptionError("--arg needs a FUNCTION")
+        if arguments.arg or arguments.grad:
+            raise OptionError(f"{'--arg' if arguments.arg else '--grad'} needs a FUNCTION")
         return [case for case in SUITE if case.group in (arguments.group or GROUPS)]
     if arguments.group:
         raise OptionError("give a FUNCTION or --group, not both")
@@ -36,7 +36,7 @@ def _cases(arguments: argparse.Namespace) -> list[Case]:
     if any(isinstance(size, str) for spec in specs for size in spec.shape):
         raise OptionError("bench needs a number for every size")
     operands = tuple((spec.dtype.name, tuple(map(int, spec.shape))) for spec in specs)
-    return [Case(arguments.function, operands, parse_options(arguments.arg))]
+    return [Case(arguments.function, operands, parse_options(arguments.arg), grad=arguments.grad)]
 
 
 def report(cases: Sequence[Case], others: Sequence[str], rounds: int) -> int:

@@ -4,6 +4,7 @@ import argparse
 
 from tecgen.cli.arguments import add_call, checked_call
 from tecgen.jit.function import lower
+from tecgen.jit.gradients import backward_pass
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     function, specs = checked_call(arguments)
-    print(getattr(lower(function, *specs, target=arguments.target), arguments.stage))
+    calls = [(function, specs), *([backward_pass(function, specs)] if arguments.grad else [])]
+    texts = [getattr(lower(f, *s, target=arguments.target), arguments.stage) for f, s in calls]
+    print(*texts, sep="\n\n# The backward pass\n")
     return 0

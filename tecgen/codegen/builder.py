@@ -159,6 +159,8 @@ class Builder:
         if isinstance(atom, ix.Positive):
             return tirx.Max(self.index(atom.operands[0]), int64(0))
         a, b = map(self.index, atom.operands)
+        if ix.interval(atom.operands[1])[0] == 0:
+            b = tirx.Max(b, int64(1))  # an empty run-time size must not trap
         quotient, rest = tirx.Div(a, b), tirx.Mod(a, b)
         if any(ix.interval(operand)[0] < 0 for operand in atom.operands):
             # The machine rounds towards zero, and Python downwards.

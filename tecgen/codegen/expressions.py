@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from tecgen.codegen import scaling
 from tecgen.codegen.builder import lane_of
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
@@ -49,6 +50,8 @@ _OPERATIONS: dict[Op, Callable[..., Value]] = {
     Op.COMPLEX: Value.with_imag,
     Op.MAXIMUM: Value.maximum,
     Op.MINIMUM: Value.minimum,
+    Op.EXPONENT: scaling.exponent,
+    Op.POWER_OF_TWO: scaling.two_to_the,
     **{
         op: _intrinsic(op.name.lower())
         for op in (Op.SQRT, Op.EXP, Op.LOG, Op.SIN, Op.COS, Op.ATAN2, Op.COPYSIGN)

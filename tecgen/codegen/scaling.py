@@ -17,6 +17,8 @@ from tecgen.ir.dtypes import FLOAT64, DType, widest
 # Given the largest entry of a vector, what to divide the vector by.
 Divisor = Callable[[Value], Value]
 _STEP = 2.0**600
+# Added to a small whole number, this leaves the number in the lowest bits.
+_WHOLE, _WHOLE_BITS = 2.0**52, 0x433 << 52
 
 
 def rough_size(value: Value) -> Value:
@@ -31,6 +33,19 @@ def power_of_two(peak: Value) -> Value:
     power = peak.masked(((1 << limits.nexp) - 1) << limits.nmant)
     power = (power > low).select(power, low)
     return nan_unless(peak < math.inf, (power < high).select(power, high))
+
+
+def exponent(size: Value) -> Value:
+    """What ``Op.EXPONENT`` means. AVX2 cannot convert 64-bit integers, so this moves bits."""
+    is_small = size < 1
+    biased = is_small.select(size * _WHOLE, size).bits().shifted(-52) + _WHOLE_BITS
+    bias = is_small.select(size.like(_WHOLE + 1023 + 52), _WHOLE + 1023)
+    return ((size > 0) & (size < math.inf)).select(biased.bits_as(FLOAT64) - bias, 0)
+
+
+def two_to_the(whole: Value) -> Value:
+    biased = whole.maximum(-1022).minimum(1022) + (_WHOLE + 1023)
+    return biased.bits().shifted(52).bits_as(FLOAT64)
 
 
 def excess(peak: Value) -> Value:

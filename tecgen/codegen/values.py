@@ -156,10 +156,17 @@ class Value:
 
     def masked(self, mask: int) -> Value:
         """The number with only these bits kept."""
-        integer = np.dtype(f"u{self.dtype.itemsize}")
-        bits = self._new([tirx.reinterpret(type_name(integer, self.lanes), self.parts[0])], integer)
-        kept = bits._partwise(tirx.bitwise_and, mask).parts[0]
-        return self._new([tirx.reinterpret(type_name(self.dtype, self.lanes), kept)])
+        return self.bits()._partwise(tirx.bitwise_and, mask).bits_as(self.dtype)
+
+    def shifted(self, places: int) -> Value:
+        """An integer's bits moved to the left, or to the right if ``places`` is negative."""
+        return self._partwise(tirx.shift_left if places > 0 else tirx.shift_right, abs(places))
+
+    def bits(self) -> Value:
+        return self.bits_as(np.dtype(f"u{self.dtype.itemsize}"))
+
+    def bits_as(self, dtype: DType) -> Value:
+        return self._new([tirx.reinterpret(type_name(dtype, self.lanes), self.parts[0])], dtype)
 
     # Conditions
 

@@ -13,7 +13,6 @@ from tecgen.ir import index as ix
 from tecgen.ir import scalar
 from tecgen.ir.graph import Compute
 from tecgen.ir.index import Atom, Index, Positive, Quotient, Remainder, Symbol, Var
-from tecgen.ir.interpreter import Scope
 from tecgen.ir.scalar import Apply, Guard, Load, Op, Scalar
 
 # Each index in a case is >= 0. A condition implies that at least one of its cases holds.
@@ -21,6 +20,7 @@ Case = tuple[Index, ...]
 
 _MAX_CASES = 256
 _MAX_FACTS = 2000
+_QUICK_FACTS = 60
 _MAX_POINTS = 1 << 22
 
 
@@ -49,6 +49,11 @@ def checked(node: Compute) -> Compute:
         return part
 
     return Compute(node.axes, scalar.rewrite(node.body, mark))
+
+
+def proves(margin: Index, facts: Sequence[Index] = ()) -> bool:
+    """Whether ``margin >= 0`` can be shown quickly, wherever all the facts are >= 0."""
+    return ix.interval(margin)[0] >= 0 or _contradict([-margin - 1, *facts], _QUICK_FACTS)
 
 
 def _needs_guard(load: Load, cases: Sequence[Case]) -> bool:
@@ -96,7 +101,7 @@ def _holds(margin: Index, case: Case, load: Load) -> bool:
     return _contradict(reached) or _never_met(escape)
 
 
-def _contradict(facts: Sequence[Index]) -> bool:
+def _contradict(facts: Sequence[Index], effort: int = _MAX_FACTS) -> bool:
     """Whether the facts cannot all be >= 0, given what their atoms mean."""
     found = {atom for fact in facts for atom in ix.atoms(fact)}
     found |= {a for var in found if isinstance(var, Var) for a in ix.atoms(var.extent)}
@@ -104,7 +109,7 @@ def _contradict(facts: Sequence[Index]) -> bool:
     known += [axiom for fact in facts for m in ix.terms(fact) for axiom in _product_axioms(m)]
     # max(x, 0) is x or 0: try each.
     choices = [(-a, a.operands[0] - a) for a in found if isinstance(a, Positive)][:8]
-    return all(_infeasible([*known, *choice]) for choice in itertools.product(*choices))
+    return all(_infeasible([*known, *choice], effort) for choice in itertools.product(*choices))
 
 
 def _axioms(atom: Atom) -> Iterator[Index]:
@@ -128,10 +133,10 @@ def _product_axioms(monomial: ix.Monomial) -> Iterator[Index]:
             yield from (axiom * others for axiom in _axioms(atom))
 
 
-def _infeasible(facts: Sequence[Index]) -> bool:
+def _infeasible(facts: Sequence[Index], effort: int) -> bool:
     """Fourier-Motzkin elimination, with each monomial as an integer unknown."""
     rows = set(map(_tightened, facts))
-    while len(rows) < _MAX_FACTS:
+    while len(rows) < effort:
         if any(isinstance(row, int) and row < 0 for row in rows):
             return True
         unknowns = [monomial for row in rows for monomial in ix.terms(row) if monomial]
@@ -159,6 +164,8 @@ def _never_met(facts: Sequence[Index]) -> bool:
     symbolic = any(isinstance(atom, Symbol) for fact in facts for atom in ix.atoms(fact))
     if symbolic or not isinstance(points, int) or points > _MAX_POINTS:
         return False
+    from tecgen.ir.interpreter import Scope
+
     scope = Scope({}, {}).over(axes)
     met = np.ones(scope.grid, bool)
     for fact in facts:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -48,6 +48,10 @@ class Compute:
     @cached_property
     def reductions(self) -> list[Reduce]:
         return [node for node in scalar.walk(self.body) if isinstance(node, Reduce)]
+
+
+class Variable(Compute):
+    """A copy that is being differentiated by, which no load may bypass until that is done."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,28 @@ def view(node: Node) -> Compute:
     return compute(node.shape, lambda *at: scalar.load(node, at))
 
 
+def viewed(node: Node) -> Load | None:
+    """The body of a node that only moves another's elements."""
+    if not isinstance(node, Compute) or isinstance(node, Variable):
+        return None
+    return node.body if isinstance(node.body, Load) else None
+
+
+def original(node: Node) -> Node:
+    """What ``node`` is a plain copy of, or else ``node``."""
+    if not isinstance(node, Compute) or (load := viewed(node)) is None:
+        return node
+    is_copy = (load.indices, load.tensor.shape) == (tuple(map(position, node.axes)), node.shape)
+    return load.tensor if is_copy else node
+
+
+def element(node: Node, at: Sequence[Index]) -> Scalar:
+    """The expression for one element."""
+    if not isinstance(node, Compute):
+        return scalar.load(node, at)
+    return scalar.substitute(node.body, dict(zip(node.axes, at, strict=True)))
+
+
 def expressions(step: Step) -> tuple[Compute, ...]:
     return step.operands if isinstance(step, Primitive) else (step,)
 
@@ -146,19 +172,32 @@ class Program:
         found = (atom for node in nodes for size in node.shape for atom in ix.atoms(size))
         return list(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
 
-    def rewritten(self, rule: Callable[[Compute, Compute], Compute]) -> Program:
-        """Replace each expression, producers first.
+    def applied(self, arguments: Sequence[Node]) -> tuple[Node, ...]:
+        """The outputs, with other tensors in place of the leading inputs."""
+        moved: dict[Node, Node] = dict(zip(self.inputs, arguments, strict=False))
+        return self._rebuilt(self.steps, lambda _, new: new, moved).outputs
+
+    def rewritten(
+        self, rule: Callable[[Compute, Compute], Compute], only: Container[object] | None = None
+    ) -> Program:
+        """Replace each expression, or those of the steps in ``only``, producers first.
 
         ``rule`` gets the expression as it was, and the same expression reading its new producers.
         """
-        moved: dict[Node, Node] = {}
+        return self._rebuilt([s for s in self.steps if only is None or s in only], rule, {})
 
+    def _rebuilt(
+        self,
+        steps: Sequence[Step],
+        rule: Callable[[Compute, Compute], Compute],
+        moved: dict[Node, Node],
+    ) -> Program:
         def reconnect(node: Scalar) -> Scalar:
             if isinstance(node, Load) and node.tensor in moved:
                 return scalar.load(moved[node.tensor], node.indices, node.guarded)
             return node
 
-        for step in self.steps:
+        for step in steps:
             new = tuple(
                 rule(old, Compute(old.axes, scalar.rewrite(old.body, reconnect)))
                 for old in expressions(step)

@@ -212,6 +212,22 @@ def product(factors: Sequence[Index]) -> Index:
     return result
 
 
+def exact_quotient(total: Index, known: Index) -> Index:
+    """``total / known``, if that is plain to see. The caller checks the result."""
+    if total == known:
+        return 1
+    if isinstance(known, int) or len(known.terms) > 1:
+        return total // known
+    ((symbols, factor),) = known.terms.items()
+    rest: Terms = {}
+    for monomial, coefficient in terms(total).items():
+        left = list(monomial)
+        for symbol in (s for s in symbols if s in left):
+            left.remove(symbol)
+        rest[tuple(left)] = coefficient
+    return from_terms(rest) // factor
+
+
 def interval(index: Index) -> tuple[float, float]:
     """Bounds that hold for every value of the run-time sizes."""
     low = high = 0.0
@@ -288,6 +304,20 @@ def substitute(index: Index, values: Mapping[Any, Index]) -> Index:
         return values.get(index, index)
     result: Index = evaluate(index, lambda atom: values.get(atom, atom))
     return result
+
+
+def replaced(index: Index, values: Mapping[Atom, Index]) -> Index:
+    """Like ``substitute``, for any atoms."""
+
+    def new(atom: Atom) -> Index:
+        if atom in values or not atom.operands:
+            return values.get(atom, atom)
+        first, *rest = (replaced(operand, values) for operand in atom.operands)
+        if isinstance(atom, Positive):
+            return maximum(first, 0)
+        return first // rest[0] if isinstance(atom, Quotient) else first % rest[0]
+
+    return sum(f * product([new(atom) for atom in m]) for m, f in terms(index).items())
 
 
 def estimate(size: Index) -> int:

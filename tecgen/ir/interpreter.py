@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,14 @@ from tecgen.ir.index import Index, Symbol, Var
 from tecgen.ir.scalar import Apply, Const, Guard, Load, Op, Position, Reduce, Reducer, Scalar
 
 Array: TypeAlias = NDArray[Any]
+
+_NOT_IN_NUMPY: dict[Op, Callable[..., Any]] = {
+    Op.CAST: lambda x: x,
+    Op.RESCUE: np.where,
+    Op.MASKED: lambda use, x: np.where((use == 0) & np.isnan(x), 0, x),
+    Op.EXPONENT: lambda x: np.where((x > 0) & (x < np.inf), np.frexp(x)[1] - 1, 0),
+    Op.POWER_OF_TWO: lambda x: np.exp2(x.clip(-1022, 1022)),
+}
 
 
 def interpret(program: Program, arguments: Sequence[Array]) -> list[Array]:
@@ -83,11 +91,9 @@ class Scope:
             return self._reduce(node)
         assert isinstance(node, Apply)
         operands = [done[operand] for operand in node.operands]
-        if node.op is Op.CAST:
-            return operands[0]
         if node.op is Op.COMPLEX:
             return np.stack(np.broadcast_arrays(*operands), axis=-1).view(node.dtype)[..., 0]
-        return getattr(np, "where" if node.op is Op.RESCUE else node.op.value)(*operands)
+        return (_NOT_IN_NUMPY.get(node.op) or getattr(np, node.op.value))(*operands)
 
     def _load(self, node: Load) -> Any:
         array = self._tensors[node.tensor]
@@ -106,7 +112,8 @@ class Scope:
             return getattr(terms, node.reducer.value)(axes, initial=initial)
         # Extended precision, where the platform has it, has the range for any square.
         extended = {"f": np.longdouble, "c": np.clongdouble}
-        terms = terms.astype(extended.get(terms.dtype.kind) or widest(terms.dtype))
+        if not np.isinf(node.p):  # an extreme must equal one of the terms
+            terms = terms.astype(extended.get(terms.dtype.kind) or widest(terms.dtype))
         if node.reducer is Reducer.NORM:
             return _norm(abs(terms), node.p, axes)
         return terms.sum(axes) if node.reducer is Reducer.SUM else terms.prod(axes)

@@ -42,13 +42,15 @@ def _qr(a: Array, *, mode: Any) -> Sequence[Any]:
     return [np.linalg.qr(a, "r")] if mode == "r" else np.linalg.qr(a, mode)
 
 
+def _cutoff(a: Array, rcond: Array, by_column: bool) -> Array:
+    lengths = np.linalg.norm(a, axis=int(a.shape[0] < a.shape[1]), keepdims=True)
+    stands = by_column and lengths.all() and np.linalg.cond(a / lengths) * rcond < 1
+    return np.zeros(()) if stands else rcond
+
+
 def _lstsq(a: Array, y: Array, rcond: Array, *, by_column: bool, values: bool) -> Sequence[Any]:
-    singular = np.linalg.svdvals(a)
-    rank, cutoff = np.sum(singular > rcond * singular[0]), rcond
-    if by_column:
-        lengths = np.linalg.norm(a, axis=int(a.shape[0] < a.shape[1]), keepdims=True)
-        if lengths.all() and np.linalg.cond(a / lengths) * rcond < 1:
-            rank, cutoff = min(a.shape), np.zeros(())
+    singular, cutoff = np.linalg.svdvals(a), _cutoff(a, rcond, by_column)
+    rank = np.sum(singular > cutoff * singular[0])
     solution = np.linalg.pinv(a, cutoff) @ _finite_columns(y)
     residuals = (abs(a @ solution - y) ** 2).sum(0)
     return [solution, residuals, rank, *([singular] if values else [])]
@@ -70,7 +72,7 @@ _MEANINGS: dict[str, Callable[..., Sequence[Any]]] = {
     "svdvals": lambda a: [np.linalg.svdvals(a)],
     "qr": _qr,
     "eigh": np.linalg.eigh,
-    "pinv": lambda a, rcond: [np.linalg.pinv(a, rcond)],
+    "pinv": lambda a, rcond, by_column: [np.linalg.pinv(a, _cutoff(a, rcond, by_column))],
     "lstsq": _lstsq,
     "solve": _solve,
     "det": lambda a: [np.linalg.det(a)],

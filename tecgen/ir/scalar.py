@@ -14,7 +14,7 @@ import numpy as np
 
 from tecgen.errors import KindError, OptionError
 from tecgen.ir import index as ix
-from tecgen.ir.dtypes import BOOL, INT64, DType, is_complex, is_integer, real_part
+from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_complex, is_integer, real_part
 from tecgen.ir.index import Index, Var
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class Op(enum.Enum):
     NOT = "logical_not"
     WHERE = "where"
     CAST = "cast"
+    # These appear only in gradients.
+    MASKED = "masked"
+    EXPONENT = "exponent"
+    POWER_OF_TWO = "power_of_two"
     # The rest appear only in lowered programs.
     COMPLEX = "complex"
     SIN = "sin"
@@ -217,6 +221,32 @@ def identity(reducer: Reducer, dtype: DType) -> Number:
 
 def where(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
     return apply(Op.WHERE, condition, yes, no)
+
+
+def equal(a: Operand, b: Operand) -> Scalar:
+    return apply(Op.EQ, a, b)
+
+
+def masked(use: Scalar, value: Scalar) -> Scalar:
+    """``value``, or 0 where it is NaN and ``use`` is 0: what is not used poisons nothing."""
+    return Apply(Op.MASKED, (use, value), value.dtype)
+
+
+def is_masked_out(use: Scalar, value: Scalar) -> Scalar:
+    return equal(use, 0) & ~equal(value, value)
+
+
+def exponent(x: Scalar) -> Scalar:
+    """``floor(log2(x))`` of the larger part of ``x``, as a float64; 0 for 0, inf and NaN."""
+    size = abs(apply(Op.REAL, x))
+    if is_complex(x.dtype):
+        size = apply(Op.MAXIMUM, size, abs(apply(Op.IMAG, x)))
+    return Apply(Op.EXPONENT, (cast(size, FLOAT64),), FLOAT64)
+
+
+def power_of_two(whole: Scalar) -> Scalar:
+    """``2 ** whole`` exactly, for a float64 that is first clipped to ±1022."""
+    return Apply(Op.POWER_OF_TWO, (whole,), FLOAT64)
 
 
 def apply(op: Op, *operands: Operand) -> Scalar:

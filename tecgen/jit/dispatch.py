@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,18 @@ import numpy as np
 from tecgen.errors import KindError
 from tecgen.ir.dtypes import as_dtype
 from tecgen.ir.graph import Input
-from tecgen.jit import tracing
+from tecgen.jit import autograd, tracing, trees
 from tecgen.jit.plan import Plan
+from tecgen.jit.pullbacks import pull_back_program
 from tecgen.jit.tensor import Tensor, Traced, not_an_array
 from tecgen.runtime import arrays, cache
-from tecgen.runtime.arrays import Array
+from tecgen.runtime.arrays import Array, Library
 
 # Signatures that one function remembers. A forgotten one is traced again, but not compiled.
 MAX_PLANS = 256
 _USABLE = 0x0101  # NumPy's flags for C-contiguous and aligned
 _PLAIN = frozenset({int, bool, str, type(None)})
+_entries: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class Arguments:
             self.arrays[name] = value
             return Slot(len(self.arrays) - 1)
         if isinstance(value, tuple):
-            return _like(value, (self._take_apart(v, f"{name}[{n}]") for n, v in enumerate(value)))
+            parts = (self._take_apart(v, f"{name}[{n}]") for n, v in enumerate(value))
+            return trees.like(value, parts)
         if not isinstance(value, Hashable):
             raise not_an_array(value, name)
         return value
@@ -53,15 +58,9 @@ class Arguments:
 
     def filled(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         def fill(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return _like(value, map(fill, value))
             return tensors[value.number] if isinstance(value, Slot) else value
 
-        return {name: fill(value) for name, value in self._template.items()}
-
-
-def _like(original: tuple[Any, ...], items: Iterator[Any]) -> Any:
-    return getattr(type(original), "_make", tuple)(items)
+        return {name: trees.mapped(fill, value) for name, value in self._template.items()}
 
 
 def _static_key(value: Any) -> tuple[Any, ...]:
@@ -73,6 +72,11 @@ def _static_key(value: Any) -> tuple[Any, ...]:
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, Traced) or (isinstance(value, tuple) and any(map(is_traced, value)))
+
+
+def is_compiled(function: Any) -> bool:
+    """Whether ``function`` is an op, or came from ``jit`` or ``grad``."""
+    return isinstance(function, FunctionType) and function in _entries
 
 
 class Dispatcher:
@@ -115,7 +119,13 @@ class Dispatcher:
             counts.memory_hits += 1
             return found(inputs)
 
+        _entries.add(call)
         return call
+
+    def with_backward(self, values: dict[str, Any]) -> tuple[Any, autograd.Backward]:
+        """The result for prepared values, and the backward pass of the same trace."""
+        given, library, plan, inputs = self._resolve(values, None)
+        return _run(plan, given, inputs, library), _backward(plan)
 
     def _call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[int]
@@ -128,15 +138,11 @@ class Dispatcher:
         if traced or (tracing.is_active() and not any(map(_holds_array, values.values()))):
             return self._body(values)
 
-        with tracing.blame(self._name):
-            arguments = Arguments(values, arrays.is_array)
-            library = arrays.common_library(
-                arguments.arrays | ({} if out is None else {"out": out})
-            )
-            views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
-        plan, inputs = self._plan(arguments, views), list(views.values())
+        given, library, plan, inputs = self._resolve(values, out)
         if out is not None:
             with tracing.blame(self._name):
+                if autograd.is_recording([*given, out]):
+                    raise KindError("out= cannot be used with tensors that require a gradient")
                 plan.run_into(inputs, arrays.library_of(out).writable_view(out, "out"))
             return out
         # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
@@ -145,7 +151,20 @@ class Dispatcher:
         is_ambiguous = len(set(plain)) < len(plain) and any(map(arrays.is_array, kwargs.values()))
         if shortcut and plan.has_shortcut and in_order and not is_ambiguous:
             _remember(self._shortcuts, shortcut, plan.shortcut(inputs[len(plain) :]))
-        return plan.run(inputs, library)
+        return _run(plan, given, inputs, library)
+
+    def _resolve(
+        self, values: dict[str, Any], out: Any
+    ) -> tuple[list[Any], Library, Plan, list[Array]]:
+        """The caller's arrays, the library of the results, the plan, and what it reads."""
+        with tracing.blame(self._name):
+            arguments = Arguments(values, arrays.is_array)
+            library = arrays.common_library(
+                arguments.arrays | ({} if out is None else {"out": out})
+            )
+            views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
+        plan = self._plan(arguments, views)
+        return list(arguments.arrays.values()), library, plan, list(views.values())
 
     def _plan(self, arguments: Arguments, views: Mapping[str, Array]) -> Plan:
         key = (arguments.key(), *((view.shape, view.dtype) for view in views.values()))
@@ -158,6 +177,25 @@ class Dispatcher:
         plan = Plan(self._name, trace)
         _remember(self._plans, key, plan)
         return plan
+
+
+def _run(plan: Plan, given: list[Any], inputs: list[Array], library: Library) -> Any:
+    if not autograd.is_recording(given):
+        return plan.structure(iter(plan.run(inputs, library)))
+    library = arrays.library_of(next(x for x in given if autograd.is_recording([x])))
+    outputs = autograd.record(lambda: plan.run(inputs, library), _backward(plan), given)
+    return plan.structure(iter(outputs))
+
+
+def _backward(plan: Plan) -> autograd.Backward:
+    if plan.backward is None:
+        program, names = plan.program, ("arguments", "cotangents", "wanted", "have_holes")
+        plan.backward = Dispatcher(
+            f"{plan.name}_backward",
+            lambda args, _: (dict(zip(names, args, strict=True)), None),
+            lambda values: pull_back_program(program, **values),
+        ).entry()
+    return plan.backward
 
 
 def _holds_array(value: Any) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 from tecgen import lowering
 from tecgen.errors import KindError, ShapeError
-from tecgen.ir import printer
+from tecgen.ir import graph, printer
 from tecgen.ir.dtypes import DType, as_dtype
 from tecgen.ir.graph import Input, Program
 from tecgen.ir.index import Symbol
+from tecgen.ir.scalar import Load, Scalar
 from tecgen.jit import tracing
 from tecgen.jit.dispatch import Arguments, Dispatcher
 from tecgen.jit.shapes import as_size, as_tuple
@@ -28,12 +29,10 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     Arrays and NumPy scalars become tensors. Python numbers, strings and ``None`` are static, and
     a new value is a new signature. Arrays that it closes over are captured when it is traced.
     """
-    call = _Call(function, "jit")
-    dispatcher = Dispatcher(call.name, lambda args, kwargs: (call.named(args, kwargs), None), call)
-    return functools.wraps(function)(dispatcher.entry())
+    return functools.wraps(function)(Call(function, "jit").dispatcher().entry())
 
 
-class _Call:
+class Call:
     """Names a function's arguments, and calls it with them again."""
 
     def __init__(self, function: Any, caller: str) -> None:
@@ -47,6 +46,9 @@ class _Call:
         except ValueError:
             parameters = []
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    def dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.name, lambda args, kwargs: (self.named(args, kwargs), None), self)
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Keywords end in ``=``, so that the call can be repeated just as it was made."""
@@ -96,7 +98,13 @@ class Lowered:
     @functools.cached_property
     def expression(self) -> str:
         """The program as it was traced, in index notation."""
-        return printer.show(self._program)
+
+        def without_copy(part: Scalar) -> Scalar:
+            if not isinstance(part, Load):
+                return part
+            return Load(graph.original(part.tensor), part.indices, part.guarded)
+
+        return printer.show(self._program.with_scalars(without_copy))
 
     @functools.cached_property
     def schedule(self) -> str:
@@ -120,7 +128,7 @@ def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Low
 
 
 def trace_specs(function: Callable[..., Any], specs: Sequence[Any]) -> tracing.Trace:
-    call = _Call(function, "lower")
+    call = Call(function, "lower")
     with tracing.blame("lower"):
         arguments = Arguments(
             call.named(specs, {}), lambda value: isinstance(value, Spec) or arrays.is_array(value)

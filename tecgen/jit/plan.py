@@ -30,8 +30,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 class Plan:
     def __init__(self, name: str, trace: Trace) -> None:
-        program = trace.program
-        self._structure, self._warnings = trace.structure, trace.warnings
+        self.name, self.program = name, (program := trace.program)
+        self.backward: Callable[..., Any] | None = None  # made when it is first needed
+        self.structure, self._warnings = trace.structure, trace.warnings
         self._forms = [(tuple(map(estimate, node.shape)), node.dtype) for node in program.outputs]
         self._constants = [node.value for node in program.inputs if node.value is not None]
         self._kernel = None
@@ -52,7 +53,7 @@ class Plan:
         """
         assert self._kernel is not None
         run, table, size, empty = self._kernel.run, self._table, self._scratch_bytes, np.empty
-        forms, structure, fixed = self._forms, self._structure, [*scalars, *self._constants]
+        forms, structure, fixed = self._forms, self.structure, [*scalars, *self._constants]
         shape, dtype = forms[0]
 
         def run_one(inputs: list[int]) -> Any:
@@ -69,10 +70,10 @@ class Plan:
 
         return run_one if structure is next else run_several
 
-    def run(self, inputs: Sequence[Array], library: Library) -> Any:
+    def run(self, inputs: Sequence[Array], library: Library) -> list[Any]:
         outputs = [library.empty(*form) for form in self._forms]
         self._launch(inputs, outputs)
-        return self._structure(map(library.wrap, outputs))
+        return [library.wrap(output) for output in outputs]
 
     def run_into(self, inputs: Sequence[Array], out: Array) -> None:
         ((shape, dtype),) = self._forms

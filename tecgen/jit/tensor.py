@@ -237,8 +237,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
         return value
     if not arrays.is_array(value):
         raise not_an_array(value, name)
-    arrays.common_library({name: value})
-    array = arrays.snapshot(arrays.contiguous(value, name))
+    array = arrays.snapshot(arrays.constant(value, name))
     return Tensor(Input("constant", array.shape, as_dtype(array.dtype, name), array))
 
 

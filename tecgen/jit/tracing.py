@@ -38,8 +38,7 @@ def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) 
         result = function([Tensor(node) for node in inputs])
     finally:
         _warnings.reset(token)
-    outputs: list[Node] = []
-    structure = _flatten(result, outputs)
+    outputs, structure = flatten(result)
     steps = Program((), tuple(outputs)).steps
     used = [*(node for step in steps for node in reads(step)), *outputs]
     captured = [n for n in dict.fromkeys(used) if isinstance(n, Input) and n not in inputs]
@@ -74,6 +73,11 @@ def blame(name: str, operands: Mapping[str, Any] | None = None) -> Iterator[None
         shown = {n: x for n, x in (operands or {}).items() if isinstance(x, Tensor)}
         error.where, error.operands = name, ", ".join(f"{n}: {x}" for n, x in shown.items())
         raise
+
+
+def flatten(result: Any) -> tuple[list[Node], Structure]:
+    outputs: list[Node] = []
+    return outputs, _flatten(result, outputs)
 
 
 def _flatten(result: Any, outputs: list[Node]) -> Structure:

@@ -118,24 +118,10 @@ def _complete_shape(wanted: tuple[Any, ...], old: Shape) -> Shape:
     given = [as_size(n, "a size") for n, free in zip(wanted, is_free, strict=True) if not free]
     total, known = ix.product(old), ix.product(given)
     if sum(is_free) == 1 and known != 0:
-        given.insert(is_free.index(True), _exact_quotient(total, known))
+        given.insert(is_free.index(True), ix.exact_quotient(total, known))
     if len(given) != len(wanted) or ix.product(given) != total:
         raise ShapeError(f"the shape {old} cannot become {wanted}")
     return tuple(given)
-
-
-def _exact_quotient(total: Index, known: Index) -> Index:
-    """``total / known``, if each is one term. The caller checks the result."""
-    if isinstance(known, int) or len(known.terms) > 1:
-        return total // known
-    ((symbols, factor),) = known.terms.items()
-    rest: dict[ix.Monomial, int] = {}
-    for monomial, coefficient in ix.terms(total).items():
-        left = list(monomial)
-        for symbol in (s for s in symbols if s in left):
-            left.remove(symbol)
-        rest[tuple(left)] = coefficient
-    return ix.from_terms(rest) // factor
 
 
 def _matching_groups(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:

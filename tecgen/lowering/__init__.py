@@ -5,11 +5,16 @@ from tecgen.lowering.arithmetic import expand_arithmetic
 from tecgen.lowering.fusion import fuse
 from tecgen.lowering.reductions import make_reductions_safe
 from tecgen.lowering.sizes import generalize
-from tecgen.lowering.stages import drop_empty_work, hoist_reductions, separate_outputs
+from tecgen.lowering.stages import (
+    drop_empty_work,
+    hoist_reductions,
+    separate_outputs,
+    split_masked_products,
+)
 
 
 def lower(program: Program) -> Program:
     """A program with the same results in the same memory layout, though not the same shapes."""
-    program = generalize(fuse(hoist_reductions(program)))
+    program = generalize(split_masked_products(fuse(hoist_reductions(program))))
     program = expand_arithmetic(make_reductions_safe(program))
     return separate_outputs(drop_empty_work(program))

@@ -1,20 +1,21 @@
 """Decides which tensors are stored, and inlines the rest into their consumers.
 
-Only views and single-use stages are inlined. Inlining shared arithmetic repeats work, and makes
-a program grow exponentially with its depth.
+Only views, single-use stages and the very cheapest maps are inlined. Inlining other shared
+arithmetic repeats work, and makes a program grow exponentially with its depth.
 """
 
 from collections import Counter
 
 from tecgen.ir import index as ix
 from tecgen.ir import scalar
-from tecgen.ir.graph import Compute, Node, Program, expressions
+from tecgen.ir.graph import Compute, Node, Program, element, expressions
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Apply, Load, Op, Scalar
 
 # Beyond this many operations a stage runs out of registers, and compiles slowly once unrolled.
 _MAX_NODES = 160
 _FREE_OPS = (Op.CAST, Op.CONJ, Op.REAL, Op.IMAG)
+_CHEAP_OPS = (*_FREE_OPS, Op.ADD, Op.SUB, Op.MUL, Op.NEG)
 
 
 def fuse(program: Program) -> Program:
@@ -27,10 +28,20 @@ def fuse(program: Program) -> Program:
 
     def absorb(old: Compute, node: Compute) -> Compute:
         pairs = zip(old.loads, node.loads, strict=True)
-        private = [load for before, load in pairs if uses[before.tensor] == 1]
+        private = [
+            load for before, load in pairs if uses[before.tensor] == 1 or _is_cheap(load.tensor)
+        ]
         return _inlined(node, _absorbable(node, private, may_reduce=old in stages))
 
     return program.rewritten(absorb)
+
+
+def _is_cheap(node: Node) -> bool:
+    """Whether it is quicker to compute again than to store and load, as ``x - y`` is."""
+    if not isinstance(node, Compute) or len(node.loads) > 2 or _size(node) > 4:
+        return False
+    parts = (part for part in scalar.walk(node.body) if part.operands)
+    return all(isinstance(part, Apply) and part.op in _CHEAP_OPS for part in parts)
 
 
 def _views(node: Compute) -> list[Load]:
@@ -91,8 +102,7 @@ def _inlined(node: Compute, chosen: list[Load]) -> Compute:
         if part not in chosen:
             return part
         assert isinstance(part, Load) and isinstance(part.tensor, Compute)
-        producer = part.tensor
-        body = scalar.substitute(producer.body, dict(zip(producer.axes, part.indices, strict=True)))
+        body = element(part.tensor, part.indices)
         return scalar.rewrite(body, guard) if part.guarded else body
 
     return Compute(node.axes, scalar.rewrite(node.body, inline)) if chosen else node

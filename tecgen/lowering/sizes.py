@@ -21,6 +21,7 @@ from tecgen.ir.scalar import Guard, Load, Position, Reduce, Scalar
 
 # An index variable, or one axis of a tensor as (node, position).
 Axis = Hashable
+_MAX_INNER = 256
 
 
 def generalize(program: Program) -> Program:
@@ -31,7 +32,7 @@ def generalize(program: Program) -> Program:
     for chain in classes.chains():
         extent = ix.product([_extent(axis) for axis in chain])
         is_always_empty = 0 in map(_extent, chain[1:])
-        if isinstance(extent, int) and classes.is_leading(chain[0]) and not is_always_empty:
+        if isinstance(extent, int) and classes.is_batch(chain[0], extent) and not is_always_empty:
             name = next(n for count in range(len(names) + 1) if (n := f"n{count}") not in names)
             names.add(name)
             extent = Symbol(name, hint=extent)
@@ -106,7 +107,13 @@ class _Classes:
     def _join(self, a: Axis, b: Axis) -> None:
         self._parents[self.find(a)] = self.find(b)
 
-    def is_leading(self, root: Axis) -> bool:
+    def is_batch(self, root: Axis, extent: int) -> bool:
+        """Whether it leads, and is not a short axis behind another, as in ``points @ turn.T``."""
+        fronts = {self.find(axes[0]) for axes in self._shapes if root in map(self.find, axes[1:])}
+        is_inner = extent <= _MAX_INNER and any(map(self._is_leading, fronts - {root}))
+        return self._is_leading(root) and not is_inner
+
+    def _is_leading(self, root: Axis) -> bool:
         """Whether it comes first in each input that has it; or, if none has, in each tensor."""
 
         def places(shapes: Sequence[Sequence[Axis]]) -> list[int]:

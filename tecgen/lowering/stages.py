@@ -3,7 +3,7 @@
 from tecgen.ir import scalar
 from tecgen.ir.graph import Compute, Input, Node, Program, position, view
 from tecgen.ir.index import Var, offset, product, row_major_strides
-from tecgen.ir.scalar import Load, Reduce, Scalar
+from tecgen.ir.scalar import Apply, Load, Op, Reduce, Scalar
 
 
 def hoist_reductions(program: Program) -> Program:
@@ -11,21 +11,41 @@ def hoist_reductions(program: Program) -> Program:
 
     ``y[i, j] = x[i, j] / sum(x[i, k])`` becomes ``s[i] = sum(x[i, k]); y[i, j] = x[i, j] / s[i]``.
     """
-    return program.rewritten(lambda _, node: _hoisted(node))
+    return program.rewritten(lambda _, node: hoisted(node))
 
 
-def _hoisted(node: Compute) -> Compute:
+def hoisted(node: Compute, every: bool = False) -> Compute:
     inner_axes = [axis for reduction in reversed(node.reductions) for axis in reduction.axes]
     order: list[Var] = list(dict.fromkeys([*node.axes, *inner_axes]))
 
     def hoist(part: Scalar) -> Scalar:
         # A short reduction inside another stays: storing it would take a value for every term.
-        if not isinstance(part, Reduce) or (part.is_short and part.free - set(node.axes)):
+        if not isinstance(part, Reduce):
+            return part
+        if not every and part.is_short and part.free - set(node.axes):
             return part
         axes = tuple(axis for axis in order if axis in part.free)
         return scalar.load(Compute(axes, part), axes)
 
     return Compute(node.axes, scalar.rewrite(node.body, hoist))
+
+
+def split_masked_products(program: Program) -> Program:
+    """Run a contraction with masked terms as a plain one, and redo the results that are NaN."""
+
+    def split(_: Compute, node: Compute) -> Compute:
+        def rule(part: Scalar) -> Scalar:
+            if not isinstance(part, Reduce) or part.is_short or part.free - set(node.axes):
+                return part
+            if not isinstance(term := part.source, Apply) or term.op is not Op.MASKED:
+                return part
+            axes = tuple(axis for axis in node.axes if axis in part.free)
+            quick = scalar.load(Compute(axes, scalar.with_operands(part, term.operands[1:])), axes)
+            return Apply(Op.RESCUE, (scalar.equal(quick, quick), quick, part), part.dtype)
+
+        return Compute(node.axes, scalar.rewrite(node.body, rule))
+
+    return program.rewritten(split)
 
 
 def drop_empty_work(program: Program) -> Program:

@@ -136,8 +136,7 @@ class _Definition:
 def _static(value: Any, name: str) -> Any:
     """An option as plain Python: lists become tuples, and arrays numbers or tuples."""
     if arrays.is_array(value):
-        arrays.common_library({name: value})
-        value = arrays.contiguous(value, name).tolist()
+        value = arrays.constant(value, name).tolist()
     if isinstance(value, Tensor):
         raise KindError(f"{name} must be known while tracing", "Pass Python numbers for it.")
     if isinstance(value, list | tuple | range):

@@ -70,9 +70,14 @@ def pinv(x: Tensor, rcond: Any = None, hermitian: bool = False) -> Tensor:
         x = hermitian_from_lower(x)
     if is_empty(x):
         return x.mT
+    return pseudo_inverse(x, _cutoff(rcond, x), by_column=False)
+
+
+def pseudo_inverse(x: Tensor, rcond: Tensor, by_column: bool) -> Tensor:
+    """``by_column`` judges rank as the driver ``"gels"`` does."""
     *batch, m, n = x.shape
     result = matrix_form(batch, (n, m), x.dtype)
-    return primitive("pinv", [(x, 2), (_cutoff(rcond, x), 0)], [result])[0]
+    return primitive("pinv", [(x, 2), (rcond, 0)], [result], by_column=by_column)[0]
 
 
 @op("x", "y", scalars={"rcond": _rcond})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import sys
 import weakref
@@ -74,11 +75,6 @@ class _Foreign(Library):
 
 class _Torch(_Foreign):
     def view(self, array: Any, name: str) -> Array:
-        if array.requires_grad and self._namespace.is_grad_enabled():
-            raise KindError(
-                f"{name} requires a gradient, which tecgen does not compute",
-                f"Pass {name}.detach().",
-            )
         # DLPack drops the lazy negation and conjugation bits.
         return super().view(array.detach().resolve_conj().resolve_neg(), name)
 
@@ -147,10 +143,26 @@ def contiguous(array: Any, name: str) -> Array:
     return np.array(view, view.dtype.newbyteorder("="), order="C")
 
 
+def constant(array: Any, name: str) -> Array:
+    """The values of an array that a trace fixes, and that therefore gets no gradient."""
+    common_library({name: array})
+    if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise KindError(
+            f"{name} requires a gradient, but is a constant here",
+            "Pass it as an array argument of a jitted function, or detach it.",
+        )
+    return contiguous(array, name)
+
+
+def frozen(array: Any) -> Any:
+    """The array as it is now, whatever is written to it later."""
+    return array.clone() if hasattr(array, "clone") else copy.copy(array)
+
+
 def snapshot(array: Array) -> Array:
     """A copy of a contiguous array. Traces that capture it unchanged share one."""
     key = (array.ctypes.data, array.shape, array.dtype)
-    copy = _snapshots.get(key)
-    if copy is None or copy.tobytes() != array.tobytes():
-        copy = _snapshots[key] = array.copy()
-    return copy
+    kept = _snapshots.get(key)
+    if kept is None or kept.tobytes() != array.tobytes():
+        kept = _snapshots[key] = array.copy()
+    return kept

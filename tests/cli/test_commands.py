@@ -25,6 +25,11 @@ def command(capsys):
         ("show matmul f32:512,512 f32:512,512", "sum(x[i, k] * y[k, j], k < 512)"),
         ("show norm c64:n,3 --arg p=inf --arg axis=-1", "p=inf"),
         ("show lstsq float64:n,6,3 f64:6 --arg driver=gels", "by_column=True"),
+        (
+            "show matmul f32:n,3 f32:3,4 --grad",
+            "out0[i, j] = sum(cotangent0[i, k] * y[j, k], k < 4)",
+        ),
+        ("show lstsq f64:n,6,3 f64:n,6,1 --grad", "= pinv("),
         ("show t i32:64,64 --stage schedule", "# Transpose("),
         ("show dot f64:n f64:n --stage source --target cpu:aarch64", "fmla"),
     ],
@@ -46,6 +51,7 @@ def test_show_finds_a_function_in_the_current_folder(command, tmp_path, monkeypa
     ("line", "message"),
     [
         ("", "COMMAND"),
+        ("show t i32:3,3 --grad", "needs a float"),
         ("frobnicate", "invalid choice"),
         ("show jit f32:3", "neither module:function nor one of"),
         ("show nowhere:f f32:3", "cannot import 'nowhere'"),

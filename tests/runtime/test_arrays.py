@@ -143,8 +143,10 @@ class TestTorch:
 
     def test_a_gradient_is_never_dropped_silently(self, torch):
         x = torch.ones(4, requires_grad=True)
-        with pytest.raises(TypeError, match="requires a gradient"):
-            tg.norm(x)
+        with pytest.raises(TypeError, match="requires a gradient, but is a constant"):
+            tg.jit(lambda y: x * y)(torch.ones(4))
+        with pytest.raises(TypeError, match="out= cannot"):
+            tg.norm(x, out=torch.empty(()))
         with torch.no_grad():
             assert tg.norm(x) == 2
 

@@ -116,11 +116,11 @@ class _Factors:
         return count.value
 
 
-def pinv(problem: Problem) -> None:
+def pinv(problem: Problem, *, by_column: bool) -> None:
     """For a tall matrix, the adjoint of the result is ``Q @ pinv(R).mH``."""
     k = problem.k
     short = min(problem.rows, problem.columns)
-    factors = _Factors(problem, problem.operand(1)(), short, by_column=False)
+    factors = _Factors(problem, problem.operand(1)(), short, by_column)
     svd, c = factors.svd, problem.matrix(factors.long, short)
     with k.when(factors.usable):
         k.fill(c.transposed(), lambda j, i: problem.number(0))
@@ -132,11 +132,13 @@ def pinv(problem: Problem) -> None:
             one, zero = problem.number(1), problem.number(0)
             problem.call("gemm", "N", "N", short, short, short, one, svd.u, svd.vh, zero, c)
         factors.multiply_by_q(c, short, adjoint=False)
-    scale = nan_unless(factors.usable, 1 / factors.reference)
+    scales = factors.sizes
+    for j in along(k, scales):
+        scales[j] = nan_unless(factors.usable, 1 / scales[j])
     if factors.is_tall:
-        k.fill(problem.results[0], lambda j, i: c[i, j].conj() * scale)
+        k.fill(problem.results[0], lambda j, i: c[i, j].conj() * scales[j])
     else:
-        k.fill(problem.results[0].transposed(), lambda j, i: c[i, j] * scale)
+        k.fill(problem.results[0].transposed(), lambda j, i: c[i, j] * scales[j])
 
 
 def lstsq(problem: Problem, *, by_column: bool, values: bool) -> None:

@@ -91,10 +91,10 @@ class _Factors:
         return found.value
 
 
-def pinv(problem: Problem) -> None:
+def pinv(problem: Problem, *, by_column: bool) -> None:
     """For a tall matrix, the adjoint of the result is ``Q @ pinv(R)ᴴ``."""
     b = problem.lanes
-    factors = _Factors(problem, problem.scalar(1), by_column=False, values=False)
+    factors = _Factors(problem, problem.scalar(1), by_column, values=False)
     n, inverse = factors.short, factors.inverse
     with b.if_any(factors.is_truncated):
         first, second = factors.right, factors.left
@@ -111,8 +111,13 @@ def pinv(problem: Problem) -> None:
     b.assign(c.resized(n, n), lambda i, j: inverse[j, i].conj())
     for j in b.range(n):
         factors.qr.apply(b, c.column(j))
-    scale = nan_unless(factors.usable, 1 / factors.reference)
-    problem.store(0, lambda i, j: (c[j, i].conj() if factors.is_tall else c[i, j]) * scale)
+    scales = b.tabulate(
+        (n,), problem.real, lambda j: nan_unless(factors.usable, 1 / factors.sizes[j])
+    )
+    if factors.is_tall:
+        problem.store(0, lambda i, j: c[j, i].conj() * scales[i])
+    else:
+        problem.store(0, lambda i, j: c[i, j] * scales[j])
 
 
 def lstsq(problem: Problem, *, by_column: bool, values: bool) -> None:

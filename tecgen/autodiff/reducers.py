@@ -1,0 +1,81 @@
+"""The derivative of each reducer with respect to one of its terms."""
+
+from __future__ import annotations
+
+import math
+
+from tecgen.autodiff.products import product_of_others
+from tecgen.autodiff.scalars import Cotangent, conj, sign
+from tecgen.ir import graph, scalar
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import FLOAT64, real_part, widest
+from tecgen.ir.graph import Compute
+from tecgen.ir.scalar import Reduce, Reducer, Scalar, cast, equal, where
+
+
+def widened(part: Scalar) -> Scalar:
+    """Keep a narrow norm in float64: its gradient exists even where it would overflow."""
+    if isinstance(part, Reduce) and part.reducer is Reducer.NORM and math.isfinite(part.p):
+        return cast(
+            scalar.reduce(part.reducer, part.axes, part.source, FLOAT64, part.p), part.dtype
+        )
+    return part
+
+
+def term_cotangent(stage: Compute, g: Scalar) -> Cotangent | None:
+    """The cotangent of the term of a stage that is one reduction, whose own is ``g``."""
+    node = stage.body
+    assert isinstance(node, Reduce)
+    x = node.source
+    if node.reducer is Reducer.SUM:
+        return Cotangent(cast(g, x.dtype))
+    if node.reducer is Reducer.PROD:
+        return Cotangent(cast(g * conj(_other_factors(stage, node)), x.dtype))
+    if node.reducer is not Reducer.NORM:
+        return _shared_among_ties(stage, node, x, g)
+    if math.isinf(node.p):
+        share, is_peak = _shared_among_ties(stage, node, abs(x), g)
+        return Cotangent(share * sign(x), is_peak)
+    return None if node.p == 0 else Cotangent(cast(_norm_slope(stage, node, g), x.dtype))
+
+
+def _result(stage: Compute) -> Scalar:
+    return scalar.load(stage, map(graph.position, stage.axes))
+
+
+def _stored(stage: Compute, value: Scalar) -> Scalar:
+    """``value``, computed once for each result of ``stage`` and not once for each term."""
+    return _result(Compute(stage.axes, value))
+
+
+def _shared_among_ties(stage: Compute, node: Reduce, size: Scalar, g: Scalar) -> Cotangent:
+    is_peak = equal(size, _result(stage)) | ~equal(size, size)
+    ties = scalar.reduce(Reducer.SUM, node.axes, cast(is_peak, FLOAT64))
+    return Cotangent(_stored(stage, cast(g / ties, g.dtype)), is_peak)
+
+
+def _norm_slope(stage: Compute, node: Reduce, g: Scalar) -> Scalar:
+    """In terms of ``x / norm``, which cannot overflow. It is 0 at the origin."""
+    x, norm = cast(node.source, widest(node.source.dtype)), _result(stage)
+    if node.p == 1:
+        return g * sign(x)
+    if node.p != 2:
+        slope = sign(x) * (abs(x) / norm) ** (node.p - 1)
+        return where(equal(x, 0) | equal(norm, 0), 0, g * slope)
+    if real_part(node.source.dtype) == FLOAT64:
+        return where(equal(norm, 0), 0, g * (x / norm))
+    # float64 has the range for the reciprocal of any narrower norm, which saves the divisions.
+    return x * _stored(stage, where(equal(norm, 0), 0, g / norm))
+
+
+def _other_factors(stage: Compute, node: Reduce) -> Scalar:
+    extents = [axis.extent for axis in node.axes]
+
+    def factor(*at: ix.Index) -> Scalar:
+        indices = (*at[:-1], *ix.unravel(at[-1], extents))
+        variables = (*stage.axes, *node.axes)
+        return scalar.substitute(node.source, dict(zip(variables, indices, strict=True)))
+
+    others = product_of_others(graph.compute((*stage.shape, node.length), factor))
+    place = ix.offset([graph.position(axis) for axis in node.axes], ix.row_major_strides(extents))
+    return scalar.load(others, (*map(graph.position, stage.axes), place))

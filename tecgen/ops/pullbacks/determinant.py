@@ -1,0 +1,58 @@
+"""The gradient of ``det``: the cofactors, which exist for a singular matrix too."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.autodiff.products import product_of_others
+from tecgen.ir.dtypes import widest
+from tecgen.jit.notation import compute
+from tecgen.jit.pullbacks import pullback
+from tecgen.jit.tensor import Tensor, node_of
+from tecgen.ops.decompositions import svd
+from tecgen.ops.elementwise import where
+from tecgen.ops.matrices import identity
+from tecgen.ops.pullbacks.helpers import columns
+from tecgen.ops.solvers import det, solve
+
+
+@pullback("det")
+def _det(g: Sequence[Tensor], result: Sequence[Tensor], a: Tensor) -> list[Tensor]:
+    cofactors = _by_minors(a) if a.shape[-1] <= 3 else _by_factoring(a, result[0])
+    return [(g[0][..., None, None] * cofactors.conj()).astype(a.dtype)]
+
+
+def _by_minors(a: Tensor) -> Tensor:
+    n, a = a.shape[-1], a.astype(widest(a.dtype))
+
+    def element(*at: Any) -> Any:
+        *batch, i, j = at
+
+        def entry(down: int, right: int) -> Any:
+            return a[*batch, (i + down) % n, (j + right) % n]
+
+        if n == 3:
+            return entry(1, 1) * entry(2, 2) - entry(1, 2) * entry(2, 1)
+        return where(i == j, entry(1, 1), -entry(1, 1)) if n == 2 else a.dtype.type(1)
+
+    return compute(a.shape, element)
+
+
+def _by_factoring(a: Any, value: Any) -> Any:
+    """``det(a) * inv(a).mT`` where both are accurate, and from the SVD elsewhere.
+
+    The SVD alone would leave no second derivative at repeated singular values.
+    """
+    n, limits, value = a.shape[-1], np.finfo(a.dtype), value[..., None, None]
+    inverse = solve(a, identity((n, n), a.dtype)).mT
+    # The condition number of the determinant, which the scale of a row or a column leaves alone.
+    condition = abs(a * inverse).sum(axis=(-2, -1), keepdims=True)
+    is_regular = (condition < n * float(limits.eps) ** (-1 / 3)) & (
+        (abs(value) >= float(limits.tiny)) & (abs(value) <= float(limits.max))
+    )
+    # A matrix of zeros costs no iterations.
+    u, s, vh = svd(where(is_regular, 0, a))
+    others = Tensor(product_of_others(node_of(s))).astype(s.dtype)
+    singular = det(u @ vh)[..., None, None] * (u * columns(others) @ vh).conj()
+    return where(is_regular, value * inverse, singular)
