@@ -133,7 +133,7 @@ class Fold:
         total = k.variable(self.identity(lane.width))
         for block in k.blocks(span, 1024):
             running = k.variable(self.identity(lane.width))
-            for run in self.runs(block, 2):
+            for run in self.runs(block, 8 if isinstance(reduction.length, int) else 2):
                 terms = self.combined([{**at, **term} for term in run])
                 running.value = self.combine(running.value, terms)
             total.value = self.combine(total.value, running.value)

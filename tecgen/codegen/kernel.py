@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tvm import ir, tirx
@@ -12,6 +13,7 @@ from tecgen.codegen.builder import Builder, lane_of, sequence
 from tecgen.codegen.expressions import Known, Point
 from tecgen.codegen.folds import Fold, ScaledProduct
 from tecgen.codegen.memory import Array, declare, flat_buffer
+from tecgen.codegen.small.packing import Problem
 from tecgen.codegen.values import Expr, Value, transpose, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT64, DType
@@ -95,6 +97,13 @@ class Kernel(Builder):
         self.scratch_bytes += size
         return self._array("local", pointer, shape, dtype, planar)
 
+    def keep_in_lanes(self, node: Node, width: int) -> Array:
+        """From now on ``node`` means ``width`` of its items, in scratch memory, side by side."""
+        memory = self.scratch((*node.shape[1:], width), node.dtype, planar=True)
+        shape, strides = (width, *node.shape[1:]), (1, *memory.strides[:-1])
+        self._arrays[node] = replace(memory, shape=shape, strides=strides)
+        return self._arrays[node]
+
     def stack_array(self, dtype: DType) -> Array:
         """One element that has an address."""
         return Array(self, self.allocate(type_name(dtype), 2), dtype, 1, (1,), (1,))
@@ -157,6 +166,10 @@ class Kernel(Builder):
 
     def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
         small.emit(self, primitive, width)
+
+    def solve_group(self, primitive: Primitive, width: int) -> None:
+        """The ``width`` problems whose operands and results are kept in lanes."""
+        small.solve(Problem(self, primitive, width, lambda lane: (lane,)), primitive)
 
     # Threads
 

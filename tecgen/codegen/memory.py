@@ -13,7 +13,7 @@ from tecgen.codegen.builder import Builder, int64, lane_of
 from tecgen.codegen.values import Expr, Value, shuffle
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, DType, is_complex, real_part
-from tecgen.ir.index import Index, Lane, Shape
+from tecgen.ir.index import Index, Lane, Shape, Var
 
 # Up to this stride, loading whole records and shuffling beats loading lane by lane.
 _MAX_SHUFFLED_STRIDE = 4
@@ -85,6 +85,15 @@ class Array:
     def resized(self, *shape: Index) -> Array:
         """The view of one corner."""
         return replace(self, shape=shape)
+
+    def as_rows(self) -> Array:
+        """The view with all axes but the first as one. They must be in row-major order."""
+        step = self.strides[-1]
+        shape = (self.shape[0], ix.product(self.shape[1:]))
+        return replace(self, shape=shape, strides=(self.strides[0], step))
+
+    def stride_along(self, indices: Shape, axis: Var) -> Index | None:
+        return ix.stride(self._offset(indices), axis)
 
     def flattened(self) -> Array:
         """The whole buffer as a vector."""

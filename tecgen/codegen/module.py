@@ -19,7 +19,7 @@ from tecgen.codegen.values import Expr
 from tecgen.ir import index as ix
 from tecgen.ir import printer
 from tecgen.ir.dtypes import INT64, DType
-from tecgen.ir.graph import Compute, Input, Node, Program, reads, writes
+from tecgen.ir.graph import Compute, Input, Node, Program, reads
 from tecgen.ir.index import Index, Shape, Symbol
 from tecgen.runtime.loader import DATA_POINTER_OFFSET
 from tecgen.schedules.choose import Choice
@@ -155,9 +155,9 @@ class Module:
         return self._table[int64(1 + len(self.symbols) + self.routines.index(name))]
 
     def _emit_stages(self, choices: Sequence[Choice]) -> None:
-        last_use = {node: n for n, choice in enumerate(choices) for node in reads(choice.step)}
+        last_use = {node: n for n, choice in enumerate(choices) for node in choice.reads}
         for number, choice in enumerate(choices):
-            for node in writes(choice.step):
+            for node in choice.writes:
                 if node not in self._pointers:
                     self._arena.reserve(node)
             choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))

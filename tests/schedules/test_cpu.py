@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import assert_close, random, rules, wide
+from support import assert_close, interpreted, random, rules, wide
 
 import tecgen as tg
 from tecgen import lowering
@@ -115,10 +115,41 @@ def test_other_targets_use_their_own_vectors(target, instruction):
 
 def test_an_irregular_copy_takes_a_run_time_batch():
     def flatten(x):
-        return x.mT.reshape(x.shape[0], 30), x[:, :, :3].reshape(x.shape[0], 15)
+        return x.mT.reshape(x.shape[0], 600), x[:, :, :3].reshape(x.shape[0], 15)
 
-    for batch in (10, 5000):
-        x = random((batch, 5, 6))
+    for batch in (10, 500):
+        x = random((batch, 5, 120))
         assert rules(flatten, x) == ["Gather", "Gather"]
         for result, expected in zip(tg.jit(flatten)(x), flatten(x), strict=True):
             assert_array_equal(result, expected)
+
+
+def per_item(x, y, shared):
+    gram = x.mH @ x + shared
+    return tg.solve(gram, y[..., None]) / tg.norm(gram)[..., None, None], abs(gram).max(-1) * y[
+        :, :1
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_steps_on_small_items_run_as_one_chain_at_any_batch_size(dtype):
+    function, shared = tg.jit(per_item), 9 * np.eye(3, dtype=dtype)
+    x, y = random((5003, 7, 3), dtype), random((5003, 3), dtype)
+    assert rules(function, x, y, shared) == ["ItemPerLane"]
+    whole = function(x, y, shared)
+    for result, expected in zip(whole, interpreted(per_item)(x[:40], y[:40], shared), strict=True):
+        assert_close(result[:40], expected)
+    for count in (2, 8, 37):
+        for part, result in zip(function(x[-count:], y[-count:], shared), whole, strict=True):
+            assert_array_equal(part, result[-count:])
+
+
+def test_a_reduction_over_the_batch_separates_two_chains():
+    def whiten(x):
+        outer = tg.exp(x.mT @ x)
+        centred = outer - outer.mean(0)
+        return centred @ centred / tg.norm(centred)[:, None, None]
+
+    x = random((100, 4, 3)) / 4
+    assert rules(whiten, x)[-1] == "ItemPerLane"
+    assert_close(tg.jit(whiten)(x), interpreted(whiten)(x))

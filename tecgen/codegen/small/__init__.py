@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tecgen.codegen.small import factorizations, least_squares, lu
-from tecgen.codegen.small.packing import problems
+from tecgen.codegen.small.packing import Problem, problems
 from tecgen.ir.graph import Primitive
 
 if TYPE_CHECKING:
@@ -31,4 +31,8 @@ ALGORITHMS: dict[str, Callable[..., None]] = {
 
 def emit(k: Kernel, primitive: Primitive, width: int) -> None:
     for problem in problems(k, primitive, width):
-        ALGORITHMS[primitive.kind](problem, **primitive.options)
+        solve(problem, primitive)
+
+
+def solve(problem: Problem, primitive: Primitive) -> None:
+    ALGORITHMS[primitive.kind](problem, **primitive.options)

@@ -18,7 +18,6 @@ from tecgen.ir.dtypes import real_part
 from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.schedules.rule import Span
-from tecgen.schedules.stage import stride
 
 if TYPE_CHECKING:
     from tecgen.codegen.kernel import Kernel
@@ -63,7 +62,7 @@ class _Group:
             return k.reader(operand.body, fixed, *own)(*indices)
 
         target = self.lanes.array(shape, operand.dtype)
-        if width > 1 and _reads_in_order(operand, own):
+        if width > 1 and _reads_in_order(k, operand, own):
             by_lane = replace(target, base=0, shape=(width, ix.product(shape)), strides=(1, width))
             k.fill(by_lane, lambda lane, flat: read(lane, *ix.unravel(flat, shape)))
         else:
@@ -164,11 +163,12 @@ def _extended(locate: Callable[[Index], Shape], at: Shape) -> Callable[[Index], 
     return lambda lane: (*locate(lane), *at)
 
 
-def _reads_in_order(operand: Compute, axes: list[Var]) -> bool:
+def _reads_in_order(k: Kernel, operand: Compute, axes: list[Var]) -> bool:
     """Whether one problem's elements, taken in row-major order, lie one after another."""
     steps = ix.row_major_strides([axis.extent for axis in axes])
     moving = [(axis, step) for axis, step in zip(axes, steps, strict=True) if axis.extent != 1]
     return all(
-        all(stride(load, axis) == step for axis, step in moving) or not load.free & set(axes)
+        all(k.array(load.tensor).stride_along(load.indices, axis) == step for axis, step in moving)
+        or not load.free & set(axes)
         for load in operand.loads
     )

@@ -1,9 +1,17 @@
 """The CPU rules, in order. The first that matches wins; the last matches anything."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from tecgen.ir.graph import Primitive
+from tecgen.schedules.chains import Chain
+from tecgen.schedules.cpu.chain import ItemPerLane
 from tecgen.schedules.cpu.contraction import PackedContraction, SmallProducts
 from tecgen.schedules.cpu.maps import Gather, Map, Transpose
 from tecgen.schedules.cpu.primitives import Lapack, MatrixPerLane
 from tecgen.schedules.cpu.reduction import InnerReduction, MatrixVector, OuterReduction
+from tecgen.schedules.rule import Rule
+from tecgen.schedules.stage import Stage
 
 STAGE_RULES = (
     SmallProducts(),
@@ -16,3 +24,8 @@ STAGE_RULES = (
     Map(),
 )
 PRIMITIVE_RULES = (MatrixPerLane(), Lapack())
+RULES: dict[type, Sequence[Rule[Any]]] = {
+    Stage: STAGE_RULES,
+    Primitive: PRIMITIVE_RULES,
+    Chain: (ItemPerLane(),),
+}

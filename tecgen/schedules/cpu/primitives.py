@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Compute, Primitive
-from tecgen.ir.index import estimate, product
+from tecgen.ir.index import Index, estimate, product
 from tecgen.schedules.rule import Knobs, Rule
 from tecgen.schedules.target import Target
 
@@ -63,13 +63,17 @@ class MatrixPerLane(Rule[Primitive]):
         return {"width": (2 * lanes, lanes) if fits else (lanes, 2 * lanes)}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
-        matrix, *others = stage.operands
-        short = min(map(estimate, matrix.shape[-2:]))
-        # A lone matrix is not shared out, but its right-hand sides are.
-        elements = product(matrix.shape) if stage.batch_shape(0) else 0
-        elements += sum(product(other.shape) for other in others)
-        with module.threads(elements * (short + 8)) as k:
+        with module.threads(lane_work(stage)) as k:
             k.solve_in_lanes(stage, knobs.width)
+
+
+def lane_work(primitive: Primitive) -> Index:
+    """Roughly the cycles that threads can share."""
+    matrix, *others = primitive.operands
+    short = min(map(estimate, matrix.shape[-2:]))
+    # A lone matrix is not shared out, but its right-hand sides are.
+    elements = product(matrix.shape) if primitive.batch_shape(0) else 0
+    return (elements + sum(product(other.shape) for other in others)) * (short + 8)
 
 
 def _group_bytes(matrix: Compute, lanes: int) -> int:

@@ -1,0 +1,133 @@
+"""Finds the steps that work on one small item of a batch at a time, so that they can be fused."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tecgen.ir import graph, scalar
+from tecgen.ir import index as ix
+from tecgen.ir.graph import Compute, Node, Primitive, Program, Step
+from tecgen.ir.index import Index
+from tecgen.ir.scalar import Guard, Position
+
+# Larger items fill vectors and caches by themselves, and larger products need register tiles.
+_MAX_ELEMENTS = 512
+_MAX_TERMS = 1024
+_MIN_FIXED_BATCH = 32
+# Bounds the size of one function, and so the time to compile it.
+_MAX_STEPS = 48
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Steps in which item ``b`` of the first axis reads only item ``b``, and shared tensors."""
+
+    steps: tuple[Step, ...]
+    stored: tuple[Node, ...]  # the results that something outside the chain reads
+
+    @property
+    def batch(self) -> Index:
+        return graph.writes(self.steps[0])[0].shape[0]
+
+    @cached_property
+    def made(self) -> list[Node]:
+        return [node for step in self.steps for node in graph.writes(step)]
+
+    @cached_property
+    def reads(self) -> list[Node]:
+        nodes = dict.fromkeys(node for step in self.steps for node in graph.reads(step))
+        return [node for node in nodes if node not in self.made]
+
+    @cached_property
+    def batched_reads(self) -> list[Node]:
+        return [node for node in self.reads if node.shape[:1] == (self.batch,)]
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(map(item_bytes, [*self.batched_reads, *self.made]))
+
+
+def item_bytes(node: Node) -> int:
+    return ix.estimate(ix.product(node.shape[1:])) * node.dtype.itemsize
+
+
+def grouped(
+    program: Program, steps: Sequence[Step], fits: Callable[[Primitive], bool], max_bytes: int
+) -> Iterator[Step | Chain]:
+    """``steps`` in an order in which they can run, with chains in place of their members."""
+    readers: dict[Node, set[Step | None]] = defaultdict(set)
+    for node, reader in (
+        *((node, None) for node in program.outputs),
+        *((node, step) for step in steps for node in graph.reads(step)),
+    ):
+        readers[node].add(reader)
+    for batch, members in _phases(steps, fits):
+        for run in _runs(members, max_bytes) if batch else [[step] for step in members]:
+            made = (node for step in run for node in graph.writes(step))
+            stored = tuple(node for node in made if readers[node] - set(run))
+            yield Chain(tuple(run), stored) if len(run) > 1 else run[0]
+
+
+def _phases(
+    steps: Sequence[Step], fits: Callable[[Primitive], bool]
+) -> list[tuple[Index, list[Step]]]:
+    """The steps that have one batch, or 0 for none, and need no other step between them."""
+    places: dict[Node, tuple[int, Index]] = {}
+    groups: dict[tuple[int, Index], list[Step]] = defaultdict(list)
+    for step in steps:
+        batch = _batch_of(step) if isinstance(step, Compute) or fits(step) else 0
+        sources = (places[node] for node in graph.reads(step) if node in places)
+        phase = max((n + (other not in (0, batch)) for n, other in sources), default=0)
+        places.update(dict.fromkeys(graph.writes(step), (phase, batch)))
+        groups[phase, batch].append(step)
+    order = sorted(groups, key=lambda place: (place[0], place[1] != 0))
+    return [(place[1], groups[place]) for place in order]
+
+
+def _runs(steps: Sequence[Step], max_bytes: int) -> Iterator[list[Step]]:
+    run: list[Step] = []
+    for step in steps:
+        if run and (len(run) == _MAX_STEPS or Chain((*run, step), ()).item_bytes > max_bytes):
+            yield run
+            run = []
+        run.append(step)
+    yield run
+
+
+def _batch_of(step: Step) -> Index:
+    """The length of the first axis if ``step`` treats it item by item, and otherwise 0."""
+    if isinstance(step, Compute):
+        parts = [step] if step.axes else []
+    else:
+        parts = [x for x in step.operands if x.axes] if len(step.batch_shape(0)) == 1 else []
+    if not parts or not all(map(_is_item_by_item, parts)):
+        return 0
+    batch = parts[0].shape[0]
+    is_long = not isinstance(batch, int) or batch >= _MIN_FIXED_BATCH
+    has_small_results = all(_is_small(node.shape[1:]) for node in graph.writes(step))
+    return batch if is_long and has_small_results else 0
+
+
+def _is_item_by_item(node: Compute) -> bool:
+    item = node.axes[0]
+    if any(isinstance(n, Position | Guard) and item in n.free for n in scalar.walk(node.body)):
+        return False
+    if not all(_is_small((*node.shape[1:], r.length), _MAX_TERMS) for r in node.reductions):
+        return False
+    for load in node.loads:
+        shape = load.tensor.shape
+        if item in ix.variables(*load.indices[1:]):
+            return False
+        if shape[:1] == (item.extent,):
+            if load.indices[0] != item or not _is_small(shape[1:]):
+                return False
+        elif item in load.free:
+            return False
+    return _is_small(node.shape[1:])
+
+
+def _is_small(shape: Sequence[Index], limit: int = _MAX_ELEMENTS) -> bool:
+    return isinstance(size := ix.product(shape), int) and 0 < size <= limit
