@@ -25,6 +25,7 @@ MAX_PLANS = 256
 _USABLE = 0x0101  # NumPy's flags for C-contiguous and aligned
 _PLAIN = frozenset({int, bool, str, type(None)})
 _entries: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+_dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ def is_compiled(function: Any) -> bool:
     return isinstance(function, FunctionType) and function in _entries
 
 
+def forget_plans() -> None:
+    """Make every function choose its schedules again, because the tuning records changed."""
+    with cache.lock:
+        for dispatcher in list(_dispatchers):
+            dispatcher._plans.clear()
+            dispatcher._shortcuts.clear()
+
+
 class Dispatcher:
     """Calls ``body`` directly on tensors, and as a compiled kernel on arrays.
 
@@ -94,6 +103,8 @@ class Dispatcher:
         self._name, self._prepare, self._body = name, prepare, body
         self._plans: dict[Hashable, Plan] = {}
         self._shortcuts: dict[Hashable, Callable[[list[int]], Any]] = {}
+        with cache.lock:
+            _dispatchers.add(self)
 
     def entry(self) -> Callable[..., Any]:
         """The public function. A repeated call on plain NumPy arrays is one dictionary look-up."""

@@ -20,8 +20,10 @@ from tecgen.ir.index import estimate
 from tecgen.jit.tracing import Trace
 from tecgen.runtime import cache, loader
 from tecgen.runtime.arrays import Array, Library
-from tecgen.schedules.choose import choose
-from tecgen.schedules.target import host_target
+from tecgen.schedules.choose import Choice, choose
+from tecgen.schedules.target import Target, host_target
+
+Chooser = Callable[[Program, Target], Sequence[Choice]]
 
 logger = logging.getLogger("tecgen")
 _BYTE = np.dtype(np.uint8)
@@ -29,7 +31,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Plan:
-    def __init__(self, name: str, trace: Trace) -> None:
+    """``chooser`` gives the schedule of the lowered program."""
+
+    def __init__(self, name: str, trace: Trace, chooser: Chooser = choose) -> None:
         self.name, self.program = name, (program := trace.program)
         self.backward: Callable[..., Any] | None = None  # made when it is first needed
         self.structure, self._warnings = trace.structure, trace.warnings
@@ -38,7 +42,7 @@ class Plan:
         self._kernel = None
         if any(0 not in shape for shape, _ in self._forms):
             lowered = lowering.lower(program)
-            self._kernel = _kernel_for(name, program, lowered)
+            self._kernel = _kernel_for(name, program, lowered, chooser)
             self._table = self._kernel.table([symbol.hint for symbol in lowered.symbols])
             self._scratch_bytes = self._kernel.scratch_bytes(id(self._table))
 
@@ -97,22 +101,28 @@ class Plan:
             self._kernel.run(*map(id, (self._table, scratch, *inputs, *self._constants, *outputs)))
 
 
-def _kernel_for(name: str, traced: Program, program: Program) -> loader.Kernel:
+def _kernel_for(name: str, traced: Program, program: Program, chooser: Chooser) -> loader.Kernel:
     target = host_target()
-    choices = choose(program, target)
+    choices = chooser(program, target)
     schedule = ", ".join(map(str, choices))
+    logs = ", ".join(dict.fromkeys(choice.log for choice in choices if choice.log))
+    origin = f"the schedule from {logs}" if logs else "the default schedule"
 
     def build() -> loader.Artifact:
         signature = ", ".join(printer.show_type(x.shape, x.dtype) for x in traced.inputs)
         logger.info(
-            "compiling %s(%s), which is not in the cache, with the default schedule: %s",
-            *(name, signature, schedule),
+            "compiling %s(%s), which is not in the cache, with %s: %s",
+            *(name, signature, origin, schedule),
         )
         from tecgen.codegen.build import Build
 
         return Build(program, choices, target).artifact()
 
-    return cache.fetch(f"{target}\n{schedule}\n{printer.show(program, numbered=True)}", build)
+    compiles = cache.counts.compiles
+    kernel = cache.fetch(f"{target}\n{schedule}\n{printer.show(program, numbered=True)}", build)
+    if logs and cache.counts.compiles == compiles:
+        logger.info("using the cached %s, with %s: %s", name, origin, schedule)
+    return kernel
 
 
 def _warn(message: str) -> None:

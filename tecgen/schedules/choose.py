@@ -6,14 +6,11 @@ from typing import Any
 from tecgen.ir import graph
 from tecgen.ir.graph import Compute, Node, Primitive, Program, Step
 from tecgen.ir.index import product
-from tecgen.schedules import chains, cpu
+from tecgen.schedules import backends
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.rule import Rule
 from tecgen.schedules.stage import Stage
 from tecgen.schedules.target import Target
-
-# The items in a group of a chain, at the widest default.
-_WIDEST_GROUP = 16
 
 
 @dataclass(frozen=True)
@@ -22,6 +19,7 @@ class Choice:
     subject: Stage | Primitive | Chain
     rule: Rule[Any]
     knobs: dict[str, int]
+    log: str | None = None  # the tuning log that it came from
 
     @property
     def reads(self) -> list[Node]:
@@ -40,15 +38,11 @@ class Choice:
 
 def choose(program: Program, target: Target) -> list[Choice]:
     """The first rule that matches each step that has anything to write, with its defaults."""
-
-    def fits(step: Primitive) -> bool:
-        return cpu.PRIMITIVE_RULES[0].matches(step, target)
-
     steps = [s for s in program.steps if any(product(n.shape) != 0 for n in graph.writes(s))]
     choices = []
-    for step in chains.grouped(program, steps, fits, target.l2_bytes // 2 // _WIDEST_GROUP):
+    for step in backends.grouped(program, steps, target):
         subject = Stage(step) if isinstance(step, Compute) else step
-        rule = next(rule for rule in cpu.RULES[type(subject)] if rule.matches(subject, target))
+        rule = next(r for r in backends.rules_for(subject, target) if r.matches(subject, target))
         defaults = {name: values[0] for name, values in rule.knobs(subject, target).items()}
         choices.append(Choice(step, subject, rule, defaults))
     return choices

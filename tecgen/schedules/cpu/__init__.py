@@ -7,7 +7,8 @@ from tecgen.ir.graph import Primitive
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.cpu.chain import ItemPerLane
 from tecgen.schedules.cpu.contraction import PackedContraction, SmallProducts
-from tecgen.schedules.cpu.maps import Gather, Map, Transpose
+from tecgen.schedules.cpu.gather import Gather
+from tecgen.schedules.cpu.maps import Map, Transpose
 from tecgen.schedules.cpu.primitives import Lapack, MatrixPerLane
 from tecgen.schedules.cpu.reduction import InnerReduction, MatrixVector, OuterReduction
 from tecgen.schedules.rule import Rule

@@ -6,9 +6,8 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from tecgen.ir.index import Var, estimate
-from tecgen.ir.scalar import Load
 from tecgen.schedules.rule import Knobs, Rule, Span
-from tecgen.schedules.stage import Stage, split_record, stride
+from tecgen.schedules.stage import Stage, split_record
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -73,28 +72,3 @@ def _input_axis(stage: Stage) -> Var | None:
     misses = stage.scattered(stage.axes[-1])
     better = (a for a in stage.axes[:-1] if stage.contiguous(a) and stage.scattered(a) <= misses)
     return next(better, None) if misses else None
-
-
-class Gather(Rule[Stage]):
-    """A copy whose indices hold ``//`` or ``%`` along the last axis, so that SIMD gains nothing.
-
-    It goes through ``te`` and TVM's scheduler, whose simplifier is good at such indices.
-    """
-
-    def matches(self, stage: Stage, target: Target) -> bool:
-        axes, _ = split_record(stage.axes)
-        copied = stage.body
-        if not axes or not isinstance(copied, Load) or copied.guarded:
-            return False
-        return stride(copied, axes[-1]) is None
-
-    def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {"threaded": (1, 0) if estimate(stage.work) > 1 << 14 else (0, 1)}
-
-    def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        with module.scheduled(stage.output) as (schedule, block):
-            outer, *inner = schedule.get_loops(block)
-            if knobs.threaded:
-                schedule.parallel(schedule.fuse(outer, *inner[: max(len(stage.axes) - 2, 0)]))
-            if split_record(stage.axes)[1]:
-                schedule.unroll(inner[len(stage.axes) - 2])

@@ -1,0 +1,26 @@
+"""What differs from one kind of target to another: its rules, and how it groups steps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tecgen.ir.graph import Primitive, Program, Step
+from tecgen.schedules import chains, cpu
+from tecgen.schedules.chains import Chain
+from tecgen.schedules.rule import Rule
+from tecgen.schedules.stage import Stage
+from tecgen.schedules.target import Target
+
+# The items in a group of a chain, at the widest default.
+_WIDEST_GROUP = 16
+
+
+def rules_for(subject: Stage | Primitive | Chain, target: Target) -> Sequence[Rule[Any]]:
+    """In order of preference."""
+    return cpu.RULES[type(subject)]
+
+
+def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator[Step | Chain]:
+    def fits(step: Primitive) -> bool:
+        return rules_for(step, target)[0].matches(step, target)
+
+    return chains.grouped(program, steps, fits, target.l2_bytes // 2 // _WIDEST_GROUP)
