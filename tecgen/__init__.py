@@ -1,5 +1,7 @@
 """Linear algebra as tensor expressions, compiled with Apache TVM."""
 
+from tecgen.export.loader import load
+from tecgen.export.writer import export
 from tecgen.jit.function import Spec, jit, lower
 from tecgen.jit.gradients import grad, value_and_grad, vjp
 from tecgen.jit.notation import compute, reduce_axis
@@ -29,8 +31,10 @@ __all__ = [
     "dot",
     "eigh",
     "exp",
+    "export",
     "grad",
     "jit",
+    "load",
     "log",
     "lower",
     "lstsq",

@@ -24,3 +24,11 @@ class ShapeError(UsageError, ValueError):
 
 class OptionError(UsageError, ValueError):
     """An option, a setting or a device has a value that is not allowed."""
+
+
+class ModuleError(UsageError, ValueError):
+    """A folder is not an exported module that can be used here."""
+
+
+class SetupError(RuntimeError):
+    """A tool, a library or a driver that the work needs is missing, or failed."""

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
 import zlib
 
 import numpy as np
+import pytest
 
 import tecgen as tg
 from tecgen.ir.interpreter import interpret
@@ -51,18 +53,29 @@ def rules(function, *specs, **options):
     return re.findall(r"(?m)^# (\w+)\(", tg.lower(function, *specs, **options).schedule)
 
 
-def python(source, **environment):
-    """Run a script in a new process, with ``np`` and ``tg`` imported. Returns its output."""
-    script = "import sys, numpy as np, tecgen as tg\n" + textwrap.dedent(source)
+def needs(*programs):
+    """Skips a test unless these programs are installed."""
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+
+
+def run(*command, **environment):
+    """The output of a command that must succeed."""
     done = subprocess.run(
-        [sys.executable, "-c", script],
+        [*map(str, command)],
         env=os.environ | {name: str(value) for name, value in environment.items()},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=180,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def python(source, **environment):
+    """Run a script in a new process, with ``np`` and ``tg`` imported. Returns its output."""
+    script = "import sys, numpy as np, tecgen as tg\n" + textwrap.dedent(source)
+    return run(sys.executable, "-c", script, **environment)
 
 
 LAYOUTS = {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tecgen
-from tecgen.cli import bench, cache, doctor, show
-from tecgen.errors import UsageError
+from tecgen.cli import bench, cache, doctor, export, show
+from tecgen.errors import SetupError, UsageError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="tecgen", description=tecgen.__doc__)
     parser.add_argument("--version", action="version", version=f"tecgen {tecgen.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (show, bench, cache, doctor):
+    for module in (export, show, bench, cache, doctor):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `tecgen show ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (UsageError, OSError) as error:
+    except (UsageError, SetupError, OSError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         return 130

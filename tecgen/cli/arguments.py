@@ -30,6 +30,10 @@ def add_call(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     parser.add_argument("--grad", action="store_true", help="with the backward pass")
 
 
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, ...")
+
+
 def parse_spec(text: str) -> Spec:
     dtype, colon, shape = text.partition(":")
     if not colon:

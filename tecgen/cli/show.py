@@ -2,7 +2,7 @@
 
 import argparse
 
-from tecgen.cli.arguments import add_call, checked_call
+from tecgen.cli.arguments import add_call, add_target, checked_call
 from tecgen.jit.function import lower
 from tecgen.jit.gradients import backward_pass
 
@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stage", choices=["expression", "schedule", "source"], default="expression"
     )
-    parser.add_argument("--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, ...")
+    add_target(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

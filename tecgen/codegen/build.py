@@ -13,15 +13,12 @@ from tvm.target import codegen as llvm
 from tecgen.codegen.module import Module
 from tecgen.errors import OptionError
 from tecgen.ir.graph import Program
-from tecgen.runtime import host
+from tecgen.runtime import features, host
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice
 from tecgen.schedules.target import Target, host_target, vector_unit
 
 _TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
-# A virtual machine can hide features that the CPU's name implies: LLVM's name -> Linux's.
-_MASKABLE = {"avx": "avx", "avx2": "avx2", "fma": "fma", "f16c": "f16c", "avx512f": "avx512f"}
-_MASKABLE_ON_ARM = {"sve": "sve"}
 # The schedules have done this already, and doing it again doubles the compile time.
 _LLVM_OPTIONS = [
     "-unroll-runtime:bool=false",
@@ -53,40 +50,52 @@ def find_target(name: str) -> Target:
 def _llvm_target(target: Target) -> Any:
     settings: dict[str, Any] = {"kind": "llvm", "opt-level": 2, "cl-opt": _LLVM_OPTIONS}
     if target.cpu is None:
-        cpu = host.cpu()
-        maskable = _MASKABLE if cpu.architecture == "x86_64" else _MASKABLE_ON_ARM
         settings["mcpu"] = llvm.llvm_get_system_cpu()
-        settings["mattr"] = [f"-{n}" for n, flag in maskable.items() if flag not in cpu.features]
+        # A virtual machine can hide features that the CPU's name implies.
+        settings["mattr"] = [f"-{name}" for name in features.absent_from_host()]
     else:
         settings |= {"mcpu": target.cpu, "mtriple": target.triple}
     described = tvm.target.Target(settings)
     return described.with_host(described)
 
 
+def required_features(target: Target) -> list[str]:
+    """Those of ``features.FEATURES`` that code for ``target`` may use."""
+    present = set(map(str, llvm.llvm_get_cpu_features(_llvm_target(target))))
+    if target.cpu is None:
+        present -= set(features.absent_from_host())
+    return [name for name in features.FEATURES.get(architecture(target), ()) if name in present]
+
+
+def architecture(target: Target) -> str:
+    return target.triple.partition("-")[0] if target.triple else host.cpu().architecture
+
+
 class Build:
     def __init__(self, program: Program, choices: Sequence[Choice], target: Target) -> None:
-        self._module = functools.partial(Module, program, choices, target)
+        self.module = functools.partial(Module, program, choices, target)
         self._target = _llvm_target(target)
 
     def tir(self) -> str:
-        return str(self._module(for_reading=True).ir_module().script())
+        return str(self.module(for_reading=True).ir_module().script())
 
-    def assembly(self) -> str:
-        return str(self._compile(self._module(for_reading=False)).inspect_source("asm"))
+    def source(self) -> str:
+        return str(self._compile(self.module()).inspect_source("asm"))
 
     def artifact(self) -> Artifact:
-        module = self._module(for_reading=False)
+        module = self.module()
+        return Artifact(self.object_code(module), tuple(module.routines))
+
+    def object_code(self, module: Module) -> bytes:
         with tempfile.TemporaryDirectory(prefix="tecgen-") as folder:
             path = Path(folder) / "kernel.o"
             self._compile(module).write_to_file(str(path))
-            return Artifact(path.read_bytes(), tuple(module.routines))
+            return path.read_bytes()
 
     def _compile(self, module: Module) -> Any:
         # The loops are final, so none of TVM's simplifying passes run: they are not IEEE.
-        passes = [
-            tirx.transform.BindTarget(self._target),
-            tirx.transform.MakePackedAPI(),
-            tirx.transform.LowerTVMBuiltin(),
-        ]
-        lowered = tvm.transform.Sequential(passes)(module.ir_module())
+        bind = tirx.transform.BindTarget(self._target)
+        for_python = tvm.transform.Sequential([bind, tirx.transform.MakePackedAPI()])
+        lowered = bind(module.ir_module(None if module.is_for_c else for_python))
+        lowered = tirx.transform.LowerTVMBuiltin()(lowered)
         return tvm.get_global_func("target.build.llvm")(lowered, self._target)

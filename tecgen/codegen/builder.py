@@ -245,11 +245,15 @@ class Builder:
             yield span.start + number * step
 
     def blocks(self, span: Span, length: int) -> Iterator[Span]:
-        """``span`` in parts of ``length``. The body is emitted once."""
+        """``span`` in parts of ``length``. The body is emitted once.
+
+        An axis that is empty at run time still has one part, which a sum needs to store its 0.
+        """
         if isinstance(span.total, int) and span.total <= length:
             yield span
             return
-        for start in self.steps(span, length):
+        stop = ix.maximum(span.stop, 1) if span == Span.whole(span.total) else span.stop
+        for start in self.steps(span._replace(stop=stop), length):
             yield Span(start, self.let(ix.minimum(start + length, span.stop)), span.total)
 
     def whole_steps(self, span: Span, step: int) -> Index:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tvm import ir, tirx
 
-from tecgen.codegen import expressions, lapack, small
-from tecgen.codegen.builder import Builder, lane_of, sequence
+from tecgen.codegen import expressions, lapack, small, tensor_expression
+from tecgen.codegen.builder import lane_of, sequence
 from tecgen.codegen.expressions import Known, Point
 from tecgen.codegen.folds import Fold, ScaledProduct
 from tecgen.codegen.memory import Array, declare, flat_buffer
+from tecgen.codegen.native import NativeFunction
 from tecgen.codegen.small.packing import Problem
+from tecgen.codegen.stages import CACHE_LINE
 from tecgen.codegen.values import Expr, Value, transpose, type_name
 from tecgen.ir import index as ix
-from tecgen.ir.dtypes import INT64, DType
-from tecgen.ir.graph import Node, Primitive
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Compute, Node, Primitive
 from tecgen.ir.index import Index, Shape, Symbol, Var
 from tecgen.ir.scalar import Reduce, Reducer, Scalar
 from tecgen.schedules.rule import Span
@@ -25,54 +28,41 @@ from tecgen.schedules.rule import Span
 if TYPE_CHECKING:
     from tecgen.codegen.module import Module
 
-CACHE_LINE = 64
 # Threads do not split an innermost axis this short; its loop then has constant bounds.
 _MAX_UNSPLIT = 256
 _PARTS = 8
 # Some threads have stacks of 128 KB.
 _STACK_BYTES = 32 << 10
-# TIR has no atomics.
-_CLAIM = """
-define i64 @tecgen_claim(ptr %counter) {
-  %ticket = atomicrmw add ptr %counter, i64 1 monotonic
-  ret i64 %ticket
-}
-"""
 
 
-class Kernel(Builder):
+class Kernel(NativeFunction):
     def __init__(self, module: Module) -> None:
-        super().__init__(module.main.for_reading)
+        super().__init__(module.for_reading)
         self.module, self.target = module, module.target
         self.scratch_bytes: Index = 0
         self._task, self._tasks = Symbol("#task"), Symbol("#tasks")
-        self._scratch = tirx.Var("scratch", "handle")
-        self._parameters = [tirx.Var("task", "int64"), tirx.Var("tasks", "int64"), self._scratch]
-        self.define(self._task, self._parameters[0])
-        self.define(self._tasks, self._parameters[1])
+        self.define(self._task, self.parameter("task"))
+        self.define(self._tasks, self.parameter("tasks"))
+        self._scratch = self.parameter("scratch", "handle")
         # What the caller passes for the parameters after those three.
         self.arguments: list[Expr] = []
         self._prologue: list[Any] = []
         self._stack_left = _STACK_BYTES
         self._arrays: dict[Node, Array] = {}
-        self.llvm_helpers: dict[str, str] = {}
         for symbol in module.symbols:
             self.define(symbol, self.capture(symbol.name, module.main.index(symbol)))
 
     def capture(self, name: str, outside: Expr) -> Expr:
         """A parameter that receives a value of the entry function."""
-        self._parameters.append(tirx.Var(name, outside.ty))
         self.arguments.append(outside)
-        return self._parameters[-1]
+        return self.parameter(name, outside.ty)
 
-    def function(self, name: str) -> Any:
-        body = sequence([*self._prologue, *self.statements()])
-        for text in self.llvm_helpers.values():
-            body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
+    def stage_function(self, name: str) -> Any:
+        body = self.with_helpers([*self._prologue, *self.statements()])
         # This scope becomes a function that is never inlined, and whose pointers do not alias.
         body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(f"{name}_loops"), body)
         statements = [body, tirx.Return(tirx.const(0, "int32"))]
-        return tirx.PrimFunc(self._parameters, sequence(statements), ir.PrimType("int32"))
+        return tirx.PrimFunc(self.parameters, sequence(statements), ir.PrimType("int32"))
 
     # Memory
 
@@ -161,6 +151,17 @@ class Kernel(Builder):
         kind = ScaledProduct if reduction.reducer is Reducer.SCALED_PROD else Fold
         return kind(self, reduction)
 
+    @contextmanager
+    def scheduled(self, copy: Compute, rows: Span) -> Iterator[tuple[Any, Any]]:
+        """Some rows of a stage as a ``te`` expression: a ``tvm.s_tir.Schedule``, and its block."""
+        symbols = self.module.symbols
+        schedule = tensor_expression.emit(copy, symbols)
+        yield schedule, schedule.get_sblock("copy")
+        (load,) = copy.loads
+        arrays = (self.array(load.tensor), self.array(copy).part(rows.start))
+        sizes = map(self.index, (rows.start, rows.stop - rows.start, *symbols))
+        self.emit(tensor_expression.statement(schedule, [a.address() for a in arrays], [*sizes]))
+
     def call_lapack(self, primitive: Primitive) -> None:
         lapack.emit(self, primitive)
 
@@ -200,14 +201,12 @@ class Kernel(Builder):
 
     def _tickets(self, count: Index) -> Iterator[Index]:
         """Each number below ``count`` goes to one thread."""
-        self.llvm_helpers["tecgen_claim"] = _CLAIM
         counter = self.capture("counter", self.module.new_counter())
         ticket = self.variable(self.number(self._task))
         going = self.variable(ticket.value < self.number(count))
         with self.repeat(going):
             yield self.as_index(ticket.value)
-            claimed = Value(self, [tirx.call_extern("int64", "tecgen_claim", counter)], INT64, 1)
-            ticket.value = claimed + self.number(self._tasks)
+            ticket.value = self.atomic("add", counter, 1) + self.number(self._tasks)
             going.value = ticket.value < self.number(count)
 
     def share(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:

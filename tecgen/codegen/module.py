@@ -1,91 +1,88 @@
-"""A whole program as one TVM module: an entry function, and a function for each stage."""
+"""A whole program as one TVM module for the CPU: an entry function, and one for each stage."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 import tvm
 from tvm import ir, tirx
 
-from tecgen.codegen import tensor_expression
-from tecgen.codegen.builder import Builder, int64, sequence
-from tecgen.codegen.kernel import CACHE_LINE, Kernel
-from tecgen.codegen.memory import declare, flat_buffer
+from tecgen.codegen import pool
+from tecgen.codegen.builder import int64, sequence
+from tecgen.codegen.kernel import Kernel
+from tecgen.codegen.memory import Array
+from tecgen.codegen.native import NativeFunction, as_address, as_pointer, call_function, is_pointer
+from tecgen.codegen.stages import CACHE_LINE, Stages
 from tecgen.codegen.values import Expr
 from tecgen.ir import index as ix
-from tecgen.ir import printer
-from tecgen.ir.dtypes import INT64, DType
-from tecgen.ir.graph import Compute, Input, Node, Program, reads
-from tecgen.ir.index import Index, Shape, Symbol
+from tecgen.ir.graph import Node, Program
+from tecgen.ir.index import Index, Symbol
 from tecgen.runtime.loader import DATA_POINTER_OFFSET
+from tecgen.runtime.threads import Field
 from tecgen.schedules.choose import Choice
 from tecgen.schedules.target import Target
 
 # Waking a thread costs about as much as this many cycles of work.
 _CYCLES_PER_TASK = 100_000
-_THREADS = Symbol("#threads")
+_THREADS, _POOL = Symbol("#threads"), Symbol("#pool")
 
 
-class _Arena:
-    """Places stored tensors in the caller's scratch memory, and reuses the places of dead ones."""
+class Module(Stages):
+    """Follows the calling convention that ``tecgen.runtime.loader`` describes.
 
-    def __init__(self) -> None:
-        self.size: Index = 0
-        self.places: dict[Node, Index] = {}
-        self._free: dict[Index, list[Index]] = {}
-
-    def reserve(self, node: Node) -> None:
-        if free := self._free.get(_bytes(node)):
-            self.places[node] = free.pop()
-        else:
-            self.places[node] = self.size
-            self.size += _bytes(node)
-
-    def release(self, node: Node) -> None:
-        self._free.setdefault(_bytes(node), []).append(self.places.pop(node))
-
-
-def _bytes(node: Node) -> Index:
-    size: Index = ix.round_up(ix.product(node.shape) * node.dtype.itemsize, CACHE_LINE)
-    return size
-
-
-class Module:
-    """Follows the calling convention that ``tecgen.runtime.loader`` describes."""
+    With a ``prefix`` it is for C instead: arguments are pointers, and every symbol starts with it.
+    """
 
     def __init__(
-        self, program: Program, choices: Sequence[Choice], target: Target, for_reading: bool
+        self,
+        program: Program,
+        choices: Sequence[Choice],
+        target: Target,
+        prefix: str = "",
+        for_reading: bool = False,
     ) -> None:
-        self.target, self.symbols = target, program.symbols
-        self.routines: list[str] = []
-        self.main = Builder(for_reading)
-        self._names = printer.tensor_names(program)
-        self._functions: dict[Any, Any] = {}
-        self._arena = _Arena()
+        super().__init__(program, for_reading)
+        self.target, self._prefix = target, prefix
+        # Each external routine, with the numbers of its pointers and of its strings' lengths.
+        self.routines: dict[str, tuple[int, int]] = {}
+        self.main = main = NativeFunction(for_reading)
+        self._private: dict[Any, Any] = {}
+        self._public: dict[str, Any] = {}
+        self._launch = ir.GlobalVar("launch_parallel")
         self._thread_bytes: list[Index] = []
 
-        self._handles = [tirx.Var("table", "int64"), tirx.Var("scratch", "int64")]
-        self._table = self._read_table(self.main, self._handles[0])
-        self._scratch = self._aligned(_data(self.main, self._handles[1]))
+        self._table = self._read_table(main)
+        self._scratch = self._aligned(self._argument(main, "scratch"))
         self._thread_area = tirx.Var("thread_area", "int64")
-        self._pointers: dict[Node, Expr] = {}
-        for node in (*program.inputs, *program.outputs):
-            self._handles.append(tirx.Var(self.name(node), "int64"))
-            self._pointers[node] = _data(self.main, self._handles[-1])
-        with self.main.block() as stages:
-            self._emit_stages(choices)
-        self.main.emit(tirx.Bind(self._thread_area, self.main.index(self._arena.size)))
-        self.main.emit(sequence(stages))
+        self._pointers = {node: self._argument(main, self.name(node)) for node in self.arguments}
+        with main.block() as stages:
+            self.emit_stages(choices)
+        main.emit(tirx.Bind(self._thread_area, main.index(self.arena.size)))
+        main.emit(sequence(stages))
 
-    def ir_module(self) -> Any:
-        run = tirx.PrimFunc(self._handles, sequence(self.main.statements()))
-        entries = {"run": run, "scratch_bytes": self._scratch_function()}
-        named = {name: f.with_attr("global_symbol", name) for name, f in entries.items()}
-        return tvm.IRModule({**self._functions, **named})
+    @property
+    def is_threaded(self) -> bool:
+        return "worker" in self._public
+
+    @property
+    def is_for_c(self) -> bool:
+        return bool(self._prefix)
+
+    def ir_module(self, lower_entries: Any = None) -> Any:
+        """``lower_entries`` is a pass that sees only the entry functions as public."""
+        entries = {"run": self.main.function(), "scratch_bytes": self._scratch_function()}
+        if self.is_threaded and not self.is_for_c:
+            entries["lend_pool_code"] = self._lending_function()
+        module = tvm.IRModule({**self._private, **self._named(entries)})
+        if lower_entries is not None:
+            module = lower_entries(module)
+        return tvm.IRModule({**dict(module.functions.items()), **self._named(self._public)})
+
+    def _named(self, functions: dict[str, Any]) -> dict[Any, Any]:
+        symbols = {self._prefix + name: function for name, function in functions.items()}
+        return {ir.GlobalVar(n): f.with_attr("global_symbol", n) for n, f in symbols.items()}
 
     # What rules use
 
@@ -94,53 +91,55 @@ class Module:
         """A function that as many threads run as ``work``, in cycles, makes worth while."""
         kernel = Kernel(self)
         yield kernel
-        name = f"stage{len(self._functions)}"
-        function = ir.GlobalVar(name)
-        self._functions[function] = kernel.function(name)
-        main = self.main
+        name, main = f"stage{len(self._thread_bytes)}", self.main
+        stage = ir.GlobalVar(name)
+        self._private[stage] = kernel.stage_function(name)
         count = ix.maximum(ix.minimum(work // _CYCLES_PER_TASK, _THREADS), 1)
         self._thread_bytes.append(count * kernel.scratch_bytes)
-        tasks, task = main.number(count), tirx.Var("task", "int64")
-
-        def call(number: Expr) -> Any:
-            offset = self._thread_area + number * main.index(kernel.scratch_bytes)
-            scratch = tirx.handle_add_byte_offset(self._scratch, offset)
-            arguments = [number, tasks.parts[0], scratch, *kernel.arguments]
-            return tirx.Evaluate(ir.Call(function, arguments, ret_ty=ir.PrimType("int32")))
-
+        scratch = tirx.handle_add_byte_offset(self._scratch, self._thread_area)
+        alone = call_function(stage, int64(0), int64(1), scratch, *kernel.arguments)
         if count == 1:
-            main.emit(call(int64(0)))
+            main.emit(alone)
             return
+        tasks = main.number(count)
         with main.when(tasks > 1):
-            main.emit(tirx.For(task, int64(0), tasks.parts[0], tirx.ForKind.PARALLEL, call(task)))
+            stride = main.index(kernel.scratch_bytes)
+            self._in_parallel(stage, [stride, tasks.parts[0], scratch, *kernel.arguments])
         with main.otherwise():
-            main.emit(call(int64(0)))
+            main.emit(alone)
 
-    @contextmanager
-    def scheduled(self, copy: Compute) -> Iterator[tuple[Any, Any]]:
-        """A stage as a ``te`` expression: a ``tvm.s_tir.Schedule`` to drive, and its block."""
-        schedule = tensor_expression.emit(copy, self.symbols)
-        yield schedule, schedule.get_sblock("copy")
-        pointers = [self.pointer(node) for node in (*reads(copy), copy)]
-        sizes = [self.main.index(symbol) for symbol in self.symbols]
-        self.main.emit(tensor_expression.statement(schedule, pointers, sizes))
+    def _in_parallel(self, stage: Any, values: Sequence[Expr]) -> None:
+        """Pass the values through a frame in memory to a function that the pool can call."""
+        main, task = self.main, NativeFunction(self.for_reading)
+        frame = main.allocate("int64", len(values))
+        received, arguments = task.integers("frame", task.parameter("frame_data", "handle")), []
+        for n, value in enumerate(values):
+            main.emit(
+                tirx.BufferStore(frame, as_address(value) if is_pointer(value) else value, [n])
+            )
+            stored = received[n].parts[0]
+            arguments.append(as_pointer(stored) if is_pointer(value) else stored)
+        stride, tasks, scratch, *captured = arguments
+        number = task.parameter("task")
+        own = tirx.handle_add_byte_offset(scratch, number * stride)
+        task.emit(call_function(stage, number, tasks, own, *captured))
+        self._public[name := f"{stage.name_hint}_task"] = task.function()
 
-    def temporary(self, shape: Shape, dtype: DType) -> Input:
-        """Memory that all threads see, until the current stage ends."""
-        node = Input("partials", shape, dtype)
-        self._arena.reserve(node)
-        return node
+        if not self.is_threaded and not self.for_reading:
+            self._private[self._launch] = pool.launch(self._prefix + "worker")
+            self._public |= {"worker": pool.worker(), "stop": pool.stop()}
+        function = main.address_of(self._prefix + name).parts[0]
+        where = as_address(tirx.address_of(frame[0]))
+        main.emit(
+            call_function(self._launch, as_pointer(main.index(_POOL)), function, where, values[1])
+        )
 
     # What kernels use
-
-    def name(self, node: Node) -> str:
-        # Argument names are the user's text, and these reach the assembly.
-        return re.sub(r"\W", "_", self._names.get(node, "partials"), flags=re.ASCII)
 
     def pointer(self, node: Node) -> Expr:
         if node in self._pointers:
             return self._pointers[node]
-        return tirx.handle_add_byte_offset(self._scratch, self.main.index(self._arena.places[node]))
+        return tirx.handle_add_byte_offset(self._scratch, self.main.index(self.arena.places[node]))
 
     def new_counter(self) -> Expr:
         """The address of an int64 that is zero when the current stage starts."""
@@ -148,53 +147,44 @@ class Module:
         self.main.emit(tirx.BufferStore(counter, int64(0), [0]))
         return tirx.reinterpret("handle", tirx.address_of(counter[0]))
 
-    def routine(self, name: str) -> Expr:
+    def routine(self, name: str, pointers: int, lengths: int) -> Expr:
         """The address of an external routine."""
-        if name not in self.routines:
-            self.routines.append(name)
-        return self._table[int64(1 + len(self.symbols) + self.routines.index(name))]
+        self.routines[name] = (pointers, lengths)
+        return self._table[2 + len(self.symbols) + list(self.routines).index(name)].parts[0]
 
-    def _emit_stages(self, choices: Sequence[Choice]) -> None:
-        last_use = {node: n for n, choice in enumerate(choices) for node in choice.reads}
-        for number, choice in enumerate(choices):
-            for node in choice.writes:
-                if node not in self._pointers:
-                    self._arena.reserve(node)
-            choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))
-            for node in list(self._arena.places):
-                if last_use.get(node, number) == number:
-                    self._arena.release(node)
+    def _argument(self, f: NativeFunction, name: str) -> Expr:
+        """A parameter, as a pointer to its data."""
+        if self.is_for_c:
+            return f.parameter(name, "handle")
+        field = f.integers("array", as_pointer(f.parameter(name) + DATA_POINTER_OFFSET))
+        return as_pointer(field[0].parts[0])
 
-    def _read_table(self, builder: Builder, handle: Expr) -> Expr:
-        table = flat_buffer("sizes", INT64)
-        builder.emit(declare(table, _data(builder, handle)))
-        for place, symbol in enumerate([_THREADS, *self.symbols]):
-            builder.define(symbol, builder.bind(table[int64(place)]))
+    def _read_table(self, f: NativeFunction) -> Array:
+        table = f.integers("sizes", self._argument(f, "table"))
+        for place, symbol in enumerate([_THREADS, _POOL, *self.symbols]):
+            f.define(symbol, table[place].parts[0])
         return table
 
     def _aligned(self, pointer: Expr) -> Expr:
-        address = tirx.Cast("int64", tirx.reinterpret("uint64", pointer))
-        return tirx.handle_add_byte_offset(
-            pointer, self.main.bind(tirx.bitwise_and(-address, int64(CACHE_LINE - 1)))
-        )
+        padding = tirx.bitwise_and(-as_address(pointer), int64(CACHE_LINE - 1))
+        return tirx.handle_add_byte_offset(pointer, self.main.bind(padding))
 
     def _scratch_function(self) -> Any:
-        builder, handle = Builder(self.main.for_reading), tirx.Var("table", "int64")
-        self._read_table(builder, handle)
-        most = builder.number(0)
+        f = NativeFunction(self.for_reading)
+        self._read_table(f)
+        most = f.number(0)
         for size in dict.fromkeys(self._thread_bytes):
-            most = most.maximum(builder.number(size))
-        total = most + builder.number(self._arena.size)
-        builder.emit(tirx.Return((total > 0).select(total + CACHE_LINE, 0).parts[0]))
-        return tirx.PrimFunc([handle], sequence(builder.statements()), ir.PrimType("int64"))
+            most = most.maximum(f.number(size))
+        total = most + f.number(self.arena.size)
+        total = (total > 0).select(total + CACHE_LINE, 0)
+        if not self.is_for_c:
+            return f.function(total)
+        # TVM lets a plain function return nothing but 0.
+        f.integers("bytes", f.parameter("result", "handle"))[0] = total
+        return f.function()
 
-
-def _data(builder: Builder, array: Expr) -> Expr:
-    """The data pointer of the NumPy array whose address is ``array``."""
-    field = flat_buffer("array", INT64)
-    builder.emit(declare(field, _as_pointer(array + DATA_POINTER_OFFSET)))
-    return _as_pointer(builder.bind(field[int64(0)]))
-
-
-def _as_pointer(address: Expr) -> Expr:
-    return tirx.reinterpret("handle", tirx.Cast("uint64", address))
+    def _lending_function(self) -> Any:
+        f = NativeFunction(self.for_reading)
+        fields = f.integers("pool", self._argument(f, "pool_array"))
+        fields[Field.WORKER_CODE], fields[Field.STOP_CODE] = map(f.address_of, ("worker", "stop"))
+        return f.function()

@@ -19,10 +19,14 @@ from tecgen.ir.scalar import Load
 
 
 def emit(copy: Compute, symbols: Sequence[Symbol]) -> Any:
-    """An untouched schedule for ``copy``. It takes the source, the result, and the sizes."""
+    """An untouched schedule for some rows of ``copy``.
+
+    It takes the source, those rows of the result, the first row, their number, and the sizes.
+    """
     builder = Builder(for_reading=False)
     for symbol in symbols:
         builder.define(symbol, tirx.Var(symbol.name, "int64"))
+    first, count = tirx.Var("first", "int64"), tirx.Var("count", "int64")
     load = copy.body
     assert isinstance(load, Load)
     # TVM has no complex type, so the parts are one more axis.
@@ -31,14 +35,15 @@ def emit(copy: Compute, symbols: Sequence[Symbol]) -> Any:
     def shape(node: Node) -> list[Expr]:
         return [builder.index(extent) for extent in (*node.shape, *parts)]
 
-    def element(*indices: Expr) -> Expr:
+    def element(row: Expr, *others: Expr) -> Expr:
+        indices = (first + row, *others)
         for axis, index in zip(copy.axes, indices, strict=False):
             builder.define(axis, index)
         return source[(*map(builder.index, load.indices), *indices[len(copy.axes) :])]
 
     source = te.placeholder(shape(load.tensor), stored_as(copy.dtype).name, "source")
-    result = te.compute(shape(copy), element, name="copy")
-    function = te.create_prim_func([source, result, *map(builder.index, symbols)])
+    result = te.compute([count, *shape(copy)[1:]], element, name="copy")
+    function = te.create_prim_func([source, result, first, count, *map(builder.index, symbols)])
     return s_tir.Schedule(function)
 
 

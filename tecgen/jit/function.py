@@ -114,7 +114,7 @@ class Lowered:
     @functools.cached_property
     def source(self) -> str:
         """The assembly."""
-        return self._build.assembly()
+        return self._build.source()
 
 
 def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Lowered:
@@ -127,12 +127,16 @@ def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Low
         return Lowered(program, target)
 
 
-def trace_specs(function: Callable[..., Any], specs: Sequence[Any]) -> tracing.Trace:
-    call = Call(function, "lower")
-    with tracing.blame("lower"):
-        arguments = Arguments(
-            call.named(specs, {}), lambda value: isinstance(value, Spec) or arrays.is_array(value)
-        )
+def is_spec(value: Any) -> bool:
+    return isinstance(value, Spec) or arrays.is_array(value)
+
+
+def trace_specs(
+    function: Callable[..., Any], specs: Sequence[Any], caller: str = "lower"
+) -> tracing.Trace:
+    call = Call(function, caller)
+    with tracing.blame(caller):
+        arguments = Arguments(call.named(specs, {}), is_spec)
         inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
     return tracing.trace(lambda tensors: call(arguments.filled(tensors)), inputs)
 

@@ -101,28 +101,40 @@ class Plan:
             self._kernel.run(*map(id, (self._table, scratch, *inputs, *self._constants, *outputs)))
 
 
+def scheduled(name: str, traced: Program, target: Target) -> tuple[Program, Sequence[Choice]]:
+    """The lowered program and its schedule, for a compile that bypasses the cache."""
+    program = lowering.lower(traced)
+    choices = choose(program, target)
+    logger.info("compiling %s, for export, with %s", _call_text(name, traced), _origin(choices))
+    return program, choices
+
+
 def _kernel_for(name: str, traced: Program, program: Program, chooser: Chooser) -> loader.Kernel:
     target = host_target()
     choices = chooser(program, target)
-    schedule = ", ".join(map(str, choices))
-    logs = ", ".join(dict.fromkeys(choice.log for choice in choices if choice.log))
-    origin = f"the schedule from {logs}" if logs else "the default schedule"
 
     def build() -> loader.Artifact:
-        signature = ", ".join(printer.show_type(x.shape, x.dtype) for x in traced.inputs)
-        logger.info(
-            "compiling %s(%s), which is not in the cache, with %s: %s",
-            *(name, signature, origin, schedule),
-        )
+        call = _call_text(name, traced)
+        logger.info("compiling %s, which is not in the cache, with %s", call, _origin(choices))
         from tecgen.codegen.build import Build
 
         return Build(program, choices, target).artifact()
 
-    compiles = cache.counts.compiles
-    kernel = cache.fetch(f"{target}\n{schedule}\n{printer.show(program, numbered=True)}", build)
-    if logs and cache.counts.compiles == compiles:
-        logger.info("using the cached %s, with %s: %s", name, origin, schedule)
+    compiles, text = cache.counts.compiles, printer.show(program, numbered=True)
+    kernel = cache.fetch(f"{target}\n{', '.join(map(str, choices))}\n{text}", build)
+    if cache.counts.compiles == compiles and any(choice.log for choice in choices):
+        logger.info("using the cached %s, with %s", _call_text(name, traced), _origin(choices))
     return kernel
+
+
+def _call_text(name: str, traced: Program) -> str:
+    return f"{name}({', '.join(printer.show_type(x.shape, x.dtype) for x in traced.inputs)})"
+
+
+def _origin(choices: Sequence[Choice]) -> str:
+    logs = ", ".join(dict.fromkeys(choice.log for choice in choices if choice.log))
+    origin = f"the schedule from {logs}" if logs else "the default schedule"
+    return f"{origin}: {', '.join(map(str, choices))}"
 
 
 def _warn(message: str) -> None:

@@ -1,20 +1,18 @@
 """Links a compiled object file into this process, with neither a C compiler nor TVM's.
 
 A kernel exports ``run(table, scratch, *inputs, *outputs)`` and ``scratch_bytes(table)``. The
-table is int64: the thread count, the run-time sizes, then the address of each external routine.
+table is int64: the thread count, the pool's address, the run-time sizes, then the address of each
+external routine.
 
 Each argument is the ``id`` of a NumPy array, from which the kernel reads only the data pointer, as
 ``PyArray_DATA`` does. DLPack would cost more than a small kernel, and refuses read-only arrays.
 The caller answers for shapes and dtypes, and keeps the arrays alive.
 """
 
-import ctypes
 import functools
-import importlib.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,26 +34,22 @@ class Artifact:
 
 class Kernel:
     def __init__(self, artifact: Artifact) -> None:
-        self._threads = threads.configure()
+        self._threads = threads.count()
         self._addresses = [lapack.address(routine) for routine in artifact.routines]
         # The loader would ask a C++ compiler for its runtime library, which kernels do not need.
         self._module = _session().load_module(artifact.object_code, cxx=os.devnull)
         self.run = self._module.get_function("run")
         self.scratch_bytes = self._module.get_function("scratch_bytes")
+        if threads.needs_code() and self._module.implements_function("lend_pool_code"):
+            threads.adopt(self._module.get_function("lend_pool_code"), (self._module, _session()))
 
     def table(self, sizes: Sequence[int]) -> NDArray[np.int64]:
-        return np.array([self._threads, *sizes, *self._addresses], np.int64)
+        return np.array([self._threads, threads.POOL_ADDRESS, *sizes, *self._addresses], np.int64)
 
 
 @functools.cache
 def _session() -> Any:
     imports.ffi()
-    package = importlib.util.find_spec("tvm")
-    if package is None or package.origin is None:
-        raise ImportError("tecgen needs the apache-tvm package")
-    # The thread pool lives here. Without it a threaded kernel loads, and then crashes.
-    runtime = next((Path(package.origin).parent / "lib").glob("libtvm_runtime.*"))
-    ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
     import tvm_ffi_orcjit
 
     return tvm_ffi_orcjit.ExecutionSession(orc_rt=None)

@@ -1,26 +1,62 @@
-"""Sets up TVM's thread pool, which reads its settings only from the environment."""
+"""The state of the one thread pool that all kernels share. ``codegen/pool.py`` has its code.
 
+TVM's own pool is one for each calling thread, and hangs a forked child.
+"""
+
+import atexit
+import ctypes
+import enum
 import functools
 import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from tecgen.runtime import settings
 
-# A millisecond or two: enough to bridge stages and calls, too short to slow a BLAS call much.
-_SPIN_COUNT = "2000"
+
+class Field(enum.IntEnum):
+    """Places in an int64 array, which starts as zeros."""
+
+    BUSY = 0  # a caller has the pool; any other runs its tasks by itself
+    WORKERS = 1
+    WORKER_CODE = 2
+    STOP_CODE = 3
+    FUNCTION = 4
+    FRAME = 5
+    STOPPING = 8
+    UNCLAIMED = 9
+    UNFINISHED = 16
+    ASLEEP = 17
+    SEMAPHORE = 24
+    HANDLES = 32
+
+
+MAX_THREADS = 1024
+POOL_LENGTH = Field.HANDLES + MAX_THREADS
+_pool = np.zeros(POOL_LENGTH, np.int64)
+POOL_ADDRESS = _pool.ctypes.data
 
 
 @functools.cache
-def configure() -> int:
+def count() -> int:
     """The number of threads, fixed by the first kernel that a process loads."""
-    count = settings.num_threads()
-    os.environ["TVM_NUM_THREADS"] = str(count)
-    # By default TVM pins the calling thread to CPU 0, and idle workers spin for 0.4 s.
-    os.environ["TVM_BIND_THREADS"] = "0"
-    os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", _SPIN_COUNT)
-    os.register_at_fork(after_in_child=_run_serially)
-    return count
+    return settings.num_threads()
 
 
-def _run_serially() -> None:
-    # The workers were not copied into the child, which would wait for them for ever.
-    os.environ["TVM_NUM_THREADS"] = "1"
+def needs_code() -> bool:
+    return not _pool[Field.WORKER_CODE]
+
+
+def adopt(lend: Callable[[int], Any], owner: object) -> None:
+    """Run the workers on the code that one kernel lends, which then is never unloaded."""
+    lend(id(_pool))
+    for kept in (_pool, owner):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+    stop = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(int(_pool[Field.STOP_CODE]))
+    atexit.register(stop, POOL_ADDRESS)
+
+
+# The workers are not copied into a child, which is usually one of several anyway.
+os.register_at_fork(after_in_child=lambda: _pool.put(Field.BUSY, 1))

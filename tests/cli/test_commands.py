@@ -2,7 +2,9 @@ import sys
 
 import numpy as np
 import pytest
+from support import needs
 
+import tecgen as tg
 from tecgen.bench.runner import agrees
 from tecgen.cli import main
 
@@ -39,6 +41,14 @@ def test_show(command, line, text):
     assert status == 0 and text in out
 
 
+@needs("cc")
+def test_export_with_the_backward_pass(command, tmp_path):
+    assert command(f"export norm f64:n,2 --arg p=2 --grad -o {tmp_path}/lengths")[0] == 0
+    module, x = tg.load(tmp_path / "lengths"), np.array([[3.0, 4]])
+    assert module.norm(x) == [5]
+    assert module.norm_grad(x, np.array([10.0]))[0].tolist() == [[6, 8]]
+
+
 def test_show_finds_a_function_in_the_current_folder(command, tmp_path, monkeypatch):
     (tmp_path / "my_ops.py").write_text("def twice(x):\n    return x + x\n")
     monkeypatch.chdir(tmp_path)
@@ -52,6 +62,8 @@ def test_show_finds_a_function_in_the_current_folder(command, tmp_path, monkeypa
     [
         ("", "COMMAND"),
         ("show t i32:3,3 --grad", "needs a float"),
+        ("export t f32:3,3", "-o/--output"),
+        ("export t f32:3,3 -o my-module", "not a C identifier"),
         ("frobnicate", "invalid choice"),
         ("show jit f32:3", "neither module:function nor one of"),
         ("show nowhere:f f32:3", "cannot import 'nowhere'"),

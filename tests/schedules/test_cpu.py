@@ -41,7 +41,7 @@ def test_structure_picks_a_vectorised_and_threaded_rule(rule, function, shapes):
     specs = [tg.Spec(shape, "float32") for shape in shapes]
     assert rules(function, *specs, target=AVX2) == [rule]
     lowered = tg.lower(function, *specs, target=AVX2)
-    assert "T.parallel" in lowered.schedule
+    assert "launch_parallel(" in lowered.schedule
     assert re.search(r"v(fmadd|mul|perm|unpck)\w+\s.*%ymm", lowered.source)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from tvm import tirx
 
 from tecgen.codegen.memory import Array
 from tecgen.codegen.values import Expr, Value
@@ -65,10 +64,10 @@ class Problem:
         if self.is_complex:
             routine = _COMPLEX_NAMES.get(routine, routine)
         name = _PREFIXES[self.dtype.name] + routine
-        address = k.capture(name, k.module.routine(name))
-        helper = f"tecgen_call{len(pointers)}"
-        k.llvm_helpers[helper] = _indirect_call(helper, len(pointers))
-        k.emit(tirx.Evaluate(tirx.call_extern("int32", helper, address, *pointers)))
+        # Fortran passes the length of each string after the other arguments.
+        lengths = [k.index(1) for argument in arguments if isinstance(argument, str)]
+        address = k.capture(name, k.module.routine(name, len(pointers), len(lengths)))
+        k.call_address(address, *pointers, *lengths)
         return info[0].equals(0)
 
     def _pointers(self, argument: Argument) -> list[Expr]:
@@ -85,15 +84,3 @@ class Problem:
         cell = self.k.stack_array(value.dtype)
         cell[0] = value
         return cell
-
-
-def _indirect_call(name: str, count: int) -> str:
-    """LLVM IR for a call through an address, which TIR cannot express."""
-    pointers = ", ".join(f"ptr %a{n}" for n in range(count))
-    return (
-        f"define i32 @{name}(i64 %address, {pointers}) {{\n"
-        "  %routine = inttoptr i64 %address to ptr\n"
-        f"  call void %routine({pointers})\n"
-        "  ret i32 0\n"
-        "}\n"
-    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tecgen.ir.index import estimate
 from tecgen.ir.scalar import Load
 from tecgen.schedules.rule import Knobs, Rule
 from tecgen.schedules.stage import Stage, split_record, stride
@@ -28,12 +27,11 @@ class Gather(Rule[Stage]):
         return stride(copied, axes[-1]) is None
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {"threaded": (1, 0) if estimate(stage.work) > 1 << 14 else (0, 1)}
+        return {}
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        with module.scheduled(stage.output) as (schedule, block):
-            outer, *inner = schedule.get_loops(block)
-            if knobs.threaded:
-                schedule.parallel(schedule.fuse(outer, *inner[: max(len(stage.axes) - 2, 0)]))
-            if split_record(stage.axes)[1]:
-                schedule.unroll(inner[len(stage.axes) - 2])
+        with module.threads(4 * stage.work) as k:
+            for _, rows in k.segments(stage.output.shape[:1], 1):
+                with k.scheduled(stage.output, rows) as (schedule, block):
+                    if split_record(stage.axes)[1]:
+                        schedule.unroll(schedule.get_loops(block)[len(stage.axes) - 1])

@@ -1,0 +1,106 @@
+"""Plain C-level functions, and what TIR cannot say: atomics, and addresses of functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import ir, tirx
+
+from tecgen.codegen.builder import Builder, sequence
+from tecgen.codegen.memory import Array, declare, flat_buffer
+from tecgen.codegen.values import Expr, Value
+from tecgen.ir.dtypes import INT64
+
+_ATOMICS = {
+    "add": "%old = atomicrmw add ptr %place, i64 %a seq_cst",
+    "exchange": "%old = atomicrmw xchg ptr %place, i64 %a seq_cst",
+    "load": "%old = load atomic i64, ptr %place seq_cst, align 8",
+    "replace": "%pair = cmpxchg ptr %place, i64 %a, i64 %b seq_cst seq_cst\n"
+    "%old = extractvalue { i64, i1 } %pair, 0",
+}
+
+
+def is_pointer(expr: Expr) -> bool:
+    return isinstance(expr.ty, ir.PointerType)
+
+
+def as_pointer(address: Expr) -> Expr:
+    return tirx.reinterpret("handle", tirx.Cast("uint64", address))
+
+
+def as_address(pointer: Expr) -> Expr:
+    return tirx.Cast("int64", tirx.reinterpret("uint64", pointer))
+
+
+def call_function(function: Any, *arguments: Expr) -> Any:
+    """The statement that calls another function of the module."""
+    return tirx.Evaluate(ir.Call(function, list(arguments), ret_ty=ir.PrimType("int32")))
+
+
+class NativeFunction(Builder):
+    """A function for the CPU, with helpers in LLVM's own language."""
+
+    def __init__(self, for_reading: bool) -> None:
+        super().__init__(for_reading)
+        self.parameters: list[Expr] = []
+        self._helpers: dict[str, str] = {}
+
+    def parameter(self, name: str, type_: Any = "int64") -> Expr:
+        self.parameters.append(tirx.Var(name, type_))
+        return self.parameters[-1]
+
+    def integer(self, expr: Expr) -> Value:
+        return Value(self, [expr], INT64, 1)
+
+    def integers(self, name: str, pointer: Expr) -> Array:
+        """The int64 array at ``pointer``."""
+        buffer = flat_buffer(name, INT64)
+        self.emit(declare(buffer, pointer))
+        return Array(self, buffer, INT64, 0, (0,), (1,))
+
+    def with_helpers(self, statements: Sequence[Any]) -> Any:
+        body = sequence(statements)
+        for text in self._helpers.values():
+            body = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(text), body)
+        return body
+
+    def function(self, result: Value | None = None) -> Any:
+        """The finished function. It returns ``result``, or else 0."""
+        value = tirx.const(0, "int32") if result is None else result.parts[0]
+        body = self.with_helpers([*self.statements(), tirx.Return(value)])
+        return tirx.PrimFunc(self.parameters, body, value.ty)
+
+    def call(self, name: str, *arguments: Expr) -> Value:
+        """Call a function of the C library that returns an int."""
+        return self.integer(tirx.Cast("int64", tirx.call_extern("int32", name, *arguments)))
+
+    def atomic(self, kind: str, place: Expr, *operands: Value | int) -> Value:
+        """Act on the int64 at ``place``, and return what it held.
+
+        ``"replace"`` stores its second operand if it finds its first.
+        """
+        values = [x if isinstance(x, Value) else self.number(x) for x in operands]
+        parameters = "".join(f", i64 %{name}" for name in "ab"[: len(values)])
+        body = f"{_ATOMICS[kind]}\nret i64 %old"
+        arguments = [tirx.reinterpret("handle", place), *(value.parts[0] for value in values)]
+        return self._helper(f"atomic_{kind}", f"ptr %place{parameters}", body, arguments)
+
+    def call_address(self, address: Expr, *arguments: Expr) -> None:
+        """Call the function at an address. Each argument is a pointer or an int64."""
+        kinds = ["ptr" if is_pointer(argument) else "i64" for argument in arguments]
+        listed = ", ".join(f"{kind} %a{n}" for n, kind in enumerate(kinds))
+        body = f"%callee = inttoptr i64 %address to ptr\ncall void %callee({listed})\nret i64 0"
+        name = "call_" + "".join(kind[0] for kind in kinds)
+        self._helper(name, f"i64 %address, {listed}", body, [address, *arguments])
+
+    def address_of(self, symbol: str) -> Value:
+        """Where a function of this module that has a global symbol is."""
+        body = f"%address = ptrtoint ptr @{symbol} to i64\nret i64 %address"
+        return self._helper(f"address_{symbol}", "", body, [], f"declare void @{symbol}()\n")
+
+    def _helper(
+        self, name: str, parameters: str, body: str, arguments: Sequence[Expr], needs: str = ""
+    ) -> Value:
+        self._helpers[name] = f"{needs}define i64 @tecgen_{name}({parameters}) {{\n{body}\n}}\n"
+        return self.integer(tirx.call_extern("int64", f"tecgen_{name}", *arguments))

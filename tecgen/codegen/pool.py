@@ -1,0 +1,119 @@
+"""The code of the thread pool. Every threaded module has a copy, so it needs only libc.
+
+A caller never waits for a worker to start: it runs whatever task nobody has claimed. So a pool
+whose workers are asleep, were never created or did not survive a fork is only slower.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvm import tirx
+
+from tecgen.codegen.builder import int64
+from tecgen.codegen.native import NativeFunction, as_pointer
+from tecgen.codegen.values import Expr, Value
+from tecgen.ir.dtypes import BOOL
+from tecgen.ir.index import Index
+from tecgen.runtime.threads import Field
+
+# About a millisecond: enough to bridge stages and calls, too short to slow a BLAS call much.
+_YIELDS_BEFORE_SLEEP = 2000
+
+
+class _PoolFunction(NativeFunction):
+    def __init__(self) -> None:
+        super().__init__(for_reading=False)
+        self.pointer = self.parameter("pool_data", "handle")
+        self.fields = self.integers("pool", self.pointer)
+
+    def place(self, field: Index) -> Expr:
+        return tirx.reinterpret("handle", self.fields.shifted(field).address())
+
+    def on(self, kind: str, field: Field, *operands: Value | int) -> Value:
+        return self.atomic(kind, self.place(field), *operands)
+
+    def run_unclaimed(self) -> Value:
+        """Run tasks until all are claimed, and return whether there were any."""
+        found = self.variable(self.on("load", Field.UNCLAIMED) > 0)
+        going = self.variable(found.value)
+        with self.repeat(going):
+            task = self.on("load", Field.UNCLAIMED)
+            going.value = task > 0
+            with (
+                self.when(going.value),
+                self.when(self.on("replace", Field.UNCLAIMED, task, task - 1).equals(task)),
+            ):
+                function, frame = (self.fields[f] for f in (Field.FUNCTION, Field.FRAME))
+                self.call_address(function.parts[0], as_pointer(frame.parts[0]), task.parts[0])
+                self.on("add", Field.UNFINISHED, -1)
+        return found.value
+
+
+def launch(worker_symbol: str) -> Any:
+    """``launch(pool, function, frame, tasks)`` runs ``function(frame, task)`` for every task."""
+    f = _PoolFunction()
+    function, frame, tasks = (f.integer(f.parameter(n)) for n in ("function", "frame", "tasks"))
+    has_pool = f.on("exchange", Field.BUSY, 1).equals(0)
+    with f.when(has_pool):
+        _start_workers(f, tasks - 1, worker_symbol)
+        f.fields[Field.FUNCTION], f.fields[Field.FRAME] = function, frame
+        f.on("exchange", Field.UNFINISHED, tasks - 1)
+        f.on("exchange", Field.UNCLAIMED, tasks - 1)
+        for _ in f.loop(f.as_index(f.on("load", Field.ASLEEP).minimum(tasks - 1))):
+            f.on("add", Field.ASLEEP, -1)
+            f.call("sem_post", f.place(Field.SEMAPHORE))
+    for task in f.loop(f.as_index(has_pool.select(tasks.like(1), tasks))):
+        f.call_address(function.parts[0], as_pointer(frame.parts[0]), f.index(task))
+    with f.when(has_pool):
+        f.run_unclaimed()
+        waiting = f.variable(f.on("load", Field.UNFINISHED) > 0)
+        with f.repeat(waiting):
+            f.call("sched_yield")
+            waiting.value = f.on("load", Field.UNFINISHED) > 0
+        f.on("exchange", Field.BUSY, 0)
+    return f.function()
+
+
+def _start_workers(f: _PoolFunction, wanted: Value, worker_symbol: str) -> None:
+    going = f.variable(f.fields[Field.WORKERS] < wanted)
+    with f.when(f.fields[Field.WORKERS].equals(0)):
+        zero = tirx.const(0, "int32")
+        going.value = f.call("sem_init", f.place(Field.SEMAPHORE), zero, zero).equals(0)
+    with f.repeat(going):
+        count, lent = f.fields[Field.WORKERS], f.fields[Field.WORKER_CODE]
+        code = lent.equals(0).select(f.address_of(worker_symbol), lent).parts[0]
+        handle = f.place(f.as_index(count) + Field.HANDLES)
+        status = f.call("pthread_create", handle, as_pointer(int64(0)), as_pointer(code), f.pointer)
+        f.fields[Field.WORKERS] = status.equals(0).select(count + 1, count)
+        going.value = status.equals(0) & (count + 1 < wanted)
+
+
+def worker() -> Any:
+    f = _PoolFunction()
+    idle, going = f.variable(f.number(0)), f.variable(f.constant(True, BOOL))
+    with f.repeat(going):
+        # Tasks are looked for once more after this, so that no wake-up is missed.
+        is_tired = idle.value >= _YIELDS_BEFORE_SLEEP
+        with f.when(is_tired):
+            f.on("add", Field.ASLEEP, 1)
+        idle.value = (~f.run_unclaimed() & ~is_tired).select(idle.value + 1, 0)
+        with f.when(is_tired):
+            f.call("sem_wait", f.place(Field.SEMAPHORE))
+        with f.otherwise():
+            f.call("sched_yield")
+        going.value = f.on("load", Field.STOPPING).equals(0)
+    return f.function()
+
+
+def stop() -> Any:
+    """Ends the workers, unless a call is under way. Later calls run on their own thread."""
+    f = _PoolFunction()
+    with f.when(f.on("exchange", Field.BUSY, 1).equals(0)):
+        f.on("exchange", Field.STOPPING, 1)
+        workers = f.as_index(f.fields[Field.WORKERS])
+        for _ in f.loop(workers):
+            f.call("sem_post", f.place(Field.SEMAPHORE))
+        for number in f.loop(workers):
+            f.call("pthread_join", f.fields[number + Field.HANDLES].parts[0], as_pointer(int64(0)))
+    return f.function()

@@ -1,0 +1,69 @@
+"""What a module for any target does: name the tensors, place them, and emit each choice."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+from tecgen.ir import index as ix
+from tecgen.ir import printer
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Input, Node, Program
+from tecgen.ir.index import Index, Shape
+from tecgen.schedules.choose import Choice
+
+CACHE_LINE = 64
+
+
+class Arena:
+    """Places stored tensors in the caller's scratch memory, and reuses the places of dead ones."""
+
+    def __init__(self) -> None:
+        self.size: Index = 0
+        self.places: dict[Node, Index] = {}
+        self._free: dict[Index, list[Index]] = {}
+
+    def reserve(self, node: Node) -> None:
+        if free := self._free.get(_bytes(node)):
+            self.places[node] = free.pop()
+        else:
+            self.places[node] = self.size
+            self.size += _bytes(node)
+
+    def release(self, node: Node) -> None:
+        self._free.setdefault(_bytes(node), []).append(self.places.pop(node))
+
+
+def _bytes(node: Node) -> Index:
+    size: Index = ix.round_up(ix.product(node.shape) * node.dtype.itemsize, CACHE_LINE)
+    return size
+
+
+class Stages:
+    def __init__(self, program: Program, for_reading: bool) -> None:
+        self.symbols, self.for_reading = program.symbols, for_reading
+        self.arguments: list[Node] = [*program.inputs, *program.outputs]
+        self.arena = Arena()
+        self._names = printer.tensor_names(program)
+
+    def name(self, node: Node) -> str:
+        # Argument names are the user's text, and these reach the generated source.
+        return re.sub(r"\W", "_", self._names.get(node, "partials"), flags=re.ASCII)
+
+    def temporary(self, shape: Shape, dtype: DType) -> Input:
+        """Memory that all threads see, until the current stage ends."""
+        node = Input("partials", shape, dtype)
+        self.arena.reserve(node)
+        return node
+
+    def emit_stages(self, choices: Sequence[Choice]) -> None:
+        last_use = {node: n for n, choice in enumerate(choices) for node in choice.reads}
+        for number, choice in enumerate(choices):
+            for node in choice.writes:
+                if node not in self.arguments:
+                    self.arena.reserve(node)
+            choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))  # type: ignore[arg-type]
+            for node in list(self.arena.places):
+                if last_use.get(node, number) == number:
+                    self.arena.release(node)

@@ -1,0 +1,1 @@
+"""Ahead-of-time modules: writing them, and calling them from Python without the compiler."""

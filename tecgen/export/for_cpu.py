@@ -1,0 +1,54 @@
+"""Writes a module for a CPU: a shared and a static library, and their header."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tecgen.codegen import build
+from tecgen.export import header, wrappers
+from tecgen.export.interface import Interface
+from tecgen.export.toolchain import Toolchain
+from tecgen.jit.plan import scheduled
+from tecgen.runtime.features import FEATURES
+from tecgen.schedules.target import Target
+
+
+def write(folder: Path, module: str, functions: Sequence[Interface], target: Target) -> Any:
+    """Returns the manifest's entries for the target and the needs."""
+    architecture = build.architecture(target)
+    toolchain = Toolchain(architecture)
+    features = {name: FEATURES[architecture][name] for name in build.required_features(target)}
+    with tempfile.TemporaryDirectory(prefix="tecgen-") as temporary:
+        work = Path(temporary)
+        compiled = [
+            _compile(work, function, f"tecgen_{len(module)}{module}_{number}_", target)
+            for number, function in enumerate(functions)
+        ]
+        routines = {name: counts for c in compiled for name, counts in c.routines.items()}
+        described = f"{architecture}, with the CPU features in manifest.json"
+        (work / f"{module}.h").write_text(header.header(module, functions, described, [*routines]))
+        toolchain.make_libraries(
+            work,
+            module,
+            wrappers.source(module, compiled, features, routines),
+            [f"{function.prefix}kernel.o" for function in compiled],
+            [f"{module}_*"],
+        )
+        for name in (f"lib{module}.so", f"lib{module}.a", f"{module}.h"):
+            shutil.copy(work / name, folder)
+    return {"architecture": architecture, "features": [*features]}, {"lapack": [*routines]}
+
+
+def _compile(work: Path, function: Interface, prefix: str, target: Target) -> wrappers.Compiled:
+    program, choices = scheduled(function.name, function.program, target)
+    compiler = build.Build(program, choices, target)
+    module = compiler.module(prefix)
+    (work / f"{prefix}kernel.o").write_bytes(compiler.object_code(module))
+    result = wrappers.Compiled(
+        function, prefix, module.symbols, module.routines, module.is_threaded
+    )
+    for number, constant in enumerate(function.constants):
+        (work / wrappers.constant_name(result, number)).write_bytes(constant.tobytes())
+    return result

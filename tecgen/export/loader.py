@@ -1,0 +1,49 @@
+"""``load``."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from tecgen.errors import KindError
+from tecgen.export import manifest as manifests
+from tecgen.export.shared_library import SharedLibrary
+from tecgen.export.signatures import Signature
+from tecgen.jit import tracing
+from tecgen.runtime import arrays
+
+
+class ExportedModule(SimpleNamespace):
+    """An exported module. Its attributes are its functions."""
+
+    def __repr__(self) -> str:
+        return "\n".join(function.__doc__ for function in vars(self).values())
+
+
+def load(folder: str | os.PathLike[str]) -> ExportedModule:
+    """Open an exported module, without TVM. It is native code: load only what you trust."""
+    with tracing.blame("load"):
+        if not isinstance(folder, str | os.PathLike):
+            raise KindError(f"folder must be a path, not {folder!r}")
+        place = Path(folder).resolve(strict=True)
+        manifest = manifests.read(place)
+        code = SharedLibrary(place, manifest)
+    entries = manifest["functions"].items()
+    return ExportedModule(**{name: _function(name, Signature(e), code) for name, e in entries})
+
+
+def _function(name: str, signature: Signature, code: SharedLibrary) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with tracing.blame(name):
+            given = signature.arrays(args, kwargs)
+            library = arrays.common_library(given)
+            inputs = [arrays.constant(array, argument) for argument, array in given.items()]
+            sizes = signature.sizes(inputs)
+            outputs = [library.empty(*form) for form in signature.outputs(sizes)]
+            code.run(name, sizes, [*inputs, *outputs])
+            return signature.structure([library.wrap(output) for output in outputs])
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = f"{name}{signature}"
+    return call

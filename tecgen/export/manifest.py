@@ -1,0 +1,68 @@
+"""``manifest.json``: what a module holds and needs. Its format is a promise to users."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tecgen.errors import ModuleError
+
+FILE = "manifest.json"
+FORMAT, VERSION = "tecgen-export", 1
+
+Manifest = dict[str, Any]
+
+
+def write(folder: Path, contents: Mapping[str, Any]) -> None:
+    """Describe every file that is in ``folder``."""
+    files = {path.name: _digest(path.read_bytes()) for path in sorted(folder.iterdir())}
+    manifest = {"format": FORMAT, "format_version": VERSION, **contents, "files": files}
+    manifest["checksum"] = _checksum(manifest)
+    (folder / FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def parse(folder: Path) -> Manifest:
+    """A manifest of any version, unchecked."""
+    try:
+        manifest = json.loads((folder / FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise ModuleError(f"{folder} is not a tecgen export: it has no {FILE}") from None
+    except (ValueError, RecursionError) as error:
+        raise ModuleError(f"{folder / FILE} is damaged: {error}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise ModuleError(f"{folder / FILE} is damaged, or is not that of a tecgen export")
+    return manifest
+
+
+def read(folder: Path) -> Manifest:
+    manifest = parse(folder)
+    if isinstance(version := manifest.get("format_version"), int) and version > VERSION:
+        raise ModuleError(
+            f"{folder} has format version {version}, which is newer than this tecgen's {VERSION}",
+            "Upgrade tecgen.",
+        )
+    if manifest.get("checksum") != _checksum(manifest):
+        raise ModuleError(f"{folder / FILE} is damaged: it does not match its checksum")
+    return manifest
+
+
+def verified(folder: Path, manifest: Manifest, name: str) -> bytes:
+    """The contents of one of the module's files."""
+    try:
+        contents = (folder / name).read_bytes()
+    except FileNotFoundError:
+        raise ModuleError(f"{folder} is damaged: {name} is missing") from None
+    if _digest(contents) != manifest["files"][name]:
+        raise ModuleError(f"{folder} is damaged: {name} does not match its checksum")
+    return contents
+
+
+def _checksum(manifest: Manifest) -> str:
+    """Of the values alone, so that spacing, order and line ends do not matter."""
+    values = {key: value for key, value in manifest.items() if key != "checksum"}
+    return _digest(json.dumps(values, sort_keys=True).encode())
+
+
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()

@@ -1,0 +1,43 @@
+"""The names that reach C source. Nothing else of the user's text does."""
+
+import keyword
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from tecgen.errors import KindError, OptionError
+
+_KEYWORDS_AND_MACROS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t
+    char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+    constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
+    nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
+    return short signed sizeof static static_assert static_cast struct switch template this
+    thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
+    volatile wchar_t while xor xor_eq
+    I NULL complex errno imaginary linux max stderr stdin stdout unix
+"""
+_UNUSABLE = frozenset([*_KEYWORDS_AND_MACROS.split(), *keyword.kwlist])
+
+
+def require_identifier(name: Any, what: str) -> None:
+    if not isinstance(name, str):
+        raise KindError(f"{what} must be a string, not {name!r}")
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise OptionError(
+            f"{what}, {name!r}, is not a C identifier",
+            "Use letters, digits and underscores, and do not start with a digit.",
+        )
+
+
+def parameter_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Distinct names, close to those wanted, that C, C++ and Python all accept."""
+    names: list[str] = []
+    for text in wanted:
+        name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_")
+        name = name if name[:1].isalpha() else f"arg{name}"
+        while name in _UNUSABLE or name in names or name in taken or name.endswith("_t"):
+            name += "_"
+        names.append(name)
+    return names

@@ -1,0 +1,140 @@
+"""Checks a call against a function's entry in a manifest."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import KindError, OptionError, ShapeError
+from tecgen.ir.dtypes import DType
+from tecgen.jit.tensor import not_an_array
+from tecgen.runtime import arrays
+
+Sizes = dict[str, int]
+
+_OPERATORS: dict[type, Callable[..., int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: lambda a, b: a // b if b else 0,
+    ast.Mod: lambda a, b: a % b if b else 0,
+}
+
+
+def evaluate(size: int | str, sizes: Mapping[str, int]) -> int:
+    """A size such as ``"max(n - 2, 0)"``. It is parsed, and never executed."""
+
+    def value(node: Any) -> int:
+        if isinstance(node, ast.Name):
+            return sizes[node.id]
+        if isinstance(node, ast.BinOp):
+            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        if isinstance(node, ast.UnaryOp):
+            return -value(node.operand)
+        return max(map(value, node.args)) if isinstance(node, ast.Call) else int(node.value)
+
+    return size if isinstance(size, int) else value(_parsed(size))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+class Signature:
+    def __init__(self, entry: Mapping[str, Any]) -> None:
+        self._entry, self._inputs = entry, entry["inputs"]
+        self._all = {argument["name"]: argument["value"] for argument in entry["arguments"]}
+        self._required = {n: tree for n, tree in self._all.items() if not _is_static(tree)}
+        self.structure = _structure(entry["returns"])
+
+    def __str__(self) -> str:
+        inputs, outputs = (", ".join(map(_shown, self._entry[n])) for n in ("inputs", "outputs"))
+        return f"({inputs}) -> ({outputs})"
+
+    def arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arrays by name. Static arguments may be left out, but cannot be changed."""
+        positional = self._all if len(args) > len(self._required) else self._required
+        given = dict(zip(positional, args, strict=False)) | dict(kwargs)
+        is_complete = self._required.keys() <= given.keys() <= self._all.keys()
+        if len(given) != len(args) + len(kwargs) or not is_complete:
+            raise KindError(f"the arguments must be {', '.join(self._required) or 'none'}")
+        found = (
+            x for n, tree in self._all.items() if n in given for x in _leaves(given[n], tree, n)
+        )
+        return {entry["name"]: x for entry, x in zip(self._inputs, found, strict=True)}
+
+    def sizes(self, views: Sequence[Any]) -> Sizes:
+        """The run-time sizes, in the order of the C parameters."""
+        sizes: Sizes = {}
+        for entry, view in zip(self._inputs, views, strict=True):
+            if view.dtype != entry["dtype"]:
+                raise KindError(f"{_shown(entry)} was exported, but the array is {view.dtype}")
+            for size, extent in zip(entry["shape"], view.shape, strict=False):
+                if size in self._entry["sizes"]:
+                    sizes.setdefault(size, extent)
+            self._require(len(view.shape) == len(entry["shape"]), entry, view, sizes)
+        for entry, view in zip(self._inputs, views, strict=True):
+            self._require(view.shape == _shape(entry, sizes), entry, view, sizes)
+        for length in self._entry["not_negative"]:
+            if evaluate(length, sizes) < 0:
+                raise ShapeError(f"the length {length} is negative{_where(sizes)}")
+        return {name: sizes[name] for name in self._entry["sizes"]}
+
+    def _require(self, fits: bool, entry: Mapping[str, Any], view: Any, sizes: Sizes) -> None:
+        if not fits:
+            raise ShapeError(
+                f"{_shown(entry)} was exported, but the array has shape {view.shape}{_where(sizes)}"
+            )
+
+    def outputs(self, sizes: Sizes) -> list[tuple[tuple[int, ...], DType]]:
+        return [
+            (_shape(entry, sizes), np.dtype(entry["dtype"])) for entry in self._entry["outputs"]
+        ]
+
+
+def _shape(entry: Mapping[str, Any], sizes: Sizes) -> tuple[int, ...]:
+    return tuple(evaluate(size, sizes) for size in entry["shape"])
+
+
+def _shown(entry: Mapping[str, Any]) -> str:
+    return f"{entry['name']}: {entry['dtype']}[{', '.join(map(str, entry['shape']))}]"
+
+
+def _where(sizes: Sizes) -> str:
+    return ", with " + ", ".join(f"{n}={size}" for n, size in sizes.items()) if sizes else ""
+
+
+def _is_static(tree: Any) -> bool:
+    return isinstance(tree, dict) and all(map(_is_static, tree.get("items", ())))
+
+
+def _leaves(value: Any, tree: Any, name: str) -> Iterator[Any]:
+    if isinstance(tree, int):
+        if not arrays.is_array(value):
+            raise not_an_array(value, name)
+        yield value
+    elif "static" in tree:
+        if repr(value) != tree["static"]:
+            raise OptionError(f"{name} was exported as {tree['static']}, and cannot be {value!r}")
+    elif isinstance(value, tuple) and len(value) == len(tree["items"]):
+        for number, pair in enumerate(zip(value, tree["items"], strict=True)):
+            yield from _leaves(*pair, f"{name}[{number}]")
+    else:
+        raise KindError(f"{name} must be a tuple of {len(tree['items'])}")
+
+
+def _structure(tree: Any) -> Callable[[Sequence[Any]], Any]:
+    if isinstance(tree, int):
+        return operator.itemgetter(tree)
+    parts = [_structure(item) for item in tree["items"]]
+    make: Any = tuple
+    if "fields" in tree:
+        make = collections.namedtuple(tree["type"], tree["fields"], rename=True)._make  # type: ignore[attr-defined]
+    return lambda flat: make([part(flat) for part in parts])

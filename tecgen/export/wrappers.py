@@ -1,0 +1,164 @@
+"""The C source between a module's header and its kernels: checks, scratch memory and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from tecgen.export.header import STATUSES, prototype
+from tecgen.export.interface import Interface
+from tecgen.ir import index as ix
+from tecgen.ir.graph import Node
+from tecgen.ir.index import Atom, Index, Positive, Quotient, Symbol
+from tecgen.runtime import threads
+from tecgen.runtime.features import Feature
+
+# No memory is this large, and no index arithmetic on less overflows.
+_MAX_BYTES = 2.0**56
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One function's object file, whose symbols all start with ``prefix``."""
+
+    interface: Interface
+    prefix: str
+    symbols: Sequence[Symbol]
+    routines: Mapping[str, tuple[int, int]]
+    is_threaded: bool
+
+
+def constant_name(function: Compiled, number: int) -> str:
+    return f"{function.prefix}constant{number}"
+
+
+def source(
+    module: str,
+    functions: Sequence[Compiled],
+    features: Mapping[str, Feature],
+    routines: Mapping[str, tuple[int, int]],
+) -> str:
+    required = "".join(f'{{"{name}", {f.word}, {f.bit}}}, ' for name, f in features.items())
+    parts = [
+        f"#define POOL_LENGTH {threads.POOL_LENGTH}\n#define MAX_THREADS {threads.MAX_THREADS}",
+        f"#define REQUIRED_FEATURES {required}",
+        resources.files("tecgen").joinpath("export/runtime.h").read_text(),
+        f'#include "{module}.h"',
+        _services(module),
+        *([_routine_table(module, routines)] if routines else []),
+        *(_wrapper(module, function, [*routines]) for function in functions),
+        *[_destructor(function.prefix) for function in functions if function.is_threaded][:1],
+    ]
+    return "\n".join(parts)
+
+
+def _services(module: str) -> str:
+    texts = "".join(f'    case {code}: return "{text}";\n' for code, text in STATUSES.values())
+    return f"""
+int {module}_set_num_threads(int count) {{
+    if (count < 0 || count > MAX_THREADS) return {module}_ERROR_SIZE;
+    __atomic_store_n(&chosen_threads, count, __ATOMIC_RELAXED);
+    return {module}_OK;
+}}
+
+const char *{module}_missing_feature(void) {{ return missing_feature(); }}
+
+const char *{module}_error_text(int status) {{
+    switch (status) {{
+{texts}    }}
+    return "not a status";
+}}
+"""
+
+
+def _routine_table(module: str, routines: Mapping[str, tuple[int, int]]) -> str:
+    """Each routine is reached by a call, which binds lazily, so that Python can supply another."""
+    lines = []
+    for name, (pointers, lengths) in routines.items():
+        kinds = ["void *"] * pointers + ["size_t "] * lengths
+        parameters = ", ".join(f"{kind}a{n}" for n, kind in enumerate(kinds))
+        arguments = ", ".join(f"a{n}" for n in range(len(kinds)))
+        lines += [
+            f"void {name}_({parameters});",
+            f"static void call_{name}({parameters}) {{ {name}_({arguments}); }}",
+        ]
+    lines += [
+        f"static void *routines[] = {{{', '.join(f'call_{name}' for name in routines)}}};",
+        f"void {module}_bind_routine(int number, void *address) {{ routines[number] = address; }}",
+    ]
+    return "\n".join(lines)
+
+
+def _destructor(prefix: str) -> str:
+    return f"""
+int {prefix}stop(int64_t *pool);
+
+__attribute__((destructor)) static void stop_workers(void) {{
+    if (default_threads && !lacking) {prefix}stop(pool);
+}}
+"""
+
+
+def _wrapper(module: str, function: Compiled, routines: list[str]) -> str:
+    face, prefix = function.interface, function.prefix
+    sizes = {symbol: f"size{number}" for number, symbol in enumerate(face.sizes)}
+    arrays = [*face.inputs, *face.outputs]
+    pointers = [f"array{number}" for number in range(len(arrays))]
+    constants = [constant_name(function, number) for number in range(len(face.constants))]
+
+    def bytes_of(node: Node) -> str:
+        return " * ".join([f"{node.dtype.itemsize}.0", *(_c(n, sizes) for n in node.shape)])
+
+    bad_sizes = [
+        *(f"{size} < 0 || {size} > {_MAX_BYTES}" for size in sizes.values()),
+        *dict.fromkeys(f"{bytes_of(node)} > {_MAX_BYTES}" for node in face.tensors),
+        *(f"{_c(length, sizes)} < 0" for length in face.lengths),
+    ]
+    nulls = [f"(!{p} && {bytes_of(node)} > 0)" for p, node in zip(pointers, arrays, strict=True)]
+    table = [
+        *("thread_count()", "(intptr_t)pool"),
+        *(sizes.get(symbol, str(symbol.hint)) for symbol in function.symbols),
+        *(f"(intptr_t)routines[{routines.index(name)}]" for name in function.routines),
+    ]
+    count = len(face.inputs)
+    arguments = ["table", "scratch", *pointers[:count], *constants, *pointers[count:]]
+    return f"""
+{"".join(map(_embedded, constants))}
+int {prefix}scratch_bytes(const int64_t *table, int64_t *bytes);
+int {prefix}run({", ".join("const void *" for _ in arguments)});
+
+{prototype(module, face, [*sizes.values(), *pointers])} {{
+    if (missing_feature()) return {module}_ERROR_CPU;
+    if ({" || ".join(bad_sizes) or 0}) return {module}_ERROR_SIZE;
+    if ({" || ".join(nulls) or 0}) return {module}_ERROR_NULL;
+    const int64_t table[] = {{{", ".join(table)}}};
+    int64_t bytes;
+    {prefix}scratch_bytes(table, &bytes);
+    char stack[bytes > 0 && bytes <= STACK_BYTES ? bytes : 1];
+    void *scratch = bytes < 0 ? NULL : acquire(bytes, stack);
+    if (!scratch) return {module}_ERROR_MEMORY;
+    {prefix}run({", ".join(arguments)});
+    release(scratch, bytes);
+    return {module}_OK;
+}}
+"""
+
+
+def _embedded(name: str) -> str:
+    """The assembler reads the file of that name far quicker than a compiler reads numbers."""
+    lines = f'.pushsection .rodata; .balign 64; {name}: .incbin \\"{name}\\"; .popsection'
+    hidden = '__attribute__((visibility("hidden")))'
+    return f'__asm__("{lines}");\nextern const char {name}[] {hidden};\n'
+
+
+def _c(size: Index, names: Mapping[Symbol, str]) -> str:
+    def factor(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return names[atom]
+        kinds = {Positive: "at_least_zero", Quotient: "floor_div"}
+        operands = ", ".join(_c(operand, names) for operand in atom.operands)
+        return f"{kinds.get(type(atom), 'floor_mod')}({operands})"
+
+    terms = (" * ".join([str(n), *map(factor, atoms)]) for atoms, n in ix.terms(size).items())
+    return f"({' + '.join(terms) or 0})"

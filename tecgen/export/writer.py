@@ -1,0 +1,67 @@
+"""``export``."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tecgen
+from tecgen.errors import KindError, OptionError
+from tecgen.export import folders, manifest
+from tecgen.export.header import OWN_NAMES
+from tecgen.export.interface import Interface
+from tecgen.export.names import require_identifier
+from tecgen.jit import tracing
+from tecgen.runtime import cache
+
+Functions = Mapping[str, tuple[Callable[..., Any], Sequence[Any]]]
+
+
+def export(folder: str | os.PathLike[str], functions: Functions, target: str = "cpu") -> None:
+    """Compile ``{"name": (function, [spec, ...]), ...}`` into a C library in ``folder``.
+
+    The folder's own name, NAME, gives ``libNAME.so``, ``libNAME.a``, ``NAME.h`` and the prefix of
+    every symbol. An earlier export there is replaced; any other folder with files is left alone.
+    """
+    with tracing.blame("export"):
+        if not isinstance(folder, str | os.PathLike):
+            raise KindError(f"folder must be a path, not {folder!r}")
+        module, place = os.path.basename(os.path.abspath(folder)), Path(folder).resolve()
+        require_identifier(module, "the folder's name")
+        _check(functions)
+        folders.replaceable_files(place)
+    interfaces = [Interface(name, *entry) for name, entry in functions.items()]
+    for message in (message for face in interfaces for message in face.trace.warnings):
+        warnings.warn(message, stacklevel=2)
+
+    with tracing.blame("export"), cache.lock:
+        from tecgen.codegen.build import find_target
+        from tecgen.export import for_cpu
+
+        machine = find_target(target)
+        with folders.replacing(place) as new:
+            described, needs = for_cpu.write(new, module, interfaces, machine)
+            contents = {
+                "tecgen_version": tecgen.__version__,
+                "name": module,
+                "target": {"name": target, **described},
+                "needs": needs,
+                "functions": {face.name: face.described() for face in interfaces},
+            }
+            manifest.write(new, contents)
+
+
+def _check(functions: Any) -> None:
+    form = 'Write {"name": (function, [spec, ...])}.'
+    if not isinstance(functions, Mapping):
+        raise KindError(f"functions must be a dict, not a {type(functions).__name__}", form)
+    if not functions:
+        raise OptionError("functions is empty", form)
+    for name, entry in functions.items():
+        require_identifier(name, "a function's name")
+        if name in OWN_NAMES:
+            raise OptionError(f"the name {name!r} is taken by the module itself")
+        is_pair = isinstance(entry, tuple | list) and len(entry) == 2
+        if not is_pair or not isinstance(entry[1], tuple | list):
+            raise KindError(f"the entry for {name!r} is not a function and a list of specs", form)
