@@ -54,6 +54,7 @@ class Op(enum.Enum):
     CAST = "cast"
     # These appear only in gradients.
     MASKED = "masked"
+    FIXED = "fixed"  # its operand, with no derivative
     EXPONENT = "exponent"
     POWER_OF_TWO = "power_of_two"
     # The rest appear only in lowered programs.

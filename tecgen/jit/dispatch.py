@@ -51,7 +51,7 @@ class Arguments:
             parts = (self._take_apart(v, f"{name}[{n}]") for n, v in enumerate(value))
             return trees.like(value, parts)
         if not isinstance(value, Hashable):
-            raise not_an_array(value, name)
+            raise not_an_array(value, name.replace("=", ""))
         return value
 
     def key(self) -> Hashable:
@@ -149,7 +149,12 @@ class Dispatcher:
         if traced or (tracing.is_active() and not any(map(_holds_array, values.values()))):
             return self._body(values)
 
-        given, library, plan, inputs = self._resolve(values, out)
+        try:
+            given, library, plan, inputs = self._resolve(values, out)
+        except tracing.ForeignTensorError:
+            if not tracing.is_active():
+                raise
+            return self._body(values)  # it belongs in the trace that called it
         if out is not None:
             with tracing.blame(self._name):
                 if autograd.is_recording([*given, out]):
@@ -174,11 +179,11 @@ class Dispatcher:
                 arguments.arrays | ({} if out is None else {"out": out})
             )
             views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
-        plan = self._plan(arguments, views)
+        plan = self._plan(arguments, views, library.records_gradients())
         return list(arguments.arrays.values()), library, plan, list(views.values())
 
-    def _plan(self, arguments: Arguments, views: Mapping[str, Array]) -> Plan:
-        key = (arguments.key(), *((view.shape, view.dtype) for view in views.values()))
+    def _plan(self, arguments: Arguments, views: Mapping[str, Array], mode: Hashable) -> Plan:
+        key = (arguments.key(), mode, *((view.shape, view.dtype) for view in views.values()))
         if (plan := self._plans.get(key)) is not None:
             cache.counts.memory_hits += 1
             return plan

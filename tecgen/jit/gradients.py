@@ -65,6 +65,8 @@ class _Gradient:
         return [names[position] for position in self._positions]
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        if dispatch.is_compiled(self._function):  # as in axis=[0, 1]
+            kwargs = {name: tuple(x) if isinstance(x, list) else x for name, x in kwargs.items()}
         values = self._call.named(args, kwargs)
         return values | {n: _differentiable(values[n], n) for n in self._chosen(values)}, None
 
@@ -140,11 +142,7 @@ def _traced_vjp(call: Call, values: dict[str, Any]) -> tuple[Any, Function]:
     variables = {name: _variables(value) for name, value in values.items()}
     outputs, structure = tracing.flatten(call(variables))
     linear = Linearized(trees.leaves(tuple(variables.values())), outputs)
-
-    def pullback(cotangents: Sequence[Any]) -> Any:
-        return linear.pull_back([g if g is None else as_tensor(g, "cotangent") for g in cotangents])
-
-    return structure(iter(linear.outputs)), pullback
+    return structure(iter(linear.outputs)), linear.pull_back
 
 
 def _compiled_vjp(function: Function, values: dict[str, Any]) -> tuple[Any, Function]:

@@ -10,7 +10,7 @@ from tecgen.autodiff.scatter import Share
 from tecgen.ir import graph
 from tecgen.ir.graph import Node, Primitive, Program
 from tecgen.jit import tracing
-from tecgen.jit.tensor import Tensor, node_of
+from tecgen.jit.tensor import Tensor, as_tensor, node_of
 
 Rule = TypeVar("Rule", bound=Callable[..., Sequence[Tensor | None]])
 _RULES: dict[str, Callable[..., Sequence[Tensor | None]]] = {}
@@ -57,7 +57,9 @@ class Linearized:
     def pull_back(self, cotangents: Sequence[Tensor | None], have_holes: bool = False) -> Any:
         """With ``have_holes``, a zero cotangent adds nothing, not even NaN."""
         shares = [
-            None if g is None else Share(node_of(g.astype(out.dtype)), have_holes)
+            None
+            if g is None
+            else Share(node_of(as_tensor(g, "cotangent").astype(out.dtype)), have_holes)
             for g, out in zip(cotangents, self.outputs, strict=True)
         ]
         return tuple(map(Tensor, self._tape.pull_back(shares, _apply_rule)))
@@ -71,6 +73,7 @@ def pull_back_program(
     have_holes: bool,
 ) -> Any:
     """The cotangents of the ``wanted`` arguments of a program that was traced earlier."""
+    arguments = [as_tensor(x, "an argument") for x in arguments]
     arguments = [variable(x) if wants else x for x, wants in zip(arguments, wanted, strict=True)]
     outputs = program.applied([node_of(x) for x in arguments])
     variables = [x for x, wants in zip(arguments, wanted, strict=True) if wants]

@@ -22,6 +22,10 @@ _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 Structure = Callable[[Iterator[Any]], Any]
 
 
+class ForeignTensorError(KindError):
+    """A function closes over a tensor of another trace."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """``program`` takes the arguments, and then the constants that were captured."""
@@ -43,7 +47,7 @@ def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) 
     used = [*(node for step in steps for node in reads(step)), *outputs]
     captured = [n for n in dict.fromkeys(used) if isinstance(n, Input) and n not in inputs]
     if any(node.value is None for node in captured):
-        raise KindError("a tensor from another trace was used", "Pass it as an argument.")
+        raise ForeignTensorError("a tensor from another trace was used", "Pass it as an argument.")
     program = Program((*inputs, *captured), tuple(outputs))
     return Trace(program, structure, tuple(dict.fromkeys(noted)))
 

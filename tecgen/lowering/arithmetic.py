@@ -27,6 +27,8 @@ def _expanded(node: Scalar) -> Scalar:
     if not isinstance(node, Apply):
         return node
     first = node.operands[0]
+    if node.op is Op.FIXED:
+        return first
     if node.op is Op.MASKED:
         return where(scalar.is_masked_out(*node.operands), 0, node.operands[1])
     if node.dtype == FLOAT16 and node.op in _ROUNDED_OPS:

@@ -1,7 +1,7 @@
 """Decides which tensors are stored, and inlines the rest into their consumers.
 
-Only views, single-use stages and the very cheapest maps are inlined. Inlining other shared
-arithmetic repeats work, and makes a program grow exponentially with its depth.
+Only views, single-use stages and maps that are cheaper than their storage are inlined. Inlining
+other shared arithmetic repeats work, and makes a program grow exponentially with its depth.
 """
 
 from collections import Counter
@@ -14,6 +14,8 @@ from tecgen.ir.scalar import Apply, Load, Op, Scalar
 
 # Beyond this many operations a stage runs out of registers, and compiles slowly once unrolled.
 _MAX_NODES = 160
+# A shared map that is large, and many times larger than what it reads, is never stored.
+_MAX_REPEATED_NODES, _MIN_EXPANSION, _MIN_UNSTORED = 40, 8, 1 << 22
 _FREE_OPS = (Op.CAST, Op.CONJ, Op.REAL, Op.IMAG)
 _CHEAP_OPS = (*_FREE_OPS, Op.ADD, Op.SUB, Op.MUL, Op.NEG)
 
@@ -37,11 +39,14 @@ def fuse(program: Program) -> Program:
 
 
 def _is_cheap(node: Node) -> bool:
-    """Whether it is quicker to compute again than to store and load, as ``x - y`` is."""
-    if not isinstance(node, Compute) or len(node.loads) > 2 or _size(node) > 4:
+    """Whether it is better computed again than stored: as ``x - y`` is, or an outer product."""
+    if not isinstance(node, Compute) or node.reductions or _size(node) > _MAX_REPEATED_NODES:
         return False
-    parts = (part for part in scalar.walk(node.body) if part.operands)
-    return all(isinstance(part, Apply) and part.op in _CHEAP_OPS for part in parts)
+    read = sum(ix.estimate(ix.product(load.tensor.shape)) for load in node.loads)
+    if ix.estimate(ix.product(node.shape)) > max(_MIN_EXPANSION * read, _MIN_UNSTORED):
+        return True
+    parts = (part for part in scalar.walk(node.body) if isinstance(part, Apply))
+    return len(node.loads) <= 2 and _size(node) <= 4 and all(p.op in _CHEAP_OPS for p in parts)
 
 
 def _views(node: Compute) -> list[Load]:

@@ -29,6 +29,10 @@ class Library:
             raise KindError(f"{name} is a masked array", f"Use {name}.filled(value).")
         return np.asarray(array)
 
+    def records_gradients(self) -> bool:
+        """What a function may close over depends on this, so a trace serves one answer only."""
+        return False
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
@@ -74,7 +78,12 @@ class _Foreign(Library):
 
 
 class _Torch(_Foreign):
+    def records_gradients(self) -> bool:
+        return bool(self._namespace.is_grad_enabled())
+
     def view(self, array: Any, name: str) -> Array:
+        if self._namespace.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise KindError(f"{name} has a forward-mode tangent, which tecgen does not compute")
         # DLPack drops the lazy negation and conjugation bits.
         return super().view(array.detach().resolve_conj().resolve_neg(), name)
 
@@ -146,7 +155,7 @@ def contiguous(array: Any, name: str) -> Array:
 def constant(array: Any, name: str) -> Array:
     """The values of an array that a trace fixes, and that therefore gets no gradient."""
     common_library({name: array})
-    if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+    if getattr(array, "requires_grad", False) and library_of(array).records_gradients():
         raise KindError(
             f"{name} requires a gradient, but is a constant here",
             "Pass it as an array argument of a jitted function, or detach it.",

@@ -17,6 +17,8 @@ from tecgen.ir.scalar import Guard, Position
 _MAX_ELEMENTS = 512
 _MAX_TERMS = 1024
 _MIN_FIXED_BATCH = 32
+# A row this long vectorises well where it lies.
+_LONG_ROW = 24
 # Bounds the size of one function, and so the time to compile it.
 _MAX_STEPS = 48
 
@@ -65,10 +67,35 @@ def grouped(
     ):
         readers[node].add(reader)
     for batch, members in _phases(steps, fits):
-        for run in _runs(members, max_bytes) if batch else [[step] for step in members]:
+        if not batch:
+            yield from members
+            continue
+        for run in (run for linked in _linked(members) for run in _runs(linked, max_bytes)):
             made = (node for step in run for node in graph.writes(step))
-            stored = tuple(node for node in made if readers[node] - set(run))
-            yield Chain(tuple(run), stored) if len(run) > 1 else run[0]
+            chain = Chain(tuple(run), tuple(node for node in made if readers[node] - set(run)))
+            yield from [chain] if _pays(chain) else run
+
+
+def _pays(chain: Chain) -> bool:
+    """Whether it saves more than it costs to transpose its items into lanes and out."""
+    if len(chain.steps) == 1 or any(isinstance(step, Primitive) for step in chain.steps):
+        return len(chain.steps) > 1
+    moved = [*chain.batched_reads, *chain.stored]
+    saved = sum(item_bytes(node) for node in chain.made if node not in chain.stored)
+    has_long_rows = any(
+        ix.estimate(node.shape[-1]) >= _LONG_ROW for node in moved if node.shape[1:]
+    )
+    return not has_long_rows or saved >= sum(map(item_bytes, moved))
+
+
+def _linked(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """The sets of steps that pass results to each other, each in its original order."""
+    sets: list[set[Step]] = []
+    for step in steps:
+        sources = set(graph.reads(step))
+        joined = [s for s in sets if any(sources.intersection(graph.writes(x)) for x in s)]
+        sets = [*(s for s in sets if s not in joined), {step}.union(*joined)]
+    return ([step for step in steps if step in members] for members in sets)
 
 
 def _phases(

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_is_gradient, interpreted, random
 
 import tecgen as tg
-from tecgen.ir.index import product
+from tecgen import lowering
+from tecgen.ir.index import estimate, product
 from tecgen.jit.function import trace_specs
 
 NAN, INF = math.nan, math.inf
@@ -88,6 +89,30 @@ def test_the_zeros_of_prod_are_exact_in_higher_derivatives():
     third = tg.grad(lambda x: second(x)[1])
     assert_array_equal(second(np.array([0.0, 0, 3, 5])), [0, 15, 0, 0])
     assert_array_equal(third(np.array([0.0, 0, 0, 5])), [0, 0, 5, 0])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("rank", [0, 2, 3])
+def test_det_has_a_second_derivative_at_any_rank(rank, dtype):
+    weights = random((4, 4), dtype)
+
+    def slope(x):
+        return (tg.grad(lambda x: tg.det(x).real)(x) * weights).real.sum()
+
+    for x in (random((4, rank), dtype) @ random((rank, 4), dtype), np.diag(np.arange(4) < rank)):
+        x = x.astype(dtype)
+        assert_is_gradient([interpreted(tg.grad(slope))(x)], interpreted(slope), [x])
+
+
+def test_a_smooth_function_of_a_zero_singular_value_has_a_second_derivative():
+    slope = tg.grad(lambda a: (tg.svdvals(a) ** 2).sum())
+    assert interpreted(tg.grad(lambda a: slope(a)[2, 2]))(np.diag([2.0, 1, 0]))[2, 2] == 2
+
+
+def test_the_gradient_of_pairwise_distances_stores_no_differences():
+    gradient = tg.grad(lambda a, b: tg.norm(a[:, None] - b, 2, -1).sum(), (0, 1))
+    program = lowering.lower(trace_specs(gradient, [tg.Spec((600, 128), "float32")] * 2).program)
+    assert max(estimate(product(step.shape)) for step in program.steps) == 600 * 600
 
 
 def total(function):

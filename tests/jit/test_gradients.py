@@ -38,6 +38,15 @@ def test_a_closure_over_the_same_tensor_is_a_constant():
     assert_array_equal(tg.grad(lambda x: (x * inner(x)).sum())(X), 2 * X)
 
 
+def test_an_inner_gradient_at_a_concrete_point_can_close_over_a_tensor():
+    assert tg.grad(lambda z: tg.grad(lambda y: y * y * z)(3.0))(2.0) == 6
+
+
+def test_a_pullback_from_outside_a_trace_works_inside_one():
+    _, pullback = tg.vjp(lambda x: x**3, X)
+    assert_array_equal(tg.grad(lambda g: pullback(g)[0].sum())(Y), 3 * X * X)
+
+
 def test_a_gradient_is_traced_once_and_serves_other_batch_sizes():
     traced = []
     gradient = tg.grad(lambda x: traced.append(x) or tg.squared_l2_norm(tg.pinv(x)))
@@ -137,6 +146,17 @@ class TestPyTorch:
         x += 1
         with pytest.raises(RuntimeError, match="inplace"):
             y.backward()
+
+    def test_no_derivative_is_dropped_silently(self, torch):
+        weights = torch.ones(2, requires_grad=True)
+        function = tg.jit(lambda x: x * weights)
+        with torch.no_grad():
+            function(torch.ones(2))
+        with pytest.raises(TypeError, match="requires a gradient"):
+            function(torch.ones(2))
+        forward = torch.autograd.forward_ad
+        with forward.dual_level(), pytest.raises(TypeError, match="forward-mode"):
+            tg.exp(forward.make_dual(torch.ones(2), torch.ones(2)))
 
     def test_a_result_can_be_changed_in_place(self, torch):
         x = torch.ones(2, requires_grad=True)

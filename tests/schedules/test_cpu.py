@@ -153,3 +153,10 @@ def test_a_reduction_over_the_batch_separates_two_chains():
     x = random((100, 4, 3)) / 4
     assert rules(whiten, x)[-1] == "ItemPerLane"
     assert_close(tg.jit(whiten)(x), interpreted(whiten)(x))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: (x[:, 0] * 2, x[:, 1] + 1), lambda x: x / tg.norm(x, 2, -1, True)]
+)
+def test_long_rows_with_little_between_the_steps_stay_where_they_lie(function):
+    assert "ItemPerLane" not in rules(function, tg.Spec(("n", 100), "float32"))

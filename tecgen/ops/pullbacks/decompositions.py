@@ -20,6 +20,7 @@ from tecgen.ops.elementwise import where
 from tecgen.ops.matrices import hermitian_from_lower
 from tecgen.ops.pullbacks.helpers import (
     columns,
+    diagonal,
     masked,
     nonzeros_by_column,
     or_zeros,
@@ -38,12 +39,10 @@ def _svdvals(g: Cotangents, _: Sequence[Tensor], a: Tensor) -> list[Tensor | Non
 
 
 def through_singular_values(g: Tensor | None, a: Tensor) -> Tensor | None:
-    return None if g is None else _of_values(g, *svd(a))
-
-
-def _of_values(g: Tensor, u: Any, s: Any, vh: Any) -> Any:
-    # A zero singular value is a kink, like abs at 0.
-    return u * columns(where(s == 0, 0, g)) @ vh
+    if g is None:
+        return None
+    u, _, vh = svd(a)
+    return u * columns(g) @ vh  # type: ignore[no-any-return]
 
 
 @pullback("svd")
@@ -55,7 +54,7 @@ def _svd(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, full: bool) -> 
     g_v = _leading_columns(None if g[2] is None else g[2].mH, r, "V", advice)
     g_s = or_zeros(g[1], s)
     if g_u is None and g_v is None:
-        return [_of_values(g_s, u, s, v.mH)]
+        return [u * columns(g_s) @ v.mH]
 
     g_u, g_v = or_zeros(g_u, u), or_zeros(g_v, v)
     use = nonzeros_by_column(g_u) + nonzeros_by_column(g_v)
@@ -63,7 +62,7 @@ def _svd(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, full: bool) -> 
     turn_u, turn_v = _skew(along_u), _skew(along_v)
     core = (turn_u + turn_v) / (columns(s) - rows(s)) + (turn_u - turn_v) / (columns(s) + rows(s))
     if is_complex(a.dtype):
-        g_s = g_s + masked(use, (_diagonal(turn_u) - _diagonal(turn_v)) / (2 * s))
+        g_s = g_s + masked(use, diagonal(turn_u - turn_v) / (2 * s))
     g_a = u @ with_diagonal(masked(rows(use) + columns(use), core), g_s)
     if a.shape[-2] > r:
         g_a = g_a + masked(columns(use), (g_u - u @ along_u) / columns(s))
@@ -119,7 +118,3 @@ def _leading_columns(g: Tensor | None, count: int, name: str, advice: str) -> Te
 
 def _skew(x: Any) -> Any:
     return (x - x.mH) * 0.5
-
-
-def _diagonal(x: Tensor) -> Tensor:
-    return compute(x.shape[:-1], lambda *at: x[*at, at[-1]])

@@ -12,8 +12,8 @@ from tecgen.jit.pullbacks import pullback
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.decompositions import svd
 from tecgen.ops.elementwise import where
-from tecgen.ops.matrices import identity
-from tecgen.ops.pullbacks.helpers import columns
+from tecgen.ops.matrices import identity, zeros
+from tecgen.ops.pullbacks.helpers import columns, diagonal, fixed, masked, with_diagonal
 from tecgen.ops.solvers import det, solve
 
 
@@ -42,7 +42,7 @@ def _by_minors(a: Tensor) -> Tensor:
 def _by_factoring(a: Any, value: Any) -> Any:
     """``det(a) * inv(a).mT`` where both are accurate, and from the SVD elsewhere.
 
-    The SVD alone would leave no second derivative at repeated singular values.
+    The SVD alone would be slower, and less accurate for a badly scaled matrix.
     """
     n, limits, value = a.shape[-1], np.finfo(a.dtype), value[..., None, None]
     inverse = solve(a, identity((n, n), a.dtype)).mT
@@ -52,7 +52,22 @@ def _by_factoring(a: Any, value: Any) -> Any:
         (abs(value) >= float(limits.tiny)) & (abs(value) <= float(limits.max))
     )
     # A matrix of zeros costs no iterations.
-    u, s, vh = svd(where(is_regular, 0, a))
-    others = Tensor(product_of_others(node_of(s))).astype(s.dtype)
-    singular = det(u @ vh)[..., None, None] * (u * columns(others) @ vh).conj()
-    return where(is_regular, value * inverse, singular)
+    return where(is_regular, value * inverse, _by_svd(where(is_regular, 0, a)))
+
+
+def _by_svd(a: Any) -> Any:
+    """In the fixed bases of its SVD, ``a`` is ``diag(s) + change``, where ``change`` is 0.
+
+    The cofactors of that, to first order in ``change``, have an exact derivative at any rank.
+    """
+    u, s, vh = svd(fixed(a))
+    change = u.mH @ (a - fixed(a)) @ vh.mH
+    but_two = _others(with_diagonal(columns(s), zeros(s.shape, s.dtype) + 1))
+    core = with_diagonal(masked(change.mT, -change.mT * but_two), _others(s + diagonal(change)))
+    # This is 0, but makes the next derivative infinite rather than wrong.
+    core = core + change**1.5
+    return det(u @ vh)[..., None, None] * (u.conj() @ core @ vh.conj())
+
+
+def _others(x: Tensor) -> Any:
+    return Tensor(product_of_others(node_of(x))).astype(x.dtype)

@@ -4,6 +4,7 @@ from typing import Any
 
 from tecgen.ir import graph, scalar
 from tecgen.ir.dtypes import FLOAT32, real_part
+from tecgen.jit.notation import compute
 from tecgen.jit.shapes import broadcast_indices
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.elementwise import where
@@ -24,8 +25,8 @@ def columns(v: Any) -> Any:
     return v[..., None, :]
 
 
-def with_diagonal(x: Tensor, diagonal: Tensor) -> Any:
-    return where(identity(x.shape[-2:], FLOAT32) > 0, columns(diagonal), x)
+def with_diagonal(x: Tensor, values: Any) -> Any:
+    return where(identity(values.shape[-1:] * 2, FLOAT32) > 0, columns(values), x)
 
 
 def nonzeros_by_column(g: Tensor) -> Tensor:
@@ -40,6 +41,19 @@ def masked(use: Tensor, x: Tensor) -> Tensor:
         return scalar.masked(used, scalar.load(node_of(x), at))
 
     return Tensor(graph.compute(x.shape, element))
+
+
+def fixed(x: Tensor) -> Any:
+    """``x`` as a constant, for derivatives of higher order."""
+
+    def element(*at: Any) -> scalar.Scalar:
+        return scalar.Apply(scalar.Op.FIXED, (scalar.load(node_of(x), at),), x.dtype)
+
+    return Tensor(graph.compute(x.shape, element))
+
+
+def diagonal(x: Tensor) -> Any:
+    return compute(x.shape[:-1], lambda *at: x[*at, at[-1]])
 
 
 def power_of_two_near(size: Tensor) -> Tensor:
