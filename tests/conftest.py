@@ -1,7 +1,25 @@
+import contextlib
+
+import mock_gpu
 import pytest
+from mock_gpu import routing
 
 import tecgen as tg
 from tecgen.schedules.cpu.primitives import MatrixPerLane
+from tecgen.schedules.cuda import items
+
+
+def pytest_addoption(parser):
+    parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _on_the_mock_gpu_if_asked(request):
+    with contextlib.ExitStack() as stack:
+        if request.config.getoption("--mock-gpu"):
+            stack.enter_context(mock_gpu.installed())
+            stack.enter_context(routing.routed())
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -25,4 +43,5 @@ def call(request):
 def solve_by(request, monkeypatch):
     """Calls a decomposition or a solver on one route, whatever the size of its input."""
     monkeypatch.setattr(MatrixPerLane, "matches", lambda *_: request.param == "lanes")
+    monkeypatch.setattr(items, "suits_a_thread", lambda _: request.param == "lanes")
     return _inside_jit  # a new function has no plans from the other route

@@ -41,7 +41,7 @@ def _others(x: Node, limit: float) -> Node:
 
     def element(*at: Index) -> Scalar:
         exponent = load(tier.total, at[:-1]) - load(tier.exponents, at)
-        return _scaled(load(tier.others, at), apply(Op.MINIMUM, exponent, limit))
+        return scalar.scaled(load(tier.others, at), apply(Op.MINIMUM, exponent, limit))
 
     return compute(x.shape, element)
 
@@ -54,7 +54,7 @@ class _Tier:
         self.exponents: Node = compute(x.shape, lambda *at: scalar.exponent(load(x, at)))
 
         def mantissa(*at: Index) -> Scalar:
-            value = _scaled(
+            value = scalar.scaled(
                 load(x, at, padded != length), -load(self.exponents, at, padded != length)
             )
             return value if padded == length else where(scalar.guard(length - 1 - at[-1]), value, 1)
@@ -121,9 +121,3 @@ class _Groups:
         if self._size * self.count == self._length or ix.interval(room)[0] >= 0:
             return cast(load(self._x, (*batch, place)), self._dtype)
         return where(scalar.guard(room), cast(load(self._x, (*batch, place), True), self._dtype), 1)
-
-
-def _scaled(value: Scalar, exponent: Scalar) -> Scalar:
-    """``value * 2 ** exponent``, in two steps because one factor cannot span float64's range."""
-    first = apply(Op.MINIMUM, apply(Op.MAXIMUM, exponent, -1000), 1000)
-    return value * scalar.power_of_two(first) * scalar.power_of_two(exponent - first)

@@ -31,7 +31,9 @@ def add_call(parser: argparse.ArgumentParser, optional: bool = False) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, ...")
+    parser.add_argument(
+        "--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, cuda, cuda:sm_90, ..."
+    )
 
 
 def parse_spec(text: str) -> Spec:

@@ -4,13 +4,17 @@ import argparse
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
 import tecgen
 from tecgen.cli import cache
-from tecgen.runtime import host, settings
+from tecgen.errors import SetupError
+from tecgen.runtime import arrays, host, settings
+from tecgen.runtime.cuda import driver, libraries, memory, nvrtc
 from tecgen.schedules.target import host_target
 
 _REQUIRED = ("apache-tvm", "apache-tvm-ffi", "apache-tvm-ffi-orcjit", "numpy", "scipy")
@@ -31,9 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         "CPU": f"{host.cpu().model} ({host.cpu().architecture}), "
         f"{target.registers} vector registers of {8 * target.vector_bytes} bits",
         "threads": str(settings.num_threads()),
-        "GPU": _gpu(),
+        **_cuda(),
         "cache": cache.summary() + ("" if _cache_is_writable() else " (NOT WRITABLE)"),
-        "self-test": _self_test(),
+        "self-test": _self_test(np.asarray),
     }
     for name, text in rows.items():
         print(f"{name:<22} {text}")
@@ -47,12 +51,30 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _gpu() -> str:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return "no CUDA driver; tecgen runs on the CPU only"
-    return "a CUDA driver is present, but tecgen runs on the CPU only"
+def _cuda() -> dict[str, str]:
+    """All of it is optional, so what is missing is explained and is no failure."""
+    checks = {"GPU": _gpus, "CUDA compiler": nvrtc.describe, "cuSOLVER": _cusolver}
+    rows = {}
+    for name, check in checks.items():
+        try:
+            rows[name] = check()
+        except SetupError as error:
+            rows[name] = f"none (optional): {error}"
+    if not any(rows[name].startswith("none") for name in ("GPU", "CUDA compiler")):
+        rows["GPU self-test"] = _self_test(lambda x: memory.copy_to(driver.device(0), x))
+    return rows
+
+
+def _gpus() -> str:
+    gpus = map(driver.device, range(driver.device_count()))
+    major, minor = divmod(driver.result(ctypes.c_int, "cuDriverGetVersion") // 10, 100)
+    listed = ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in gpus)
+    return f"{listed or 'none'}, with a driver for CUDA {major}.{minor}"
+
+
+def _cusolver() -> str:
+    libraries.load("cusolver")
+    return "found"
 
 
 def _cache_is_writable() -> bool:
@@ -61,12 +83,12 @@ def _cache_is_writable() -> bool:
     return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 
 
-def _self_test() -> str:
+def _self_test(placed: Callable[[Any], Any]) -> str:
     x = np.array([[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]])
     try:
         # This compiles even if the kernels below are cached.
         assert tecgen.lower(tecgen.dot, x[0], x[0]).source
-        identity = tecgen.matmul(tecgen.pinv(x), x)
+        identity = arrays.constant(tecgen.matmul(tecgen.pinv(placed(x)), placed(x)), "the result")
     except Exception as error:
         return f"FAILED: {type(error).__name__}: {' '.join(str(error).split())}"
     return "passed" if np.allclose(identity, np.eye(2)) else f"FAILED: pinv(x) @ x is {identity}"

@@ -10,12 +10,14 @@ import tvm
 from tvm import tirx
 from tvm.target import codegen as llvm
 
+from tecgen.codegen.cuda.build import GpuBuild
 from tecgen.codegen.module import Module
 from tecgen.errors import OptionError
 from tecgen.ir.graph import Program
 from tecgen.runtime import features, host
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice
+from tecgen.schedules.cuda.target import GpuTarget, gpu_target
 from tecgen.schedules.target import Target, host_target, vector_unit
 
 _TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
@@ -28,12 +30,12 @@ _LLVM_OPTIONS = [
 
 
 def find_target(name: str) -> Target:
-    """The target called ``"cpu"``, ``"cpu:aarch64"`` or ``"cpu:"`` and an LLVM CPU name."""
+    """The target that a user's name for it stands for."""
     if name == "cpu":
         return host_target()
     kind, _, cpu = str(name).partition(":")
     if kind == "cuda":
-        raise OptionError(f"target={name!r}: this version of tecgen has no CUDA back end")
+        return gpu_target(cpu if name != "cuda" else None)
     for triple in _TRIPLES[1:] if cpu == "aarch64" else _TRIPLES:
         wanted = "generic" if cpu == "aarch64" else cpu
         family = tvm.target.Target({"kind": "llvm", "mtriple": triple})
@@ -43,7 +45,8 @@ def find_target(name: str) -> Target:
             return Target(wanted, triple, *vector_unit(features, triple.startswith("aarch64")))
     raise OptionError(
         f"target={name!r} is not known",
-        "Use 'cpu', 'cpu:aarch64', or 'cpu:' and an LLVM CPU name such as x86-64-v3.",
+        "Use 'cpu', 'cpu:aarch64', 'cpu:' and an LLVM CPU name such as x86-64-v3, 'cuda', "
+        "or 'cuda:' and an architecture such as sm_90.",
     )
 
 
@@ -71,6 +74,12 @@ def architecture(target: Target) -> str:
     return target.triple.partition("-")[0] if target.triple else host.cpu().architecture
 
 
+def build_for(program: Program, choices: Sequence[Choice], target: Target) -> "Build | GpuBuild":
+    if isinstance(target, GpuTarget):
+        return GpuBuild(program, choices, target)
+    return Build(program, choices, target)
+
+
 class Build:
     def __init__(self, program: Program, choices: Sequence[Choice], target: Target) -> None:
         self.module = functools.partial(Module, program, choices, target)
@@ -84,7 +93,7 @@ class Build:
 
     def artifact(self) -> Artifact:
         module = self.module()
-        return Artifact(self.object_code(module), tuple(module.routines))
+        return Artifact(self.object_code(module), list(module.routines))
 
     def object_code(self, module: Module) -> bytes:
         with tempfile.TemporaryDirectory(prefix="tecgen-") as folder:

@@ -123,12 +123,31 @@ class Builder:
         self.emit(tirx.AllocBuffer(buffer, annotations={} if self.for_reading else _ON_STACK))
         return buffer
 
+    # What differs between LLVM and CUDA
+
+    def literal(self, number: Any, type_: str) -> Expr:
+        return tirx.const(number, type_)
+
+    def intrinsic(self, name: str, *parts: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(parts[0].ty, f"llvm.{name}", *parts)
+
+    def rounded_product(self, a: Expr, b: Expr) -> Expr:
+        """LLVM would fuse it into a following sum in some places and not in others, so that
+        a*b - b*a is not zero, and an element's bits depend on its place in the array."""
+        return self.intrinsic("arithmetic.fence", tirx.Mul(a, b))
+
+    def reinterpreted(self, expr: Expr, type_: str) -> Expr:
+        return tirx.reinterpret(type_, expr)
+
+    def loop_statement(self, counter: Expr, count: Index, body: Sequence[Any]) -> Any:
+        return tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body))
+
     # Values
 
     def constant(self, number: Number, dtype: DType, lanes: int = 1) -> Value:
         numbers = [number.real, number.imag] if is_complex(dtype) else [number]
         convert: Any = {"b": bool, "i": int, "u": int}.get(dtype.kind, float)
-        parts = [splat(tirx.const(convert(n), type_name(dtype)), lanes) for n in numbers]
+        parts = [splat(self.literal(convert(n), type_name(dtype)), lanes) for n in numbers]
         return Value(self, parts, dtype, lanes)
 
     def variable(self, initial: Value) -> Variable:
@@ -221,9 +240,7 @@ class Builder:
         self.define(var, counter)
         with self.block() as body:
             yield start + var
-        self.emit(
-            tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body))
-        )
+        self.emit(self.loop_statement(counter, count, body))
 
     @contextmanager
     def repeat(self, going: Variable) -> Iterator[None]:

@@ -16,7 +16,7 @@ from tecgen.ir.scalar import Apply, Const, Guard, Load, Op, Position, Reduce, Sc
 from tecgen.schedules.stage import always_computed
 
 if TYPE_CHECKING:
-    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.stage_builder import StageBuilder
 
 Point: TypeAlias = Mapping[Var, Index]
 Known: TypeAlias = Mapping[Scalar, Value]
@@ -59,7 +59,7 @@ _OPERATIONS: dict[Op, Callable[..., Value]] = {
 }
 
 
-def evaluate(k: Kernel, root: Scalar, at: Point, known: Known) -> Value:
+def evaluate(k: StageBuilder, root: Scalar, at: Point, known: Known) -> Value:
     def needed(node: Scalar) -> Sequence[Scalar]:
         if node in known:
             return ()
@@ -83,7 +83,7 @@ def _is_piecewise(node: Scalar) -> bool:
     return is_guarded and len(yes | no) < _MAX_PIECEWISE and not any(n.operands for n in yes & no)
 
 
-def _piecewise(k: Kernel, node: Apply, at: Point, done: Known) -> Value:
+def _piecewise(k: StageBuilder, node: Apply, at: Point, done: Known) -> Value:
     """A piece is computed only where some lane takes it."""
     condition = done[node.operands[0]]
     lane = lane_of(*(at[axis] for axis in node.free))
@@ -94,7 +94,7 @@ def _piecewise(k: Kernel, node: Apply, at: Point, done: Known) -> Value:
     return result.value
 
 
-def _emit(k: Kernel, node: Scalar, at: Point, done: Known) -> Value:
+def _emit(k: StageBuilder, node: Scalar, at: Point, done: Known) -> Value:
     if isinstance(node, Const):
         return k.constant(node.value, node.dtype)
     if isinstance(node, Position):

@@ -21,7 +21,7 @@ from tecgen.schedules.rule import Span
 from tecgen.schedules.stage import split_record
 
 if TYPE_CHECKING:
-    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.stage_builder import StageBuilder
 
 
 def _multiply(a: Value, b: Value) -> Value:
@@ -46,31 +46,31 @@ _RUNS_IN_BLOCK = 64
 class Fold:
     """Terms are combined in short runs in their own type, then widened and added to a total."""
 
-    def __init__(self, k: Kernel, reduction: Reduce) -> None:
-        self._k, self._reduction = k, reduction
+    def __init__(self, k: StageBuilder, reduction: Reduce) -> None:
+        self._k, self.reduction = k, reduction
         self._known: Known = {}
         self._axes, self._record = split_record(reduction.axes)
 
     def identity(self, lanes: int = 1) -> Value:
-        reduction = self._reduction
+        reduction = self.reduction
         neutral = scalar.identity(reduction.reducer, reduction.dtype)
         return self._k.constant(neutral, reduction.dtype, lanes)
 
     def combine(self, a: Value, b: Value) -> Value:
-        return _COMBINE[self._reduction.reducer](a, b)
+        return _COMBINE[self.reduction.reducer](a, b)
 
     def combined(self, points: Sequence[Point]) -> Value:
         """The terms at ``points``, combined and widened."""
-        k, source = self._k, self._reduction.source
+        k, source = self._k, self.reduction.source
         total = self._term(points[0])
         for at in points[1:]:
             is_product = isinstance(source, Apply) and source.op is Op.MUL
-            if is_product and self._reduction.reducer is Reducer.SUM:
+            if is_product and self.reduction.reducer is Reducer.SUM:
                 left, right = (k.evaluate(side, at, self._known) for side in source.operands)
                 total = left.multiply_add(right, total)
             else:
                 total = self.combine(total, self._term(at))
-        return total.cast(self._reduction.dtype)
+        return total.cast(self.reduction.dtype)
 
     def runs(self, span: Span, length: int) -> Iterator[list[Point]]:
         """Loop over the terms, in runs of about ``length``. ``span`` limits the first axis."""
@@ -116,7 +116,7 @@ class Fold:
 
     def total(self, at: Point, known: Known) -> Value:
         """The whole reduction at one point, or at a vector of points, on this thread."""
-        k, reduction = self._k, self._reduction
+        k, reduction = self._k, self.reduction
         summed = set(reduction.axes)
         self._known = invariant = {n: v for n, v in known.items() if not n.free & summed}
         for part in scalar.postorder(
@@ -126,13 +126,15 @@ class Fold:
                 invariant[part] = k.evaluate(part, at, invariant)
         if reduction.is_short:
             return self.combined([{**at, **term} for term in _points(reduction.axes)])
-        span = Span.whole(reduction.axes[0].extent)
         lane = lane_of(*(at[axis] for axis in reduction.free))
-        if lane is None:
-            return self.along_lanes([at], span, k.target.lanes(reduction.dtype), run=2)[0]
-        total = k.variable(self.identity(lane.width))
-        for block in k.blocks(span, 1024):
-            running = k.variable(self.identity(lane.width))
+        return self.by_blocks(at, lane.width) if lane else k.long_total(self, at)
+
+    def by_blocks(self, at: Point, lanes: int) -> Value:
+        """The total, one term after another."""
+        k, reduction = self._k, self.reduction
+        total = k.variable(self.identity(lanes))
+        for block in k.blocks(Span.whole(reduction.axes[0].extent), 1024):
+            running = k.variable(self.identity(lanes))
             for run in self.runs(block, 8 if isinstance(reduction.length, int) else 2):
                 terms = self.combined([{**at, **term} for term in run])
                 running.value = self.combine(running.value, terms)
@@ -140,7 +142,7 @@ class Fold:
         return total.value
 
     def _term(self, at: Point) -> Value:
-        return self._k.evaluate(self._reduction.source, at, self._known)
+        return self._k.evaluate(self.reduction.source, at, self._known)
 
     def _rows(self, span: Span) -> Iterator[tuple[Point, Span]]:
         """Loop over all summed axes but the innermost, and give the span of that one."""

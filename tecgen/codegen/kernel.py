@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tvm import ir, tirx
 
-from tecgen.codegen import expressions, lapack, small, tensor_expression
-from tecgen.codegen.builder import lane_of, sequence
-from tecgen.codegen.expressions import Known, Point
-from tecgen.codegen.folds import Fold, ScaledProduct
+from tecgen.codegen import lapack, tensor_expression
+from tecgen.codegen.builder import sequence
+from tecgen.codegen.expressions import Point
+from tecgen.codegen.folds import Fold
 from tecgen.codegen.memory import Array, declare, flat_buffer
 from tecgen.codegen.native import NativeFunction
-from tecgen.codegen.small.packing import Problem
+from tecgen.codegen.stage_builder import StageBuilder
 from tecgen.codegen.stages import CACHE_LINE
-from tecgen.codegen.values import Expr, Value, transpose, type_name
+from tecgen.codegen.values import Expr, Value, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Compute, Node, Primitive
-from tecgen.ir.index import Index, Shape, Symbol, Var
-from tecgen.ir.scalar import Reduce, Reducer, Scalar
+from tecgen.ir.index import Index, Shape, Symbol
 from tecgen.schedules.rule import Span
 
 if TYPE_CHECKING:
@@ -35,7 +33,7 @@ _PARTS = 8
 _STACK_BYTES = 32 << 10
 
 
-class Kernel(NativeFunction):
+class Kernel(NativeFunction, StageBuilder):
     def __init__(self, module: Module) -> None:
         super().__init__(module.for_reading)
         self.module, self.target = module, module.target
@@ -46,9 +44,7 @@ class Kernel(NativeFunction):
         self._scratch = self.parameter("scratch", "handle")
         # What the caller passes for the parameters after those three.
         self.arguments: list[Expr] = []
-        self._prologue: list[Any] = []
         self._stack_left = _STACK_BYTES
-        self._arrays: dict[Node, Array] = {}
         for symbol in module.symbols:
             self.define(symbol, self.capture(symbol.name, module.main.index(symbol)))
 
@@ -58,7 +54,7 @@ class Kernel(NativeFunction):
         return self.parameter(name, outside.ty)
 
     def stage_function(self, name: str) -> Any:
-        body = self.with_helpers([*self._prologue, *self.statements()])
+        body = self.with_helpers([*self.prologue, *self.statements()])
         # This scope becomes a function that is never inlined, and whose pointers do not alias.
         body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(f"{name}_loops"), body)
         statements = [body, tirx.Return(tirx.const(0, "int32"))]
@@ -66,12 +62,10 @@ class Kernel(NativeFunction):
 
     # Memory
 
-    def array(self, node: Node) -> Array:
-        if node not in self._arrays:
-            name = self.module.name(node)
-            pointer = self.capture(f"{name}_data", self.module.pointer(node))
-            self._arrays[node] = self._array(name, pointer, node.shape, node.dtype, False)
-        return self._arrays[node]
+    def stored_array(self, node: Node) -> Array:
+        name = self.module.name(node)
+        pointer = self.capture(f"{name}_data", self.module.pointer(node))
+        return self._array(name, pointer, node.shape, node.dtype, False)
 
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
         """Memory of this thread's own, aligned to a cache line: on its stack, while that lasts."""
@@ -80,19 +74,12 @@ class Kernel(NativeFunction):
             self._stack_left -= size
             with self.block() as statements:
                 lines = self.allocate("float64x8", size // CACHE_LINE)
-            self._prologue += statements
+            self.prologue += statements
             pointer = tirx.address_of(lines[0])
             return self._array("local", pointer, shape, dtype, planar)
         pointer = tirx.handle_add_byte_offset(self._scratch, self.index(self.scratch_bytes))
         self.scratch_bytes += size
         return self._array("local", pointer, shape, dtype, planar)
-
-    def keep_in_lanes(self, node: Node, width: int) -> Array:
-        """From now on ``node`` means ``width`` of its items, in scratch memory, side by side."""
-        memory = self.scratch((*node.shape[1:], width), node.dtype, planar=True)
-        shape, strides = (width, *node.shape[1:]), (1, *memory.strides[:-1])
-        self._arrays[node] = replace(memory, shape=shape, strides=strides)
-        return self._arrays[node]
 
     def stack_array(self, dtype: DType) -> Array:
         """One element that has an address."""
@@ -100,56 +87,14 @@ class Kernel(NativeFunction):
 
     def _array(self, name: str, pointer: Expr, shape: Shape, dtype: DType, planar: bool) -> Array:
         buffer = flat_buffer(name, dtype)
-        self._prologue.append(declare(buffer, pointer))
-        strides = ix.row_major_strides(shape)
-        return Array(self, buffer, dtype, ix.product(shape), shape, strides, planar=planar)
+        self.prologue.append(declare(buffer, pointer))
+        return self.dense_array(buffer, shape, dtype, planar)
 
-    def fill(
-        self,
-        target: Array,
-        read: Callable[[Index, Index], Value],
-        rows: Span | None = None,
-        columns: Span | None = None,
-    ) -> None:
-        """``target[i, j] = read(i, j)``, for a ``read`` that is quick along ``j``.
+    # Stages
 
-        If ``target`` is contiguous along ``i`` instead, tiles are transposed in registers.
-        """
-        rows = rows or Span.whole(target.shape[0])
-        columns = columns or Span.whole(target.shape[1])
-        width = self.target.lanes(target.dtype)
-        if target.strides[1] == 1:
-            for i in self.loop(rows.start, rows.stop):
-                for j in self.vectors(columns, width):
-                    target[i, j] = read(i, j)
-            return
-        width = min(width, 8)
-        # A band writes whole cache lines, so that none is fetched twice.
-        for band in self.blocks(rows, max(width, CACHE_LINE // target.dtype.itemsize)):
-            for j, breadth in self.chunks(columns, width):
-                for i, height in self.chunks(band, width):
-                    tile = [read(i + r, j + self.lane(breadth)) for r in range(height)]
-                    for c, column in enumerate(transpose([row.broadcast(breadth) for row in tile])):
-                        target[i + self.lane(height), j + c] = column
-
-    # Expressions
-
-    def evaluate(self, expression: Scalar, at: Point, known: Known | None = None) -> Value:
-        """``expression`` at a point. ``known`` gives values for parts of it."""
-        return expressions.evaluate(self, expression, at, known or {})
-
-    def reader(self, expression: Scalar, at: Point, *axes: Var) -> Callable[..., Value]:
-        """``expression`` as a function of the indices along ``axes``."""
-
-        def read(*indices: Index) -> Value:
-            value = self.evaluate(expression, {**at, **dict(zip(axes, indices, strict=True))})
-            return value.broadcast(lane.width) if (lane := lane_of(*indices)) else value
-
-        return read
-
-    def fold(self, reduction: Reduce) -> Fold:
-        kind = ScaledProduct if reduction.reducer is Reducer.SCALED_PROD else Fold
-        return kind(self, reduction)
+    def long_total(self, fold: Fold, at: Point) -> Value:
+        terms = Span.whole(fold.reduction.axes[0].extent)
+        return fold.along_lanes([at], terms, self.target.lanes(fold.reduction.dtype), run=2)[0]
 
     @contextmanager
     def scheduled(self, copy: Compute, rows: Span) -> Iterator[tuple[Any, Any]]:
@@ -164,13 +109,6 @@ class Kernel(NativeFunction):
 
     def call_lapack(self, primitive: Primitive) -> None:
         lapack.emit(self, primitive)
-
-    def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
-        small.emit(self, primitive, width)
-
-    def solve_group(self, primitive: Primitive, width: int) -> None:
-        """The ``width`` problems whose operands and results are kept in lanes."""
-        small.solve(Problem(self, primitive, width, lambda lane: (lane,)), primitive)
 
     # Threads
 
@@ -219,7 +157,6 @@ class Kernel(NativeFunction):
             yield indices, Span.whole(length)
 
     def each(self, extents: Sequence[Index]) -> Iterator[Shape]:
-        """This thread's points of a grid."""
         if not extents:
             with self.when(self.at_least(0, self._task)):
                 yield ()

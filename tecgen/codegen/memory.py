@@ -191,6 +191,10 @@ class Array:
     def _store_dense(self, first: Index, fields: Sequence[Value]) -> None:
         def store(start: Index, streams: Sequence[Value]) -> None:
             width = streams[0].lanes
+            if width == 1 and len(streams) > 1:
+                for place, number in enumerate(streams):
+                    store(start + place, [number])
+                return
             woven = shuffle(
                 streams, [s * width + n for n in range(width) for s in range(len(streams))]
             )

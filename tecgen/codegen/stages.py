@@ -19,32 +19,32 @@ CACHE_LINE = 64
 class Arena:
     """Places stored tensors in the caller's scratch memory, and reuses the places of dead ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, alignment: int) -> None:
+        self._alignment = alignment
         self.size: Index = 0
         self.places: dict[Node, Index] = {}
         self._free: dict[Index, list[Index]] = {}
 
     def reserve(self, node: Node) -> None:
-        if free := self._free.get(_bytes(node)):
+        if free := self._free.get(self._bytes(node)):
             self.places[node] = free.pop()
         else:
             self.places[node] = self.size
-            self.size += _bytes(node)
+            self.size += self._bytes(node)
 
     def release(self, node: Node) -> None:
-        self._free.setdefault(_bytes(node), []).append(self.places.pop(node))
+        self._free.setdefault(self._bytes(node), []).append(self.places.pop(node))
 
-
-def _bytes(node: Node) -> Index:
-    size: Index = ix.round_up(ix.product(node.shape) * node.dtype.itemsize, CACHE_LINE)
-    return size
+    def _bytes(self, node: Node) -> Index:
+        size: Index = ix.round_up(ix.product(node.shape) * node.dtype.itemsize, self._alignment)
+        return size
 
 
 class Stages:
-    def __init__(self, program: Program, for_reading: bool) -> None:
+    def __init__(self, program: Program, for_reading: bool, alignment: int = CACHE_LINE) -> None:
         self.symbols, self.for_reading = program.symbols, for_reading
         self.arguments: list[Node] = [*program.inputs, *program.outputs]
-        self.arena = Arena()
+        self.arena = Arena(alignment)
         self._names = printer.tensor_names(program)
 
     def name(self, node: Node) -> str:

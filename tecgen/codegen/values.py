@@ -61,10 +61,8 @@ class Value:
         return self.builder.constant(number, real_part(self.dtype))
 
     def intrinsic(self, name: str, *others: Like) -> Value:
-        """An LLVM intrinsic, such as ``"sqrt"``, on each part."""
-        return self._partwise(
-            lambda *parts: tirx.call_llvm_pure_intrin(parts[0].ty, f"llvm.{name}", *parts), *others
-        )
+        """A function by LLVM's name for it, such as ``"sqrt"``, on each part."""
+        return self._partwise(lambda *parts: self.builder.intrinsic(name, *parts), *others)
 
     # Complex numbers
 
@@ -104,10 +102,8 @@ class Value:
         a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))
         if is_complex(b.dtype):
             return (a.real * b.real - a.imag * b.imag).with_imag(a.real * b.imag + a.imag * b.real)
-        product = a._new([tirx.Mul(part, b.parts[0]) for part in a.parts])
-        # LLVM would fuse it into a following sum in some places and not in others, so that
-        # a*b - b*a is not zero, and an element's bits depend on its place in the array.
-        return product if a.dtype.kind in "iu" else product.intrinsic("arithmetic.fence")
+        multiply = tirx.Mul if a.dtype.kind in "iu" else self.builder.rounded_product
+        return a._new([multiply(part, b.parts[0]) for part in a.parts])
 
     def __truediv__(self, other: Like) -> Value:
         """Division by a real number."""
@@ -166,7 +162,9 @@ class Value:
         return self.bits_as(np.dtype(f"u{self.dtype.itemsize}"))
 
     def bits_as(self, dtype: DType) -> Value:
-        return self._new([tirx.reinterpret(type_name(dtype, self.lanes), self.parts[0])], dtype)
+        return self._new(
+            [self.builder.reinterpreted(self.parts[0], type_name(dtype, self.lanes))], dtype
+        )
 
     # Conditions
 

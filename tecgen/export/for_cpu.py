@@ -15,8 +15,10 @@ from tecgen.runtime.features import FEATURES
 from tecgen.schedules.target import Target
 
 
-def write(folder: Path, module: str, functions: Sequence[Interface], target: Target) -> Any:
-    """Returns the manifest's entries for the target and the needs."""
+def write(
+    folder: Path, module: str, functions: Sequence[Interface], target: Target
+) -> dict[str, Any]:
+    """Returns the manifest's entries for what it wrote."""
     architecture = build.architecture(target)
     toolchain = Toolchain(architecture)
     features = {name: FEATURES[architecture][name] for name in build.required_features(target)}
@@ -38,7 +40,10 @@ def write(folder: Path, module: str, functions: Sequence[Interface], target: Tar
         )
         for name in (f"lib{module}.so", f"lib{module}.a", f"{module}.h"):
             shutil.copy(work / name, folder)
-    return {"architecture": architecture, "features": [*features]}, {"lapack": [*routines]}
+    return {
+        "target": {"architecture": architecture, "features": [*features]},
+        "needs": {"lapack": [*routines]},
+    }
 
 
 def _compile(work: Path, function: Interface, prefix: str, target: Target) -> wrappers.Compiled:

@@ -28,20 +28,27 @@ def load(folder: str | os.PathLike[str]) -> ExportedModule:
             raise KindError(f"folder must be a path, not {folder!r}")
         place = Path(folder).resolve(strict=True)
         manifest = manifests.read(place)
-        code = SharedLibrary(place, manifest)
+        if "programs" in manifest:
+            from tecgen.export.cubins import Cubins
+
+            code: Any = Cubins(place, manifest)
+        else:
+            code = SharedLibrary(place, manifest)
     entries = manifest["functions"].items()
     return ExportedModule(**{name: _function(name, Signature(e), code) for name, e in entries})
 
 
-def _function(name: str, signature: Signature, code: SharedLibrary) -> Callable[..., Any]:
+def _function(name: str, signature: Signature, code: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         with tracing.blame(name):
             given = signature.arrays(args, kwargs)
             library = arrays.common_library(given)
-            inputs = [arrays.constant(array, argument) for argument, array in given.items()]
+            for argument, array in given.items():
+                arrays.require_no_gradient(library, array, argument)
+            inputs = [library.readable(array, argument) for argument, array in given.items()]
             sizes = signature.sizes(inputs)
             outputs = [library.empty(*form) for form in signature.outputs(sizes)]
-            code.run(name, sizes, [*inputs, *outputs])
+            code.run(name, sizes, library, inputs, outputs)
             return signature.structure([library.wrap(output) for output in outputs])
 
     call.__name__ = call.__qualname__ = name

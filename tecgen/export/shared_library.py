@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tecgen.errors import ModuleError, ShapeError
+from tecgen.errors import ModuleError, OptionError, ShapeError
 from tecgen.export import manifest as manifests
 from tecgen.export.header import STATUSES
 from tecgen.export.manifest import Manifest
 from tecgen.runtime import cache, host, lapack, threads
+from tecgen.runtime.arrays import Library
 
 _opened: dict[str, ctypes.CDLL] = {}  # by checksum
 
@@ -39,8 +40,17 @@ class SharedLibrary:
         function.restype = returns
         return function
 
-    def run(self, name: str, sizes: Mapping[str, int], arrays: Sequence[Any]) -> None:
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
+    def run(
+        self,
+        name: str,
+        sizes: Mapping[str, int],
+        library: Library,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        if library.device is not None:
+            raise OptionError("the module is for a CPU, but the arrays are on a GPU")
+        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*inputs, *outputs))
         if status := self._symbol(name)(*map(ctypes.c_int64, sizes.values()), *pointers):
             is_memory = status == STATUSES["ERROR_MEMORY"][0]
             text = self._symbol("error_text", ctypes.c_char_p)(status).decode()

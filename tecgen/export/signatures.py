@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import collections
-import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,36 +13,9 @@ from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.ir.dtypes import DType
 from tecgen.jit.tensor import not_an_array
 from tecgen.runtime import arrays
+from tecgen.runtime.sizes import evaluate
 
 Sizes = dict[str, int]
-
-_OPERATORS: dict[type, Callable[..., int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: lambda a, b: a // b if b else 0,
-    ast.Mod: lambda a, b: a % b if b else 0,
-}
-
-
-def evaluate(size: int | str, sizes: Mapping[str, int]) -> int:
-    """A size such as ``"max(n - 2, 0)"``. It is parsed, and never executed."""
-
-    def value(node: Any) -> int:
-        if isinstance(node, ast.Name):
-            return sizes[node.id]
-        if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        if isinstance(node, ast.UnaryOp):
-            return -value(node.operand)
-        return max(map(value, node.args)) if isinstance(node, ast.Call) else int(node.value)
-
-    return size if isinstance(size, int) else value(_parsed(size))
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
 
 
 class Signature:

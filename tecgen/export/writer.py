@@ -14,6 +14,7 @@ from tecgen.export.interface import Interface
 from tecgen.export.names import require_identifier
 from tecgen.jit import tracing
 from tecgen.runtime import cache
+from tecgen.schedules.cuda.target import GpuTarget
 
 Functions = Mapping[str, tuple[Callable[..., Any], Sequence[Any]]]
 
@@ -37,19 +38,18 @@ def export(folder: str | os.PathLike[str], functions: Functions, target: str = "
 
     with tracing.blame("export"), cache.lock:
         from tecgen.codegen.build import find_target
-        from tecgen.export import for_cpu
+        from tecgen.export import for_cpu, for_gpu
 
         machine = find_target(target)
         with folders.replacing(place) as new:
-            described, needs = for_cpu.write(new, module, interfaces, machine)
-            contents = {
-                "tecgen_version": tecgen.__version__,
-                "name": module,
-                "target": {"name": target, **described},
-                "needs": needs,
-                "functions": {face.name: face.described() for face in interfaces},
-            }
-            manifest.write(new, contents)
+            if isinstance(machine, GpuTarget):
+                written = for_gpu.write(new, interfaces, machine)
+            else:
+                written = for_cpu.write(new, module, interfaces, machine)
+            written["target"] = {"name": target, **written["target"]}
+            described = {face.name: face.described() for face in interfaces}
+            about = {"tecgen_version": tecgen.__version__, "name": module}
+            manifest.write(new, about | written | {"functions": described})
 
 
 def _check(functions: Any) -> None:

@@ -177,6 +177,10 @@ class Program:
         moved: dict[Node, Node] = dict(zip(self.inputs, arguments, strict=False))
         return self._rebuilt(self.steps, lambda _, new: new, moved).outputs
 
+    def with_primitives(self, rule: Callable[[Primitive], Sequence[Node]]) -> Program:
+        """Replace the results of each primitive with those that ``rule`` gives for it."""
+        return self._rebuilt(self.steps, lambda _, new: new, {}, rule)
+
     def rewritten(
         self, rule: Callable[[Compute, Compute], Compute], only: Container[object] | None = None
     ) -> Program:
@@ -191,6 +195,7 @@ class Program:
         steps: Sequence[Step],
         rule: Callable[[Compute, Compute], Compute],
         moved: dict[Node, Node],
+        results_of: Callable[[Primitive], Sequence[Node]] = writes,
     ) -> Program:
         def reconnect(node: Scalar) -> Scalar:
             if isinstance(node, Load) and node.tensor in moved:
@@ -202,8 +207,8 @@ class Program:
                 rule(old, Compute(old.axes, scalar.rewrite(old.body, reconnect)))
                 for old in expressions(step)
             )
-            rebuilt = replace(step, operands=new) if isinstance(step, Primitive) else new[0]
-            moved.update(zip(writes(step), writes(rebuilt), strict=True))
+            made = results_of(replace(step, operands=new)) if isinstance(step, Primitive) else new
+            moved.update(zip(writes(step), made, strict=True))
         return Program(self.inputs, tuple(moved.get(node, node) for node in self.outputs))
 
     def with_scalars(self, rule: Callable[[Scalar], Scalar]) -> Program:

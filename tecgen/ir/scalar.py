@@ -250,6 +250,12 @@ def power_of_two(whole: Scalar) -> Scalar:
     return Apply(Op.POWER_OF_TWO, (whole,), FLOAT64)
 
 
+def scaled(value: Scalar, whole: Scalar) -> Scalar:
+    """``value * 2 ** whole``, in two steps because one factor cannot span float64's range."""
+    first = apply(Op.MINIMUM, apply(Op.MAXIMUM, whole, -1000), 1000)
+    return value * power_of_two(first) * power_of_two(whole - first)
+
+
 def apply(op: Op, *operands: Operand) -> Scalar:
     """``op`` with NumPy's promotion. Python numbers are weakly typed."""
     if op is Op.WHERE:

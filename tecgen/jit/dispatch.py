@@ -159,7 +159,8 @@ class Dispatcher:
             with tracing.blame(self._name):
                 if autograd.is_recording([*given, out]):
                     raise KindError("out= cannot be used with tensors that require a gradient")
-                plan.run_into(inputs, arrays.library_of(out).writable_view(out, "out"))
+                owner = arrays.library_of(out) if library.device is None else library
+                plan.run_into(inputs, owner.writable_view(out, "out"), library)
             return out
         # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
         in_order = plain == [*map(id, inputs[: len(plain)])]
@@ -178,11 +179,12 @@ class Dispatcher:
             library = arrays.common_library(
                 arguments.arrays | ({} if out is None else {"out": out})
             )
-            views = {name: arrays.contiguous(a, name) for name, a in arguments.arrays.items()}
-        plan = self._plan(arguments, views, library.records_gradients())
+            views = {name: library.readable(a, name) for name, a in arguments.arrays.items()}
+        plan = self._plan(arguments, views, library)
         return list(arguments.arrays.values()), library, plan, list(views.values())
 
-    def _plan(self, arguments: Arguments, views: Mapping[str, Array], mode: Hashable) -> Plan:
+    def _plan(self, arguments: Arguments, views: Mapping[str, Array], library: Library) -> Plan:
+        mode = library.device, library.records_gradients()
         key = (arguments.key(), mode, *((view.shape, view.dtype) for view in views.values()))
         if (plan := self._plans.get(key)) is not None:
             cache.counts.memory_hits += 1
@@ -190,7 +192,12 @@ class Dispatcher:
         with tracing.blame(self._name):
             inputs = [Input(n, view.shape, as_dtype(view.dtype, n)) for n, view in views.items()]
         trace = tracing.trace(lambda tensors: self._body(arguments.filled(tensors)), inputs)
-        plan = Plan(self._name, trace)
+        if library.device is None:
+            plan = Plan(self._name, trace)
+        else:
+            from tecgen.jit.gpu_plan import GpuPlan
+
+            plan = GpuPlan(self._name, trace, library.device.number)
         _remember(self._plans, key, plan)
         return plan
 
@@ -198,7 +205,6 @@ class Dispatcher:
 def _run(plan: Plan, given: list[Any], inputs: list[Array], library: Library) -> Any:
     if not autograd.is_recording(given):
         return plan.structure(iter(plan.run(inputs, library)))
-    library = arrays.library_of(next(x for x in given if autograd.is_recording([x])))
     outputs = autograd.record(lambda: plan.run(inputs, library), _backward(plan), given)
     return plan.structure(iter(outputs))
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tecgen import lowering
 from tecgen.errors import KindError, ShapeError
 from tecgen.ir import graph, printer
 from tecgen.ir.dtypes import DType, as_dtype
@@ -17,6 +16,7 @@ from tecgen.ir.index import Symbol
 from tecgen.ir.scalar import Load, Scalar
 from tecgen.jit import tracing
 from tecgen.jit.dispatch import Arguments, Dispatcher
+from tecgen.jit.plan import lowered_for
 from tecgen.jit.shapes import as_size, as_tuple
 from tecgen.jit.tensor import as_tensor
 from tecgen.runtime import arrays
@@ -88,12 +88,13 @@ class Lowered:
     """A program at three stages. Each text is made when it is first read."""
 
     def __init__(self, program: Program, target: str) -> None:
-        from tecgen.codegen.build import Build, find_target
+        from tecgen.codegen.build import build_for, find_target
 
         self._program = program
-        machine, lowered = find_target(target), lowering.lower(program)
+        machine = find_target(target)
+        lowered = lowered_for(program, machine)
         self._choices = choose(lowered, machine)
-        self._build = Build(lowered, self._choices, machine)
+        self._build = build_for(lowered, self._choices, machine)
 
     @functools.cached_property
     def expression(self) -> str:
@@ -113,7 +114,7 @@ class Lowered:
 
     @functools.cached_property
     def source(self) -> str:
-        """The assembly."""
+        """The assembly, or CUDA C."""
         return self._build.source()
 
 

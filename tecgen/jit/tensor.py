@@ -278,15 +278,18 @@ def elementwise(op: Op, *operands: Any) -> Any:
             return Expr(Position(ix.product([indices[0]] * indices[1])))
         return Expr(_checked_apply(op, list(map(as_scalar, operands))))
 
+    return mapped(lambda *values: _checked_apply(op, list(values)), *operands)
+
+
+def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
+    """The tensor of ``function`` of the elements of tensors and numbers, which broadcast."""
     parts = [x if is_number(x) else as_tensor(x, "operand") for x in operands]
 
     def element(*at: Index) -> Scalar:
         def read(x: Tensor) -> Scalar:
             return scalar.load(x._node, broadcast_indices(at, x.shape))
 
-        return _checked_apply(
-            op, [read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts]
-        )
+        return function(*(read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts))
 
     shapes = [x.shape for x in parts if isinstance(x, Tensor)]
     return Tensor(compute(broadcast_shapes(*shapes), element))

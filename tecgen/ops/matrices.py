@@ -48,6 +48,10 @@ def hermitian_from_lower(x: Tensor) -> Tensor:
     return compute(x.shape, element)
 
 
+def upper_triangle(x: Tensor) -> Tensor:
+    return compute(x.shape, lambda *at: where(at[-2] <= at[-1], x[at], 0))
+
+
 def zeros(shape: Sequence[Any], dtype: DType) -> Tensor:
     return compute(shape, lambda *_: dtype.type(0))
 

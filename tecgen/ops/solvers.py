@@ -13,6 +13,7 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.ir.dtypes import FLOAT64, INT64, DType, is_complex, real_part
 from tecgen.ir.graph import Form
+from tecgen.ir.index import product
 from tecgen.jit.shapes import broadcast_shapes, pad
 from tecgen.jit.tensor import Tensor, as_tensor
 from tecgen.ops.checks import as_flag, require_axes, require_one_of, require_scalar
@@ -179,6 +180,22 @@ class _System:
         """A result that there is one of for each matrix, in the caller's shape."""
         core = result.shape[self.x.ndim - 2 :]
         return broadcast_to(result.reshape((*self._own, *core)), self._batch + core)
+
+
+class SideBySide:
+    """Sets all the right-hand sides that share a matrix side by side, as columns."""
+
+    def __init__(self, a: Tensor, y: Tensor) -> None:
+        own = a.ndim - 2
+        self._batch, self._sides = y.shape[:own], (*y.shape[own:-2], y.shape[-1])
+        self._order = [*range(own), y.ndim - 2, *range(own, y.ndim - 2), y.ndim - 1]
+
+    def joined(self, x: Tensor) -> Any:
+        return permuted(x, self._order).reshape((*self._batch, x.shape[-2], product(self._sides)))
+
+    def split(self, x: Tensor) -> Tensor:
+        x = x.reshape((*self._batch, x.shape[-2], *self._sides))
+        return permuted(x, [self._order.index(axis) for axis in range(x.ndim)])
 
 
 def _batch_permuted(x: Tensor, order: list[int]) -> Tensor:

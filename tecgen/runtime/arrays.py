@@ -6,7 +6,7 @@ import copy
 import math
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,13 +16,20 @@ from tecgen.errors import KindError, OptionError
 
 Array: TypeAlias = NDArray[Any]
 
-_DLPACK_CPU, _DLPACK_PINNED = 1, 3
+# DLPack's kinds of memory: plain and pinned, and a GPU's own and managed.
+_ON_CPU, _ON_GPU = (1, 3), (2, 13)
 # JAX copies a buffer that is aligned less.
 _ALIGNMENT = 64
 
 
 class Library:
     """NumPy, and the base for libraries that share memory through DLPack."""
+
+    device: Any = None  # a GPU
+
+    def readable(self, array: Any, name: str) -> Array:
+        """An argument of any library, as a kernel can take it."""
+        return contiguous(array, name)
 
     def view(self, array: Any, name: str) -> Array:
         if isinstance(array, np.ndarray) and "numpy.ma" in sys.modules and np.ma.isMA(array):
@@ -43,10 +50,7 @@ class Library:
         view = self.view(array, name)
         if not view.flags.writeable or isinstance(array, np.generic):
             raise OptionError(f"{name} is read-only")
-        if view.size and any(
-            n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True)
-        ):
-            raise OptionError(f"{name} is a broadcast view, whose elements share memory")
+        require_distinct_elements(view.shape, view.strides, name)
         return view
 
 
@@ -82,18 +86,35 @@ class _Torch(_Foreign):
         return bool(self._namespace.is_grad_enabled())
 
     def view(self, array: Any, name: str) -> Array:
-        if self._namespace.autograd.forward_ad.unpack_dual(array).tangent is not None:
-            raise KindError(f"{name} has a forward-mode tangent, which tecgen does not compute")
-        # DLPack drops the lazy negation and conjugation bits.
-        return super().view(array.detach().resolve_conj().resolve_neg(), name)
+        return super().view(plain_tensor(array, name), name)
 
     def wrap(self, array: Array) -> Any:
         return self._namespace.from_numpy(array)
 
     def writable_view(self, array: Any, name: str) -> Array:
-        if array.is_conj() or array.is_neg():
-            raise OptionError(f"{name} is a lazily conjugated or negated view")
+        require_materialized(array, name)
         return super().writable_view(array, name)
+
+
+def is_torch(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def plain_tensor(tensor: Any, name: str) -> Any:
+    """A PyTorch tensor whose memory holds its values: no lazy negation or conjugation."""
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise KindError(f"{name} has a forward-mode tangent, which tecgen does not compute")
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def require_materialized(tensor: Any, name: str) -> None:
+    if tensor.is_conj() or tensor.is_neg():
+        raise OptionError(f"{name} is a lazily conjugated or negated view")
+
+
+def require_distinct_elements(shape: Sequence[int], strides: Sequence[int], name: str) -> None:
+    if 0 not in shape and any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
+        raise OptionError(f"{name} is a broadcast view, whose elements share memory")
 
 
 NUMPY = Library()
@@ -107,29 +128,44 @@ def is_array(value: Any) -> bool:
 
 
 def library_of(array: Any) -> Library:
+    """The library of an array on the CPU."""
     if isinstance(array, np.ndarray | np.generic):
         return NUMPY
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(array, torch.Tensor):
-        return _Torch(torch)
+    return _Torch(sys.modules["torch"]) if is_torch(array) else _Foreign(namespace_of(array))
+
+
+def namespace_of(array: Any) -> Any:
     if hasattr(array, "__array_namespace__"):
-        return _Foreign(array.__array_namespace__())
+        return array.__array_namespace__()
     package = sys.modules.get(type(array).__module__.partition(".")[0])
-    return _Foreign(package if hasattr(package, "from_dlpack") else np)
+    return package if hasattr(package, "from_dlpack") else np
 
 
 def common_library(arrays: Mapping[str, Any]) -> Library:
-    """The library of the results: the first that is not NumPy. Checks the devices."""
+    """The library of the results: the first that is not NumPy. Checks the devices.
+
+    A NumPy scalar goes with any device. A tensor that requires a gradient comes before the rest.
+    """
     foreign = {n: a for n, a in arrays.items() if not isinstance(a, np.ndarray | np.generic)}
     if not foreign:
         return NUMPY
-    places = dict.fromkeys(arrays, "cpu") | {n: _device(a, n) for n, a in foreign.items()}
-    if set(places.values()) != {"cpu"}:
-        listed = ", ".join(f"{name} is on {place}" for name, place in places.items())
-        if len(set(places.values())) > 1:
-            raise OptionError(f"the arrays are on different devices: {listed}")
-        raise OptionError(f"only CPU arrays are supported, but {listed}")
-    return library_of(next(iter(foreign.values())))
+    places = {
+        n: _device(a, n) if n in foreign else "cpu"
+        for n, a in arrays.items()
+        if n in foreign or a.ndim
+    }
+    listed = ", ".join(f"{name} is on {place}" for name, place in places.items())
+    if len(set(places.values())) > 1:
+        raise OptionError(f"the arrays are on different devices: {listed}")
+    leader = max(foreign.values(), key=lambda array: getattr(array, "requires_grad", False))
+    kind, _, number = next(iter(places.values())).partition(":")
+    if kind == "cuda":
+        from tecgen.runtime.cuda import arrays as cuda_arrays
+
+        return cuda_arrays.library_of(leader, int(number))
+    if kind != "cpu":
+        raise OptionError(f"only CPU and CUDA arrays are supported, but {listed}")
+    return library_of(leader)
 
 
 def _device(array: Any, name: str) -> str:
@@ -138,10 +174,10 @@ def _device(array: Any, name: str) -> str:
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
         if getattr(array, "device", None) is None:
             raise KindError(f"{name} is a {type(array).__name__}, which holds no data") from None
-        return str(array.device)
-    if kind in (_DLPACK_CPU, _DLPACK_PINNED):
-        return "cpu"
-    return str(getattr(array, "device", f"DLPack device {int(kind)}:{number}"))
+        return f"the device {array.device}" if ":" in str(array.device) else str(array.device)
+    if kind in _ON_CPU + _ON_GPU:
+        return "cpu" if kind in _ON_CPU else f"cuda:{number}"
+    return f"DLPack device {int(kind)}:{number}"
 
 
 def contiguous(array: Any, name: str) -> Array:
@@ -153,14 +189,19 @@ def contiguous(array: Any, name: str) -> Array:
 
 
 def constant(array: Any, name: str) -> Array:
-    """The values of an array that a trace fixes, and that therefore gets no gradient."""
-    common_library({name: array})
-    if getattr(array, "requires_grad", False) and library_of(array).records_gradients():
+    """The values of an array that a trace fixes, on the host."""
+    library: Any = common_library({name: array})
+    require_no_gradient(library, array, name)
+    view = library.readable(array, name)
+    return view if library.device is None else view.download(library.stream)  # type: ignore[no-any-return]
+
+
+def require_no_gradient(library: Library, array: Any, name: str) -> None:
+    if getattr(array, "requires_grad", False) and library.records_gradients():
         raise KindError(
             f"{name} requires a gradient, but is a constant here",
             "Pass it as an array argument of a jitted function, or detach it.",
         )
-    return contiguous(array, name)
 
 
 def frozen(array: Any) -> Any:

@@ -8,10 +8,10 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tecgen.runtime import disk, settings
-from tecgen.runtime.loader import DATA_POINTER_OFFSET, Artifact, Kernel
+from tecgen.runtime.loader import DATA_POINTER_OFFSET, Artifact
 
 MAX_LOADED = 512
 
@@ -30,7 +30,7 @@ class _Counts:
 
 
 counts = _Counts()
-_loaded: OrderedDict[str, Kernel] = OrderedDict()
+_loaded: OrderedDict[str, Any] = OrderedDict()
 # Threads that want the same kernel compile it once; and a fork never lands inside the compiler.
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -41,7 +41,7 @@ def cache_info() -> CacheInfo:
     return CacheInfo(counts.compiles, counts.disk_hits, counts.memory_hits)
 
 
-def fetch(description: str, build: Callable[[], Artifact]) -> Kernel:
+def fetch(description: str, build: Callable[[], Artifact], load: Callable[[Artifact], Any]) -> Any:
     """The kernel that ``description`` determines."""
     key = hashlib.sha256((_versions() + description).encode()).hexdigest()
     with lock:
@@ -57,7 +57,7 @@ def fetch(description: str, build: Callable[[], Artifact]) -> Kernel:
             disk.write(key, artifact)
         else:
             counts.disk_hits += 1
-        kernel = _loaded[key] = Kernel(artifact)
+        kernel = _loaded[key] = load(artifact)
         if len(_loaded) > MAX_LOADED:
             _loaded.popitem(last=False)
         return kernel
@@ -69,7 +69,8 @@ def _versions() -> str:
     from importlib.metadata import version
 
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for path in sorted(Path(__file__).parents[1].rglob("*")):
+        if path.suffix in (".py", ".cuh"):
+            digest.update(path.read_bytes())
     tvm = version("apache-tvm"), version("apache-tvm-ffi")
     return f"{tvm} {digest.hexdigest()} {DATA_POINTER_OFFSET}\n"

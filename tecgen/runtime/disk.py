@@ -30,14 +30,14 @@ def read(key: str) -> Artifact | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # eviction goes by last use
-    routines, _, object_code = payload.partition(b"\n")
-    return Artifact(object_code, tuple(json.loads(routines)))
+    details, _, object_code = payload.partition(b"\n")
+    return Artifact(object_code, json.loads(details))
 
 
 def write(key: str, artifact: Artifact) -> None:
     """Store a kernel by atomic rename. A folder that cannot be written costs one warning."""
     folder, limit = settings.cache_dir(), settings.cache_max_bytes()
-    payload = json.dumps(artifact.routines).encode() + b"\n" + artifact.object_code
+    payload = json.dumps(artifact.details).encode() + b"\n" + artifact.object_code
     partial = None
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

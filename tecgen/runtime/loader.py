@@ -29,13 +29,13 @@ class Artifact:
     """What the compiler produces and the disk cache stores."""
 
     object_code: bytes
-    routines: tuple[str, ...]
+    details: Any  # plain data: LAPACK's routines for a CPU, and the steps for a GPU
 
 
 class Kernel:
     def __init__(self, artifact: Artifact) -> None:
         self._threads = threads.count()
-        self._addresses = [lapack.address(routine) for routine in artifact.routines]
+        self._addresses = [lapack.address(routine) for routine in artifact.details]
         # The loader would ask a C++ compiler for its runtime library, which kernels do not need.
         self._module = _session().load_module(artifact.object_code, cxx=os.devnull)
         self.run = self._module.get_function("run")

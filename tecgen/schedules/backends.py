@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tecgen.ir.graph import Primitive, Program, Step
-from tecgen.schedules import chains, cpu
+from tecgen.schedules import chains, cpu, cuda
 from tecgen.schedules.chains import Chain
+from tecgen.schedules.cuda import items
+from tecgen.schedules.cuda.target import GpuTarget
 from tecgen.schedules.rule import Rule
 from tecgen.schedules.stage import Stage
 from tecgen.schedules.target import Target
@@ -16,11 +18,14 @@ _WIDEST_GROUP = 16
 
 def rules_for(subject: Stage | Primitive | Chain, target: Target) -> Sequence[Rule[Any]]:
     """In order of preference."""
-    return cpu.RULES[type(subject)]
+    return (cuda if isinstance(target, GpuTarget) else cpu).RULES[type(subject)]  # type: ignore[no-any-return]
 
 
 def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator[Step | Chain]:
     def fits(step: Primitive) -> bool:
         return rules_for(step, target)[0].matches(step, target)
 
-    return chains.grouped(program, steps, fits, target.l2_bytes // 2 // _WIDEST_GROUP)
+    if isinstance(target, GpuTarget):
+        return chains.grouped(program, steps, fits, items.pays_in_threads, items.MAX_CHAIN_BYTES)
+    room = target.l2_bytes // 2 // _WIDEST_GROUP
+    return chains.grouped(program, steps, fits, chains.pays_in_lanes, room)

@@ -57,7 +57,11 @@ def item_bytes(node: Node) -> int:
 
 
 def grouped(
-    program: Program, steps: Sequence[Step], fits: Callable[[Primitive], bool], max_bytes: int
+    program: Program,
+    steps: Sequence[Step],
+    fits: Callable[[Primitive], bool],
+    pays: Callable[[Chain], bool],
+    max_bytes: int,
 ) -> Iterator[Step | Chain]:
     """``steps`` in an order in which they can run, with chains in place of their members."""
     readers: dict[Node, set[Step | None]] = defaultdict(set)
@@ -73,10 +77,10 @@ def grouped(
         for run in (run for linked in _linked(members) for run in _runs(linked, max_bytes)):
             made = (node for step in run for node in graph.writes(step))
             chain = Chain(tuple(run), tuple(node for node in made if readers[node] - set(run)))
-            yield from [chain] if _pays(chain) else run
+            yield from [chain] if pays(chain) else run
 
 
-def _pays(chain: Chain) -> bool:
+def pays_in_lanes(chain: Chain) -> bool:
     """Whether it saves more than it costs to transpose its items into lanes and out."""
     if len(chain.steps) == 1 or any(isinstance(step, Primitive) for step in chain.steps):
         return len(chain.steps) > 1

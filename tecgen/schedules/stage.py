@@ -77,6 +77,15 @@ class Stage:
         return sum(stride(load, axis) == 1 for load in self.hot_loads)
 
     @cached_property
+    def input_axis(self) -> Var | None:
+        """The axis along which the loads are contiguous, if they are not along the last."""
+        if len(self.axes) < 2 or split_record(self.axes)[1]:
+            return None
+        misses = self.scattered(self.axes[-1])
+        better = (a for a in self.axes[:-1] if self.contiguous(a) and self.scattered(a) <= misses)
+        return next(better, None) if misses else None
+
+    @cached_property
     def work(self) -> Index:
         """Roughly the cycles that the stage takes, for deciding how many threads pay."""
         nodes = list(scalar.walk(self.body if self.reduction is None else self.reduction))

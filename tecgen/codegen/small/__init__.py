@@ -15,7 +15,7 @@ from tecgen.codegen.small.packing import Problem, problems
 from tecgen.ir.graph import Primitive
 
 if TYPE_CHECKING:
-    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.stage_builder import StageBuilder
 
 ALGORITHMS: dict[str, Callable[..., None]] = {
     "svd": factorizations.svd,
@@ -29,7 +29,7 @@ ALGORITHMS: dict[str, Callable[..., None]] = {
 }
 
 
-def emit(k: Kernel, primitive: Primitive, width: int) -> None:
+def emit(k: StageBuilder, primitive: Primitive, width: int) -> None:
     for problem in problems(k, primitive, width):
         solve(problem, primitive)
 

@@ -18,7 +18,7 @@ from tecgen.ir.index import Index, product
 from tecgen.schedules.rule import Span
 
 if TYPE_CHECKING:
-    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.stage_builder import StageBuilder
 
 # Longer sums go in blocks. A plain running sum of equal terms drifts enough to hide a dependence.
 _MAX_PLAIN_SUM = 16
@@ -31,7 +31,7 @@ class Lanes:
     Loops stay loops, so the code does not grow with the matrices.
     """
 
-    def __init__(self, k: Kernel, width: int) -> None:
+    def __init__(self, k: StageBuilder, width: int) -> None:
         self._k, self.width = k, width
 
     # Control

@@ -20,7 +20,7 @@ from tecgen.ir.index import Index, Shape, Var
 from tecgen.schedules.rule import Span
 
 if TYPE_CHECKING:
-    from tecgen.codegen.kernel import Kernel
+    from tecgen.codegen.stage_builder import StageBuilder
 
 # Where one lane's problem lies in a tensor: an index for each axis, or None for its own axes.
 Place = tuple["Index | None", ...]
@@ -28,7 +28,7 @@ Locator = Callable[[Index], Place]
 _MAX_TILE = 8
 
 
-def problems(k: Kernel, primitive: Primitive, width: int) -> Iterator[Problem]:
+def problems(k: StageBuilder, primitive: Primitive, width: int) -> Iterator[Problem]:
     batch = primitive.batch_shape(0)
     if not batch:
         yield Problem(k, primitive, 1, lambda lane: (), side_width=width)
@@ -37,7 +37,7 @@ def problems(k: Kernel, primitive: Primitive, width: int) -> Iterator[Problem]:
         yield Problem(k, primitive, width, locate)
 
 
-def _groups(k: Kernel, shape: Shape, width: int) -> Iterator[Callable[[Index], Shape]]:
+def _groups(k: StageBuilder, shape: Shape, width: int) -> Iterator[Callable[[Index], Shape]]:
     """Share a grid among threads, in groups of ``width`` points."""
     count = ix.product(shape)
 
@@ -49,7 +49,7 @@ def _groups(k: Kernel, shape: Shape, width: int) -> Iterator[Callable[[Index], S
 
 
 class _Group:
-    def __init__(self, k: Kernel, primitive: Primitive, width: int) -> None:
+    def __init__(self, k: StageBuilder, primitive: Primitive, width: int) -> None:
         self._k, self._primitive, self.lanes = k, primitive, Lanes(k, width)
 
     def _load(self, operand: Compute, locate: Locator) -> Array:
@@ -97,7 +97,7 @@ class Problem(_Group):
 
     def __init__(
         self,
-        k: Kernel,
+        k: StageBuilder,
         primitive: Primitive,
         width: int,
         locate: Callable[[Index], Shape],
@@ -140,7 +140,7 @@ class RightSide(_Group):
     """One right-hand side in each lane. With a lone matrix, the lanes hold different ones."""
 
     def __init__(
-        self, k: Kernel, primitive: Primitive, width: int, locate: Callable[[Index], Shape]
+        self, k: StageBuilder, primitive: Primitive, width: int, locate: Callable[[Index], Shape]
     ) -> None:
         super().__init__(k, primitive, width)
         self._locate = locate
@@ -163,7 +163,7 @@ def _extended(locate: Callable[[Index], Shape], at: Shape) -> Callable[[Index], 
     return lambda lane: (*locate(lane), *at)
 
 
-def _reads_in_order(k: Kernel, operand: Compute, axes: list[Var]) -> bool:
+def _reads_in_order(k: StageBuilder, operand: Compute, axes: list[Var]) -> bool:
     """Whether one problem's elements, taken in row-major order, lie one after another."""
     steps = ix.row_major_strides([axis.extent for axis in axes])
     moving = [(axis, step) for axis, step in zip(axes, steps, strict=True) if axis.extent != 1]

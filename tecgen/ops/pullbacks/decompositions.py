@@ -12,12 +12,10 @@ from tecgen.errors import OptionError
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import position
 from tecgen.ir.index import Var
-from tecgen.jit.notation import compute
 from tecgen.jit.pullbacks import pullback
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.decompositions import qr, svd
-from tecgen.ops.elementwise import where
-from tecgen.ops.matrices import hermitian_from_lower
+from tecgen.ops.matrices import hermitian_from_lower, upper_triangle
 from tecgen.ops.pullbacks.helpers import (
     columns,
     diagonal,
@@ -99,8 +97,8 @@ def _qr(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, mode: str) -> li
 
 
 def _tall_qr(g_q: Any, g_r: Any, q: Any, r: Any) -> Any:
-    upper = compute(g_r.shape, lambda *at: where(at[-2] <= at[-1], g_r[at], 0))
-    return solve(r, (g_q + q @ hermitian_from_lower(r @ upper.mH - g_q.mH @ q)).mH).mH
+    turn = hermitian_from_lower(r @ upper_triangle(g_r).mH - g_q.mH @ q)
+    return solve(r, (g_q + q @ turn).mH).mH
 
 
 def _leading_columns(g: Tensor | None, count: int, name: str, advice: str) -> Tensor | None:

@@ -4,22 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tecgen.ir.dtypes import FLOAT32
-from tecgen.ir.index import product
+from tecgen.ir.dtypes import FLOAT32, real_part
+from tecgen.ir.scalar import power_of_two
 from tecgen.jit.pullbacks import pullback
-from tecgen.jit.tensor import Tensor
+from tecgen.jit.tensor import Tensor, mapped
 from tecgen.ops.elementwise import where
 from tecgen.ops.norms import vector_norm
+from tecgen.ops.powers import exponent_of
 from tecgen.ops.pullbacks.decompositions import through_singular_values
 from tecgen.ops.pullbacks.helpers import (
     columns,
     masked,
     nonzeros_by_column,
     or_zeros,
-    power_of_two_near,
 )
-from tecgen.ops.shape import permuted
-from tecgen.ops.solvers import pseudo_inverse, solve
+from tecgen.ops.solvers import SideBySide, pseudo_inverse, solve
 
 
 @pullback("pinv")
@@ -43,7 +42,8 @@ def _tall_pinv(g: Any, p: Any, a: Any) -> Any:
 
 def _size_of(p: Tensor) -> Any:
     """Taken out of one factor, so that ``p @ p.mH`` overflows only if the gradient does."""
-    return power_of_two_near(vector_norm(p, (-2, -1), keepdims=True, ord=math.inf))
+    exponent = exponent_of(vector_norm(p, (-2, -1), keepdims=True, ord=math.inf))
+    return mapped(power_of_two, exponent).astype(real_part(p.dtype))
 
 
 @pullback("lstsq")
@@ -62,7 +62,7 @@ def _lstsq(
     g_solution, g_residuals = cotangents[:2]
     if g_solution is None and g_residuals is None:
         return [or_zeros(of_values, a)]
-    sides = _Sides(a, y)
+    sides = SideBySide(a, y)
     g = sides.joined(or_zeros(g_solution, results[0]))
     weight = sides.joined(columns(or_zeros(g_residuals, results[1])))
     use = columns(nonzeros_by_column(g)) + (weight != 0).astype(FLOAT32)
@@ -85,24 +85,8 @@ def _lstsq(
 
 @pullback("solve")
 def _solve(g: Sequence[Tensor], x: Sequence[Tensor], a: Tensor, y: Tensor) -> list[Tensor]:
-    sides = _Sides(a, y)
+    sides = SideBySide(a, y)
     given = sides.joined(g[0])
     g_y = solve(a.mH, given)
     solution = masked(columns(nonzeros_by_column(given)), sides.joined(x[0]))
     return [-(g_y @ solution.mH), sides.split(g_y)]
-
-
-class _Sides:
-    """Sets all the right-hand sides that share a matrix side by side, as columns."""
-
-    def __init__(self, a: Tensor, y: Tensor) -> None:
-        own = a.ndim - 2
-        self._batch, self._sides = y.shape[:own], (*y.shape[own:-2], y.shape[-1])
-        self._order = [*range(own), y.ndim - 2, *range(own, y.ndim - 2), y.ndim - 1]
-
-    def joined(self, x: Tensor) -> Any:
-        return permuted(x, self._order).reshape((*self._batch, x.shape[-2], product(self._sides)))
-
-    def split(self, x: Tensor) -> Tensor:
-        x = x.reshape((*self._batch, x.shape[-2], *self._sides))
-        return permuted(x, [self._order.index(axis) for axis in range(x.ndim)])

@@ -1,0 +1,77 @@
+"""How CUDA C spells the operations that LLVM has as intrinsics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from tecgen.codegen.builder import Builder, int64, sequence
+from tecgen.codegen.values import Expr
+from tecgen.ir.index import Index
+
+_REINTERPRETATIONS = {
+    ("float32", "uint32"): "__float_as_uint",
+    ("uint32", "float32"): "__uint_as_float",
+    ("float64", "uint64"): "__double_as_longlong",
+    ("uint64", "float64"): "__longlong_as_double",
+}
+# Under the limit on Jacobi sweeps, which must stay a loop.
+_MAX_UNROLLED = 36
+
+
+class CudaDialect(Builder):
+    def __init__(self) -> None:
+        # The C printer does not analyse a Bind, so the readable form is also the real one.
+        super().__init__(for_reading=True)
+        # True unrolls short loops, so that the arrays they index can be registers. False keeps
+        # outer loops, or the compiler would unroll them until it spills. None leaves it to choose.
+        self.unrolls: bool | None = None
+
+    def loop_statement(self, counter: Expr, count: Index, body: Sequence[Any]) -> Any:
+        is_short = not isinstance(count, int) or count <= _MAX_UNROLLED
+        is_outer = any(isinstance(statement, tirx.For | tirx.IfThenElse) for statement in body)
+        kind = tirx.ForKind.UNROLLED if self.unrolls and is_short else tirx.ForKind.SERIAL
+        stays = (
+            self.unrolls is not None and kind == tirx.ForKind.SERIAL and (is_outer or not is_short)
+        )
+        notes = {"disable_unroll": True} if stays else {}
+        return tirx.For(
+            counter, int64(0), self.index(count), kind, sequence(body), annotations=notes
+        )
+
+    def allocate(self, type_: str, length: int = 1, scope: str = "local") -> Expr:
+        # Wide loads from shared memory need 16 bytes. More would only pad the stack.
+        alignment = 16 if scope == "shared" else np.dtype(type_).itemsize
+        buffer = tirx.decl_buffer(
+            (length,), type_, scope, scope=scope, data_alignment=alignment, layout=None
+        )
+        self.emit(tirx.AllocBuffer(buffer))
+        return buffer
+
+    def literal(self, number: Any, type_: str) -> Expr:
+        """TVM prints a float64 with 15 decimal places, so that 1e-16 would become 0."""
+        if type_ == "float64" and not (math.isfinite(number) and float(f"{number:.15f}") == number):
+            bits = tirx.const(int(np.float64(number).view(np.uint64)), "uint64")
+            return self.reinterpreted(bits, type_)
+        with np.errstate(over="ignore"):
+            return super().literal(np.dtype(type_).type(number).item(), type_)
+
+    def intrinsic(self, name: str, *parts: Expr) -> Expr:
+        type_, name = _type_of(parts[0]), "fma" if name == "fmuladd" else name
+        return tirx.call_extern(type_, name if type_ == "float64" else f"{name}f", *parts)
+
+    def rounded_product(self, a: Expr, b: Expr) -> Expr:
+        type_ = _type_of(a)
+        return tirx.call_extern(type_, "__dmul_rn" if type_ == "float64" else "__fmul_rn", a, b)
+
+    def reinterpreted(self, expr: Expr, type_: str) -> Expr:
+        name = _REINTERPRETATIONS.get((_type_of(expr), type_))
+        return tirx.call_extern(type_, name, expr) if name else tirx.Cast(type_, expr)
+
+
+def _type_of(expr: Expr) -> str:
+    return str(expr.ty.dtype)

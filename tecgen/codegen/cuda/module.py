@@ -1,0 +1,78 @@
+"""A whole program for a GPU: its kernels, and the steps that ``runtime.cuda.program`` runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tvm
+
+from tecgen.codegen.cuda.kernel import GpuKernel
+from tecgen.codegen.stages import Stages
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Node, Program
+from tecgen.ir.index import Index
+from tecgen.schedules.choose import Choice
+from tecgen.schedules.cuda.target import GpuTarget
+
+# cuSOLVER may count on what cudaMalloc gives.
+_ALIGNMENT = 256
+
+
+class GpuModule(Stages):
+    def __init__(self, program: Program, choices: Sequence[Choice], target: GpuTarget) -> None:
+        super().__init__(program, for_reading=True, alignment=_ALIGNMENT)
+        self.target = target
+        self._functions: dict[str, Any] = {}
+        self._steps: list[dict[str, Any]] = []
+        self.emit_stages(choices)
+
+    def ir_module(self) -> Any:
+        return tvm.IRModule(self._functions)
+
+    def description(self) -> dict[str, Any]:
+        return {"scratch_bytes": self._size(self.arena.size), "steps": self._steps}
+
+    @contextmanager
+    def launch(self, blocks: Index, threads: int) -> Iterator[GpuKernel]:
+        kernel = GpuKernel(self, blocks, threads)
+        yield kernel
+        name = f"stage{len(self._functions)}"
+        self._functions[name] = kernel.function(name)
+        sizes = ({"size": self._size(symbol)} for symbol in self.symbols)
+        self._steps.append(
+            {
+                "kernel": name,
+                "blocks": self._size(blocks),
+                "threads": threads,
+                "arguments": [*map(self._place, kernel.pointers), *sizes],
+            }
+        )
+
+    def call_cusolver(
+        self, routine: str, dtype: DType, batch: Sequence[Index], buffers: Sequence[Node]
+    ) -> None:
+        described = [
+            self._place(node)
+            | {
+                "shape": [*map(self._size, node.shape[len(batch) :])],
+                "itemsize": node.dtype.itemsize,
+            }
+            for node in buffers
+        ]
+        count = self._size(ix.product(batch))
+        self._steps.append(
+            {"routine": routine, "dtype": dtype.name, "count": count, "buffers": described}
+        )
+
+    def _place(self, node: Node) -> dict[str, Any]:
+        if node in self.arguments:
+            return {"argument": self.arguments.index(node)}
+        return {"scratch": self._size(self.arena.places[node])}
+
+    def _size(self, size: Index) -> int | str:
+        if isinstance(size, int):
+            return size
+        return ix.show(size, lambda symbol: f"s{self.symbols.index(symbol)}")

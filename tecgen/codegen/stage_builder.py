@@ -1,0 +1,126 @@
+"""What the code for one stage is built with, on any target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tecgen.codegen import expressions, small
+from tecgen.codegen.builder import Builder, lane_of
+from tecgen.codegen.expressions import Known, Point
+from tecgen.codegen.folds import Fold, ScaledProduct
+from tecgen.codegen.memory import Array
+from tecgen.codegen.small.packing import Problem
+from tecgen.codegen.stages import CACHE_LINE
+from tecgen.codegen.values import Expr, Value, transpose
+from tecgen.ir import index as ix
+from tecgen.ir.dtypes import DType
+from tecgen.ir.graph import Node, Primitive, Step
+from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.scalar import Reduce, Reducer, Scalar
+from tecgen.schedules.rule import Span
+from tecgen.schedules.target import Target
+
+
+class StageBuilder(Builder, ABC):
+    target: Target
+
+    def __init__(self, for_reading: bool) -> None:
+        super().__init__(for_reading)
+        self.prologue: list[Any] = []
+        self._arrays: dict[Node, Array] = {}
+
+    @abstractmethod
+    def stored_array(self, node: Node) -> Array:
+        """Make the whole tensor available to this function."""
+
+    @abstractmethod
+    def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
+        """Memory of this thread's own."""
+
+    @abstractmethod
+    def each(self, extents: Sequence[Index]) -> Iterator[Shape]:
+        """This thread's points of a grid."""
+
+    @abstractmethod
+    def long_total(self, fold: Fold, at: Point) -> Value:
+        """A reduction at one point, outside the loops that its stage's rule made."""
+
+    # Memory
+
+    def array(self, node: Node) -> Array:
+        if node not in self._arrays:
+            self._arrays[node] = self.stored_array(node)
+        return self._arrays[node]
+
+    def dense_array(self, buffer: Expr, shape: Shape, dtype: DType, planar: bool) -> Array:
+        strides = ix.row_major_strides(shape)
+        return Array(self, buffer, dtype, ix.product(shape), shape, strides, planar=planar)
+
+    def keep_in_lanes(self, node: Node, width: int) -> Array:
+        """From now on ``node`` means ``width`` of its items, in scratch memory, side by side."""
+        memory = self.scratch((*node.shape[1:], width), node.dtype, planar=True)
+        shape, strides = (width, *node.shape[1:]), (1, *memory.strides[:-1])
+        self._arrays[node] = replace(memory, shape=shape, strides=strides)
+        return self._arrays[node]
+
+    def fill(
+        self,
+        target: Array,
+        read: Callable[[Index, Index], Value],
+        rows: Span | None = None,
+        columns: Span | None = None,
+    ) -> None:
+        """``target[i, j] = read(i, j)``, for a ``read`` that is quick along ``j``.
+
+        If ``target`` is contiguous along ``i`` instead, tiles are transposed in registers.
+        """
+        rows = rows or Span.whole(target.shape[0])
+        columns = columns or Span.whole(target.shape[1])
+        width = self.target.lanes(target.dtype)
+        if target.strides[1] == 1:
+            for i in self.loop(rows.start, rows.stop):
+                for j in self.vectors(columns, width):
+                    target[i, j] = read(i, j)
+            return
+        width = min(width, 8)
+        # A band writes whole cache lines, so that none is fetched twice.
+        for band in self.blocks(rows, max(width, CACHE_LINE // target.dtype.itemsize)):
+            for j, breadth in self.chunks(columns, width):
+                for i, height in self.chunks(band, width):
+                    tile = [read(i + r, j + self.lane(breadth)) for r in range(height)]
+                    for c, column in enumerate(transpose([row.broadcast(breadth) for row in tile])):
+                        target[i + self.lane(height), j + c] = column
+
+    # Expressions
+
+    def evaluate(self, expression: Scalar, at: Point, known: Known | None = None) -> Value:
+        """``expression`` at a point. ``known`` gives values for parts of it."""
+        return expressions.evaluate(self, expression, at, known or {})
+
+    def reader(self, expression: Scalar, at: Point, *axes: Var) -> Callable[..., Value]:
+        """``expression`` as a function of the indices along ``axes``."""
+
+        def read(*indices: Index) -> Value:
+            value = self.evaluate(expression, {**at, **dict(zip(axes, indices, strict=True))})
+            return value.broadcast(lane.width) if (lane := lane_of(*indices)) else value
+
+        return read
+
+    def fold(self, reduction: Reduce) -> Fold:
+        kind = ScaledProduct if reduction.reducer is Reducer.SCALED_PROD else Fold
+        return kind(self, reduction)
+
+    def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
+        small.emit(self, primitive, width)
+
+    def run_on_group(self, step: Step, width: int) -> None:
+        """One step of a chain, for the ``width`` items that are kept in lanes."""
+        if isinstance(step, Primitive):
+            small.solve(Problem(self, step, width, lambda lane: (lane,)), step)
+            return
+        for within in self.grid([Span.whole(extent) for extent in step.shape[1:]]):
+            at = (self.lane(width), *within)
+            self.array(step)[at] = self.evaluate(step.body, dict(zip(step.axes, at, strict=True)))

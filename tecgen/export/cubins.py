@@ -1,0 +1,54 @@
+"""Runs the cubins of a module for a GPU."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import ModuleError, OptionError
+from tecgen.export import manifest as manifests
+from tecgen.export.manifest import Manifest
+from tecgen.runtime.arrays import Library
+from tecgen.runtime.cuda import driver
+from tecgen.runtime.cuda.arrays import DeviceLibrary
+from tecgen.runtime.cuda.program import Constants, Image, Program
+from tecgen.runtime.sizes import evaluate
+
+
+class Cubins:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._architecture, self._programs = manifest["target"]["architecture"], {}
+        for name, entry in manifest["programs"].items():
+            cubin, *constants = (
+                manifests.verified(folder, manifest, file)
+                for file in (entry["cubin"], *entry["constants"])
+            )
+            values = Constants([np.frombuffer(data, np.uint8) for data in constants])
+            self._programs[name] = Image(cubin, entry), values
+
+    def run(
+        self,
+        name: str,
+        sizes: Mapping[str, int],
+        library: Library,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        if not isinstance(library, DeviceLibrary):
+            raise OptionError(
+                f"the module is for cuda:{self._architecture}, but the arrays are on cpu"
+            )
+        self._require_suitable(library.device)
+        image, constants = self._programs[name]
+        values = [evaluate(size, sizes) for size in image.description["sizes"]]
+        Program(image, constants, values).run(library, inputs, outputs)
+
+    def _require_suitable(self, gpu: driver.Device) -> None:
+        """A cubin runs on its own major version, from its own minor version on."""
+        built, present = self._architecture, gpu.architecture
+        if built[:-1] != present[:-1] or built[-1] > present[-1]:
+            raise ModuleError(
+                f"the module is for {built}, but the GPU, {gpu.name}, is {present}",
+                f"Export it for cuda:{present}.",
+            )

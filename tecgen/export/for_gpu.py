@@ -1,0 +1,41 @@
+"""Writes a module for a GPU: for each function a cubin, its source, and its constants."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tecgen.codegen.cuda.build import GpuBuild
+from tecgen.export.interface import Interface
+from tecgen.jit.plan import scheduled
+from tecgen.runtime.cuda import nvrtc
+from tecgen.schedules.cuda.target import GpuTarget
+
+
+def write(folder: Path, functions: Sequence[Interface], target: GpuTarget) -> dict[str, Any]:
+    """Returns the manifest's entries for what it wrote."""
+    programs = {function.name: _compile(folder, function, target) for function in functions}
+    steps = (step for program in programs.values() for step in program["steps"])
+    routines = dict.fromkeys(step["routine"] for step in steps if "routine" in step)
+    return {
+        "target": {"architecture": target.architecture, "features": []},
+        "needs": {"cusolver": [*routines]},
+        "programs": programs,
+    }
+
+
+def _compile(folder: Path, function: Interface, target: GpuTarget) -> dict[str, Any]:
+    build = GpuBuild(*scheduled(function.name, function.program, target), target)
+    source, name = build.source(), function.name
+    (folder / f"{name}.cu").write_text(source)
+    (folder / f"{name}.cubin").write_bytes(nvrtc.compile_source(source, target.architecture).image)
+    constants = [f"{name}.{number}.bin" for number in range(len(function.constants))]
+    for file, constant in zip(constants, function.constants, strict=True):
+        (folder / file).write_bytes(constant.tobytes())
+    return {
+        "cubin": f"{name}.cubin",
+        "constants": constants,
+        "sizes": [
+            function.show(s) if s in function.sizes else s.hint for s in build.module.symbols
+        ],
+        **build.module.description(),
+    }

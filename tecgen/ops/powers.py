@@ -1,0 +1,17 @@
+"""Exact scaling of tensors by powers of two. An exponent is a float64, and has no gradient."""
+
+from typing import Any
+
+from tecgen.ir import scalar
+from tecgen.ir.dtypes import widest
+from tecgen.jit.tensor import Tensor, mapped
+
+
+def exponent_of(size: Tensor) -> Any:
+    """``floor(log2(size))``, and 0 for 0, infinity and NaN."""
+    return mapped(scalar.exponent, size)
+
+
+def scaled(x: Tensor, exponent: Tensor) -> Any:
+    """``x * 2 ** exponent``, which broadcast."""
+    return mapped(scalar.scaled, x.astype(widest(x.dtype)), exponent).astype(x.dtype)

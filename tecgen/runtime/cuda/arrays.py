@@ -1,0 +1,112 @@
+"""CUDA arrays of any library in and out, on that library's current stream."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import OptionError
+from tecgen.runtime import arrays
+from tecgen.runtime.cuda import driver, memory
+from tecgen.runtime.cuda.memory import DEFAULT_STREAM, DeviceArray
+
+
+class DeviceLibrary(arrays.Library):
+    """Any DLPack library. Its stream and allocator are unknown, so a call waits for its work."""
+
+    device: driver.Device
+
+    def __init__(self, namespace: Any, number: int) -> None:
+        self._namespace, self.device = namespace, driver.device(number)
+        self.stream: int = self._current_stream() or DEFAULT_STREAM
+
+    def _current_stream(self) -> int:
+        return DEFAULT_STREAM
+
+    def view(self, array: Any, name: str) -> Any:
+        return memory.from_dlpack(array, name, self.device, self.stream)
+
+    def readable(self, array: Any, name: str) -> Any:
+        """A view in any layout, or a host scalar."""
+        if isinstance(array, np.ndarray | np.generic):
+            return arrays.contiguous(array, name)
+        if arrays.is_torch(array):
+            array = arrays.plain_tensor(array, name)
+        return self.view(array, name)
+
+    def writable_view(self, array: Any, name: str) -> Any:
+        if isinstance(array, np.ndarray | np.generic):
+            raise OptionError(f"the arrays are on different devices: {name} is on cpu")
+        if arrays.is_torch(array):
+            arrays.require_materialized(array, name)
+        view = self.readable(array, name)
+        arrays.require_distinct_elements(view.shape, view.steps, name)
+        return view
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return memory.allocate(self.device, shape, dtype)
+
+    def finish(self) -> None:
+        """Called after the last kernel of a call, while its arrays are still alive."""
+        driver.call("cuStreamSynchronize", self.stream)
+
+    def wrap(self, array: Any) -> Any:
+        if self._namespace is np or not hasattr(self._namespace, "from_dlpack"):
+            return array
+        return self._namespace.from_dlpack(array)
+
+
+class _StreamOrdered(DeviceLibrary):
+    """A library whose allocator reuses memory only in the order of its stream."""
+
+    def finish(self) -> None:
+        pass
+
+    def wrap(self, array: DeviceArray) -> Any:  # type: ignore[override]
+        return array.owner
+
+
+class _Torch(_StreamOrdered):
+    def _current_stream(self) -> int:
+        return int(self._namespace.cuda.current_stream(self.device.number).cuda_stream)
+
+    def records_gradients(self) -> bool:
+        return bool(self._namespace.is_grad_enabled())
+
+    def view(self, array: Any, name: str) -> Any:
+        if not arrays.is_torch(array):
+            return super().view(array, name)
+        dtype = memory.dtype_named(str(array.dtype).removeprefix("torch."), name)
+        shape = tuple(array.shape)
+        return DeviceArray(self.device, array.data_ptr(), shape, dtype, array, array.stride())
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        torch = self._namespace
+        try:
+            tensor = torch.empty(
+                shape, dtype=getattr(torch, dtype.name), device=f"cuda:{self.device.number}"
+            )
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        return DeviceArray(self.device, tensor.data_ptr(), shape, dtype, tensor)
+
+
+class _CuPy(_StreamOrdered):
+    def _current_stream(self) -> int:
+        with self._namespace.cuda.Device(self.device.number):
+            return int(self._namespace.cuda.get_current_stream().ptr)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        with self._namespace.cuda.Device(self.device.number):
+            array = self._namespace.empty(shape, dtype)
+        return DeviceArray(self.device, array.data.ptr, shape, dtype, array)
+
+
+def library_of(array: Any, number: int) -> DeviceLibrary:
+    if arrays.is_torch(array):
+        return _Torch(sys.modules["torch"], number)
+    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return _CuPy(sys.modules["cupy"], number)
+    return DeviceLibrary(arrays.namespace_of(array), number)

@@ -1,0 +1,164 @@
+"""Arrays in a GPU's memory, and their way in and out through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tecgen.errors import KindError
+from tecgen.runtime.cuda import driver
+from tecgen.runtime.cuda.driver import Device
+
+DLPACK_CUDA = 2
+DEFAULT_STREAM = 1  # its number in DLPack, and its handle in the driver
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL = 6
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """``strides`` count elements, or are ``None`` for row-major order. ``owner`` has the memory."""
+
+    device: Device
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: Any
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return _row_major(self.shape) if self.strides is None else self.strides
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.steps, _row_major(self.shape), strict=True)
+        return not self.nbytes or all(n == 1 or step == dense for n, step, dense in axes)
+
+    def may_overlap(self, other: DeviceArray) -> bool:
+        (start, stop), (other_start, other_stop) = self._bounds(), other._bounds()
+        return start < other_stop and other_start < stop
+
+    def _bounds(self) -> tuple[int, int]:
+        size = self.dtype.itemsize
+        reaches = [(n - 1) * step * size for n, step in zip(self.shape, self.steps, strict=True)]
+        back, forth = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        return self.address + back, self.address + forth + size
+
+    def upload(self, values: NDArray[Any], stream: int) -> DeviceArray:
+        """The driver takes its own copy of the contiguous ``values`` before this returns."""
+        if self.nbytes:
+            with self.device.current():
+                driver.call(
+                    "cuMemcpyHtoDAsync_v2", self.address, values.ctypes.data, self.nbytes, stream
+                )
+        return self
+
+    def download(self, stream: int) -> NDArray[Any]:
+        if not self.nbytes:
+            return np.empty(self.shape, self.dtype)
+        start, stop = self._bounds()
+        memory = np.empty(stop - start, np.uint8)
+        with self.device.current():
+            driver.call("cuMemcpyDtoHAsync_v2", memory.ctypes.data, start, len(memory), stream)
+            driver.call("cuStreamSynchronize", stream)
+        strides = [step * self.dtype.itemsize for step in self.steps]
+        return np.array(
+            np.ndarray(self.shape, self.dtype, memory, self.address - start, strides), order="C"
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CUDA, self.device.number
+
+    def __dlpack__(self, **_: Any) -> Any:
+        """NumPy makes the capsule, for a stand-in that it never reads, and frees it in the end.
+
+        Any stream may use it, because a result is complete before it is handed out this way.
+        """
+        strides = tuple(step * self.dtype.itemsize for step in self.steps)
+        layout = {"shape": self.shape, "typestr": self.dtype.str, "strides": strides or None}
+        stand_in = SimpleNamespace(
+            __array_interface__={"version": 3, "data": (self.address, False), **layout}, owner=self
+        )
+        capsule = np.asarray(stand_in).__dlpack__()
+        tensor = _capsule_pointer(capsule, b"dltensor").contents
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        return capsule
+
+
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def dtype_named(name: str, argument: str) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.dtype(name)
+    except TypeError:
+        raise KindError(f"{argument} is {name}, which is not supported") from None
+    return dtype
+
+
+def from_dlpack(array: Any, name: str, device: Device, stream: int) -> DeviceArray:
+    """A view that is ready to be read on ``stream``."""
+    try:
+        capsule = array.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise KindError(f"{name} cannot be read: {error}") from None
+    tensor = _capsule_pointer(capsule, b"dltensor").contents
+    kind = "bool" if tensor.code == _BOOL else f"{_KINDS.get(tensor.code, 'unknown')}{tensor.bits}"
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    address = tensor.data + tensor.byte_offset
+    return DeviceArray(device, address, shape, dtype_named(kind, name), capsule, strides)
+
+
+class _Allocation:
+    def __init__(self, device: Device, size: int) -> None:
+        with device.current():
+            self.address: int = driver.result(c_uint64, "cuMemAlloc_v2", max(size, 1))
+        weakref.finalize(self, device.release, "cuMemFree_v2", self.address).atexit = False
+
+
+def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    memory = _Allocation(device, math.prod(shape) * dtype.itemsize)
+    return DeviceArray(device, memory.address, shape, dtype, memory)
+
+
+def copy_to(device: Device, values: NDArray[Any]) -> DeviceArray:
+    """A copy of a contiguous array that any stream can read at once."""
+    array = allocate(device, values.shape, values.dtype).upload(values, DEFAULT_STREAM)
+    with device.current():
+        driver.call("cuStreamSynchronize", DEFAULT_STREAM)
+    return array

@@ -1,0 +1,78 @@
+"""Compiles CUDA C to a cubin, which needs no GPU. TVM's own step would turn on fast math."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tecgen.errors import SetupError
+from tecgen.runtime.cuda import libraries
+
+_OPTIONS = ["--std=c++17", "--fmad=false", "--ptxas-options=-v"]
+
+
+class Cubin(NamedTuple):
+    image: bytes
+    log: str  # has each kernel's registers and spills
+
+
+def describe() -> str:
+    """The compiler that would be used."""
+    if nvcc := _nvcc_instead():
+        return nvcc
+    libraries.load("nvrtc").nvrtcVersion(byref(major := c_int()), byref(minor := c_int()))
+    return f"NVRTC {major.value}.{minor.value}"
+
+
+def compile_source(source: str, architecture: str) -> Cubin:
+    options = [f"--gpu-architecture={architecture}", *_OPTIONS]
+    nvcc = _nvcc_instead()
+    cubin = _with_nvcc(nvcc, source, options) if nvcc else _with_nvrtc(source, options)
+    if not cubin.image:
+        reason = " ".join(cubin.log.split())[:1000]
+        raise SetupError(f"{describe()} could not compile for {architecture}: {reason}")
+    return cubin
+
+
+def _nvcc_instead() -> str | None:
+    try:
+        libraries.load("nvrtc")
+    except SetupError:
+        home = os.path.join(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
+        if nvcc := shutil.which("nvcc") or shutil.which("nvcc", path=home):
+            return nvcc
+        raise
+    return None
+
+
+def _with_nvrtc(source: str, options: list[str]) -> Cubin:
+    nvrtc, program = libraries.load("nvrtc"), c_void_p()
+    if status := nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"k.cu", 0, None, None):
+        raise SetupError(f"NVRTC failed to start, with status {status}")
+
+    def fetch(measure: Any, read: Any) -> bytes:
+        measure(program, byref(size := c_size_t()))
+        read(program, contents := ctypes.create_string_buffer(max(size.value, 1)))
+        return contents.raw[: size.value]
+
+    try:
+        encoded = (c_char_p * len(options))(*(option.encode() for option in options))
+        failed = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
+        log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        image = b"" if failed else fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return Cubin(image, log.rstrip(b"\0").decode(errors="replace"))
+    finally:
+        nvrtc.nvrtcDestroyProgram(byref(program))
+
+
+def _with_nvcc(nvcc: str, source: str, options: list[str]) -> Cubin:
+    with tempfile.TemporaryDirectory(prefix="tecgen-") as folder:
+        Path(folder, "k.cu").write_text(source)
+        command = [os.path.abspath(nvcc), "--cubin", *options, "k.cu", "-o", "k.cubin"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        image = b"" if done.returncode else Path(folder, "k.cubin").read_bytes()
+        return Cubin(image, done.stdout + done.stderr)

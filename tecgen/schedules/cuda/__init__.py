@@ -1,0 +1,27 @@
+"""The CUDA rules, in order. The first that matches wins; the last matches anything."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tecgen.ir.graph import Primitive
+from tecgen.schedules.chains import Chain
+from tecgen.schedules.cuda.contraction import ProductPerThread, TiledContraction
+from tecgen.schedules.cuda.items import Cusolver, ItemPerThread, MatrixPerThread
+from tecgen.schedules.cuda.maps import CoalescedMap, TiledTranspose
+from tecgen.schedules.cuda.reduction import ColumnReduction, WarpMatrixVector, WarpReduction
+from tecgen.schedules.rule import Rule
+from tecgen.schedules.stage import Stage
+
+RULES: dict[type, Sequence[Rule[Any]]] = {
+    Stage: (
+        TiledContraction(),
+        ProductPerThread(),
+        ColumnReduction(),
+        WarpMatrixVector(),
+        WarpReduction(),
+        TiledTranspose(),
+        CoalescedMap(),
+    ),
+    Primitive: (MatrixPerThread(), Cusolver()),
+    Chain: (ItemPerThread(),),
+}

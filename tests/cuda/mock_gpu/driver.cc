@@ -1,0 +1,299 @@
+// A CUDA driver that runs kernels on the CPU, each thread as a fiber.
+//
+// Kernels are compiled with -fsanitize=thread, whose hooks are defined here instead of in its
+// library. So every access to memory is checked against the allocations, and against the other
+// threads' accesses since the last barrier.
+
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+struct Dim { unsigned x; };
+extern "C" { Dim threadIdx, blockIdx, blockDim; }
+
+namespace {
+
+enum Status { SUCCESS = 0, INVALID = 1, OUT_OF_MEMORY = 2, BAD_IMAGE = 200, NO_CONTEXT = 201, FAULT = 700 };
+enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
+constexpr size_t STACK_BYTES = 512 << 10, MEMORY_BYTES = 4ul << 30, MARGIN = 4096;
+constexpr int MAX_THREADS = 1024, WARP = 32, NOBODY = -1, SEVERAL = -2;
+
+struct Access { int launch = 0, block, thread, barriers; };
+struct Cell { Access write, read; };
+struct Region {
+    size_t bytes;
+    bool is_shared;
+    std::vector<Cell> cells;
+    size_t grain = 0;  // the size of its accesses, which is one for each cell
+};
+struct Fiber {
+    jmp_buf resume;
+    State state;
+    int shuffles;
+    uint64_t offered[2];
+};
+
+std::recursive_mutex lock;
+thread_local int contexts;
+std::map<char*, Region> regions;
+std::map<int, char*> shared_arrays;
+std::string message = "no error";
+size_t memory_used;
+void* last_stream;
+
+Fiber fibers[MAX_THREADS];
+jmp_buf scheduler;
+char* stacks;
+int current = NOBODY, launch, barriers;
+bool has_failed;
+void (*kernel)(void**);
+void** arguments;
+
+void pause(State state) {
+    fibers[current].state = state;
+    if (!_setjmp(fibers[current].resume)) _longjmp(scheduler, 1);
+}
+
+void fail(const std::string& what) {
+    message = what + " in block " + std::to_string(blockIdx.x) + ", thread " + std::to_string(current);
+    has_failed = true;
+    pause(DONE);
+}
+
+// A fiber is started once, and later entered by a jump, which makes no system call.
+void start_fiber(int thread) {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stacks + thread * STACK_BYTES, 0, STACK_BYTES};
+    makecontext(&context, [] { for (;;) pause(READY), kernel(arguments), pause(DONE); }, 0);
+    current = thread;
+    if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+void resume(int thread) {
+    threadIdx.x = current = thread;
+    if (!_setjmp(scheduler)) _longjmp(fibers[thread].resume, 1);
+    current = NOBODY;
+}
+
+bool is_unordered(const Access& other) {
+    if (other.launch != launch) return false;
+    return other.block != int(blockIdx.x) || (other.barriers == barriers && other.thread != current);
+}
+
+std::pair<char* const, Region>* region_of(char* address, size_t bytes) {
+    auto found = regions.upper_bound(address);
+    if (found == regions.begin()) return nullptr;
+    --found;
+    return address + bytes <= found->first + found->second.bytes ? &*found : nullptr;
+}
+
+void check(void* pointer, size_t bytes, bool is_write) {
+    char* address = static_cast<char*>(pointer);
+    if (current == NOBODY || size_t(address - stacks - current * STACK_BYTES) < STACK_BYTES) return;
+    if (pointer == &threadIdx || pointer == &blockIdx || pointer == &blockDim) return;
+    auto* found = region_of(address, bytes);
+    if (!found) return fail(is_write ? "out-of-bounds write" : "out-of-bounds read");
+    if (uintptr_t(address) % bytes) return fail("misaligned access");
+    auto& [start, region] = *found;
+    if (!region.grain || bytes < region.grain) {
+        std::vector<Cell> finer(region.bytes / bytes);
+        for (size_t n = 0; region.grain && n < region.cells.size() * (region.grain / bytes); n++)
+            finer[n] = region.cells[n * bytes / region.grain];
+        region.cells.swap(finer), region.grain = bytes;
+    }
+    for (size_t at = address - start; at < address - start + bytes; at += region.grain) {
+        Cell& cell = region.cells[at / region.grain];
+        Access own{launch, int(blockIdx.x), current, barriers};
+        if (is_unordered(cell.write) || (is_write && is_unordered(cell.read)))
+            fail(region.is_shared ? "race on shared memory" : "race on global memory");
+        if (is_write) {
+            cell.write = own;
+            continue;
+        }
+        if (region.is_shared && cell.write.launch != launch) fail("read of unwritten shared memory");
+        if (is_unordered(cell.read)) (cell.read.block == own.block ? own.thread : own.block) = SEVERAL;
+        cell.read = own;
+    }
+}
+
+// Filled with NaN, and with a margin so that a stray access does not land in a neighbour.
+char* allocate(size_t bytes, bool is_shared) {
+    char* address = static_cast<char*>(aligned_alloc(256, (bytes + 2 * MARGIN + 255) / 256 * 256)) + MARGIN;
+    regions[address] = {bytes, is_shared, {}};
+    return static_cast<char*>(memset(address, 0xff, bytes));
+}
+
+void release(char* address) {
+    regions.erase(address);
+    free(address - MARGIN);
+}
+
+// Runs a warp until each of its threads is at a barrier or is done.
+bool run_warp(int first, int end) {
+    for (int shuffling = 1; shuffling;) {
+        shuffling = 0;
+        for (int t = first; t < end && !has_failed; t++) {
+            if (fibers[t].state <= AT_SHUFFLE) resume(t);
+            shuffling += fibers[t].state == AT_SHUFFLE;
+        }
+        if (has_failed) return false;
+        if (shuffling && shuffling != WARP) return message = "a shuffle without its whole warp", false;
+    }
+    return true;
+}
+
+bool run_block(int threads) {
+    for (auto [id, address] : shared_arrays) regions[address] = {regions[address].bytes, true, {}};
+    for (int t = 0; t < threads; t++) resume(t), fibers[t].shuffles = 0;
+    for (int waiting = 1; waiting; barriers++) {
+        for (int first = 0; first < threads; first += WARP)
+            if (!run_warp(first, std::min(first + WARP, threads))) return false;
+        waiting = 0;
+        for (int t = 0; t < threads; t++)
+            if (fibers[t].state == AT_BARRIER) waiting++, fibers[t].state = READY;
+        if (waiting && waiting != threads) return message = "a barrier without its whole block", false;
+    }
+    return true;
+}
+
+void start_fibers() {
+    if (!stacks) stacks = static_cast<char*>(mmap(0, MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
+                                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    for (int t = 0; t < MAX_THREADS; t++) start_fiber(t);
+    current = NOBODY;
+}
+
+int refuse(Status status, const char* why) { return message = why, status; }
+
+}  // namespace
+
+#define IN_CONTEXT                   \
+    std::lock_guard guard(lock);     \
+    if (!contexts) return refuse(NO_CONTEXT, "no current context")
+
+extern "C" {
+
+// What kernels call
+
+#define HOOKS(n)                                        \
+    void __tsan_read##n(void* p) { check(p, n, false); } \
+    void __tsan_write##n(void* p) { check(p, n, true); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+void __tsan_read_range(void* p, size_t n) { for (size_t i = 0; i < n; i += 2) check((char*)p + i, 2, false); }
+void __tsan_write_range(void* p, size_t n) { for (size_t i = 0; i < n; i += 2) check((char*)p + i, 2, true); }
+void __tsan_init() {}
+
+void __syncthreads() { pause(AT_BARRIER); }
+
+uint64_t mock_shuffle(uint64_t bits, int distance) {
+    int slot = fibers[current].shuffles++ % 2;
+    fibers[current].offered[slot] = bits;
+    pause(AT_SHUFFLE);
+    return fibers[current ^ distance].offered[slot];
+}
+
+void* mock_shared(int id, size_t bytes) {
+    if (!shared_arrays.count(id)) shared_arrays[id] = allocate(bytes, true);
+    size_t total = 0;
+    for (auto [_, address] : shared_arrays) total += regions[address].bytes;
+    if (total > 48 << 10) fail("more than 48 KB of static shared memory");
+    return shared_arrays[id];
+}
+
+// What tests call
+
+int mock_is_allocated(char* address, size_t bytes) {
+    std::lock_guard guard(lock);
+    return !bytes || region_of(address, bytes);
+}
+size_t mock_memory_used() { return memory_used; }
+void* mock_last_stream() { return last_stream; }
+int mock_downloads;
+
+// The driver's API
+
+int cuInit(unsigned) { return SUCCESS; }
+int cuGetErrorString(int, const char** text) { return *text = message.c_str(), SUCCESS; }
+int cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+int cuDeviceGetCount(int* count) { return *count = 2, SUCCESS; }
+int cuDeviceGet(int* device, int number) { return *device = number, SUCCESS; }
+int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Mock GPU", length), SUCCESS; }
+int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 75 ? 9 : 0, SUCCESS; }
+int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &regions, SUCCESS; }
+int cuCtxPushCurrent_v2(void* context) { return context == &regions ? (contexts++, SUCCESS) : INVALID; }
+int cuCtxPopCurrent_v2(void**) { IN_CONTEXT; return contexts--, SUCCESS; }
+int cuCtxSynchronize() { IN_CONTEXT; return SUCCESS; }
+int cuStreamSynchronize(void*) { IN_CONTEXT; return SUCCESS; }
+
+int cuMemAlloc_v2(char** address, size_t bytes) {
+    IN_CONTEXT;
+    if (!bytes) return refuse(INVALID, "an allocation of no bytes");
+    if (memory_used + bytes > MEMORY_BYTES) return refuse(OUT_OF_MEMORY, "out of memory");
+    return memory_used += bytes, *address = allocate(bytes, false), SUCCESS;
+}
+
+int cuMemFree_v2(char* address) {
+    IN_CONTEXT;
+    if (!regions.count(address)) return refuse(INVALID, "not an allocation");
+    return memory_used -= regions[address].bytes, release(address), SUCCESS;
+}
+
+int cuMemcpyHtoDAsync_v2(char* target, void* source, size_t bytes, void*) {
+    IN_CONTEXT;
+    if (!region_of(target, bytes)) return refuse(INVALID, "a copy out of bounds");
+    return memcpy(target, source, bytes), SUCCESS;
+}
+
+int cuMemcpyDtoHAsync_v2(void* target, char* source, size_t bytes, void*) {
+    IN_CONTEXT;
+    if (!region_of(source, bytes)) return refuse(INVALID, "a copy out of bounds");
+    return mock_downloads++, memcpy(target, source, bytes), SUCCESS;
+}
+
+// An image is "MOCKCUBN", a length, and a shared library of that length.
+int cuModuleLoadData(void** module, const char* image) {
+    IN_CONTEXT;
+    if (memcmp(image, "MOCKCUBN", 8)) return refuse(BAD_IMAGE, "not an image for the mock");
+    std::string path = std::string(getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp") + "/mock-cubin-XXXXXX";
+    int file = mkstemp(path.data());
+    size_t bytes;
+    memcpy(&bytes, image + 8, 8);
+    *module = size_t(write(file, image + 16, bytes)) == bytes ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
+    close(file), unlink(path.c_str());
+    return *module ? SUCCESS : refuse(BAD_IMAGE, dlerror());
+}
+
+int cuModuleUnload(void* module) { IN_CONTEXT; return dlclose(module); }
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+    IN_CONTEXT;
+    *function = dlsym(module, (std::string("launch_") + name).c_str());
+    return *function ? SUCCESS : refuse(INVALID, "no such kernel");
+}
+
+int cuLaunchKernel(void (*function)(void**), unsigned blocks, unsigned gy, unsigned gz, unsigned threads,
+                   unsigned by, unsigned bz, unsigned shared, void* stream, void** values, void**) {
+    IN_CONTEXT;
+    if (!blocks || blocks >> 31 || !threads || threads > MAX_THREADS || gy * gz * by * bz != 1 || shared)
+        return refuse(INVALID, "an invalid launch");
+    if (!stacks) start_fibers();
+    kernel = function, arguments = values, blockDim.x = threads, last_stream = stream, launch++;
+    bool succeeded = true;
+    for (blockIdx.x = 0; succeeded && blockIdx.x < blocks; blockIdx.x++) succeeded = run_block(threads);
+    for (auto [id, address] : shared_arrays) release(address);
+    shared_arrays.clear();
+    if (succeeded) return SUCCESS;
+    return has_failed = false, start_fibers(), FAULT;
+}
+}
