@@ -20,7 +20,9 @@ def installed() -> list[str]:
     return [name for name in NAMES if importlib.util.find_spec(name)]
 
 
-def prepare(library: str, case: Case, operands: list[Any]) -> Callable[[], Any]:
+def prepare(
+    library: str, case: Case, operands: list[Any], device: str = "cpu"
+) -> Callable[[], Any]:
     """The call to time, on operands that already are the library's own.
 
     Raises ``LookupError`` or ``TypeError``, here or in the call, if the library has no such op.
@@ -33,7 +35,7 @@ def prepare(library: str, case: Case, operands: list[Any]) -> Callable[[], Any]:
     if library == "torch":
         import torch
 
-        formulas, tensors = _torch(torch), [*map(torch.from_numpy, operands)]
+        formulas, tensors = _torch(torch), [torch.from_numpy(x).to(device) for x in operands]
         if not case.grad:
             return functools.partial(formulas[case.function], *tensors, **case.options)
         loss, x = case.loss(formulas[case.function], formulas["squared_l2_norm"]), tensors[0]

@@ -1,5 +1,6 @@
 """Runs the cubins of a module for a GPU."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from tecgen.runtime.sizes import evaluate
 class Cubins:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._architecture, self._programs = manifest["target"]["architecture"], {}
+        self._bound = functools.lru_cache(maxsize=64)(Program)
         for name, entry in manifest["programs"].items():
             cubin, *constants = (
                 manifests.verified(folder, manifest, file)
@@ -41,8 +43,8 @@ class Cubins:
             )
         self._require_suitable(library.device)
         image, constants = self._programs[name]
-        values = [evaluate(size, sizes) for size in image.description["sizes"]]
-        Program(image, constants, values).run(library, inputs, outputs)
+        values = tuple(evaluate(size, sizes) for size in image.description["sizes"])
+        self._bound(image, constants, values).run(library, inputs, outputs)
 
     def _require_suitable(self, gpu: driver.Device) -> None:
         """A cubin runs on its own major version, from its own minor version on."""

@@ -39,7 +39,7 @@ def test_run_time_sizes_take_part_in_shape_arithmetic():
         (lambda: tg.Spec((2,), "str"), TypeError, "not supported"),
         (lambda: tg.lower(tg.dot, tg.Spec("n", "f4"), tg.Spec("m", "f4")), ValueError, "length m"),
         (lambda: tg.lower(tg.t, tg.Spec(2, "f4"), target="cpu:z80"), ValueError, "not known"),
-        (lambda: tg.lower(tg.t, tg.Spec(2, "f4"), target="cuda"), ValueError, "no CUDA back end"),
+        (lambda: tg.lower(tg.t, tg.Spec(2, "f4"), target="cuda:h100"), ValueError, "such as sm_90"),
     ],
 )
 def test_mistakes_are_named(mistake, error, message):

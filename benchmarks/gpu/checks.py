@@ -1,0 +1,69 @@
+"""Programs that between them use every CUDA schedule, and every cuSOLVER routine."""
+
+import numpy as np
+
+import tecgen as tg
+
+_random = np.random.default_rng(0)
+
+
+def data(shape, dtype):
+    """Gaussian, with a heavy diagonal so that matrices are well conditioned."""
+    x = _random.standard_normal(shape)
+    x = x + 1j * _random.standard_normal(shape) if np.dtype(dtype).kind == "c" else x
+    if len(shape) > 1:
+        x = x + 4 * max(shape[-2:]) ** 0.5 * np.eye(*shape[-2:])
+    return x.astype(dtype)
+
+
+def spoiled(shape, dtype):
+    """A batch with a NaN in one matrix, and two equal columns in another."""
+    x = data(shape, dtype)
+    x[0, 0, 0], x[1, :, 1] = np.nan, x[1, :, 0]
+    return x
+
+
+def factors(x):
+    """What does not depend on the signs of vectors."""
+    (u, s, vh), (w, v) = tg.svd(x, full_matrices=True), tg.eigh(x.mH @ x)
+    rebuilt = u[..., : s.shape[-1]] * s[..., None, :] @ vh[..., : s.shape[-1], :]
+    return s, tg.svdvals(x.mT), rebuilt, u.mH @ u, w, v * w[..., None, :] @ v.mH, *tg.qr(x)
+
+
+def by_lu(x, y):
+    return tg.solve(x, y), tg.det(x / 20)
+
+
+def gradient(function):
+    return tg.grad(lambda *x: tg.squared_l2_norm(function(*x)))
+
+
+# name -> (function, arrays)
+CHECKS = {
+    "map": (
+        lambda x, y: tg.sqrt(abs(x)) / (1 + tg.exp(y)),
+        [data((70, 33), "f4"), data((33,), "f4")],
+    ),
+    "half": (lambda x: (tg.norm(x, 2, 1), x.max(1), -x.T), [data((40, 50), "f2")]),
+    "transpose": (tg.t, [data((70, 130), "c8")]),
+    "tiled": (tg.matmul, [data((2, 70, 50), "f4"), data((50, 90), "f4")]),
+    "tiled_in_pieces": (lambda x: x.mH @ x, [data((1100, 20), "c16")]),
+    "integers": (tg.matmul, [data((40, 30), "i4"), data((30, 40), "i4")]),
+    "small_products": (tg.matmul, [data((300, 9, 9), "f8"), data((300, 9, 5), "f8")]),
+    "matrix_vector": (tg.matmul, [data((51, 700), "f4"), data((700,), "f4")]),
+    "reductions": (lambda x: (x.sum(0), x.min(1), tg.vector_norm(x)), [data((600, 70), "f4")]),
+    "tiny_norm": (tg.norm, [data((20_000,), "f8") * 1e-200]),
+    "huge_product": (tg.prod, [np.repeat([2.0**600, 2.0**-600], 4)]),
+    "small_pinv": (lambda x: tg.pinv(x, 1e-5), [spoiled((200, 3, 3), "f4")]),
+    "small_factors": (factors, [data((70, 4, 3), "c8")]),
+    "small_lu": (by_lu, [data((70, 4, 4), "f8"), data((70, 4, 2), "f8")]),
+    "shared_matrix": (tg.lstsq, [data((8, 3), "f8"), data((100, 8, 1), "f8")]),
+    "in_workspace": (tg.pinv, [data((5, 17, 16), "f8")]),
+    "chain": (gradient(tg.pinv), [data((100, 4, 3), "f8")]),
+    "large_factors": (factors, [data((2, 40, 30), "c16")]),
+    "large_lu": (by_lu, [data((2, 30, 30), "f4"), data((2, 30, 3), "f4")]),
+    "large_lstsq": (
+        lambda x, y: tg.lstsq(x, y, 1e-10, "gelsd"),
+        [spoiled((3, 50, 30), "f8"), data((3, 50, 2), "f8")],
+    ),
+}

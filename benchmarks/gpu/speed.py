@@ -1,0 +1,62 @@
+"""Times exported functions beside PyTorch on one GPU, with device events."""
+
+import functools
+
+import numpy as np
+from timed import BANDWIDTH_AIM, TIMED
+
+from tecgen.bench import peers
+from tecgen.bench.runner import agrees
+
+_CALLS = 10
+# PyTorch takes some batches one matrix at a time, for many seconds.
+_SLOW_SECONDS = 0.05
+
+
+def seconds(torch, call) -> float:
+    def timed(calls: int) -> float:
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(calls):
+            call()
+        stop.record()
+        stop.synchronize()
+        return start.elapsed_time(stop) / calls / 1e3
+
+    first = timed(1)
+    return first if first > _SLOW_SECONDS else min(timed(_CALLS) for _ in range(5))
+
+
+def print_table(torch, module, device: str = "cuda") -> int:
+    """Returns the number of results that differ from PyTorch's."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    large = torch.empty(1 << 28, dtype=torch.uint8, device=device)
+    bandwidth = 2 * large.nbytes / seconds(torch, large.clone)
+    print(f"\nA device copy moves {bandwidth / 1e9:.0f} GB/s.\n")
+    print(
+        "| call | operands | tecgen | PyTorch | speed-up | aim | of a copy's bandwidth | result |"
+    )
+    print("|---" * 8 + "|")
+    wrong = 0
+    for number, case in enumerate(TIMED):
+        operands = case.data()
+        tensors = [torch.from_numpy(x).to(device) for x in operands]
+        ours = functools.partial(getattr(module, f"case{number}"), *tensors)
+        result = case.signless(ours())
+        time = seconds(torch, ours)
+        moved = sum(x.nbytes for x in (*tensors, result)) / time / bandwidth
+        share = f"{moved:.2f} (aim {BANDWIDTH_AIM})" if case.group == "stream" else ""
+        theirs = peers.prepare("torch", case, operands, device)
+        try:
+            expected = case.signless(theirs()).cpu().numpy()
+            peer_time, is_right = seconds(torch, theirs), agrees(result.cpu().numpy(), expected)
+        except RuntimeError:
+            peer_time, is_right = np.nan, None
+        wrong += is_right is False
+        verdict = {True: "ok", False: "DIFFERS", None: "PyTorch failed"}[is_right]
+        times = f"{time * 1e6:.0f} µs | {peer_time * 1e6:.0f} µs | {peer_time / time:.2f}"
+        print(
+            f"| {case.call} | {case.shapes} | {times} | {case.target or ''} | {share} | {verdict} |",
+            flush=True,
+        )
+    return wrong

@@ -1,0 +1,76 @@
+"""NVIDIA's own compiler on the generated source. No GPU is needed."""
+
+import re
+
+import pytest
+from checks import CHECKS
+from make_bundle import timed_entry
+from support import needs, python, rules, run
+from timed import TIMED
+
+import tecgen as tg
+from tecgen.errors import SetupError
+from tecgen.runtime.cuda import nvrtc
+from tecgen.schedules import cuda
+
+try:
+    nvrtc.describe()
+except SetupError as error:
+    pytest.skip(str(error), allow_module_level=True)
+
+# With the benchmarks, these use every rule and every dtype's spelling.
+EXTRA = ["half", "integers", "tiled_in_pieces", "shared_matrix", "large_lu", "huge_product"]
+# Each takes seconds, and is made of the rules that the others are.
+BENCHMARKS = [case for case in TIMED if case.group != "large" and not case.deficient]
+
+
+def compiled(function, specs, architecture):
+    source = tg.lower(function, *specs, target=f"cuda:{architecture}").source
+    cubin = nvrtc.compile_source(source, architecture)
+    assert cubin.image.startswith(b"\x7fELF")
+    return cubin
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: f"{case.call} {case.shapes}")
+def test_a_benchmark_compiles_with_no_spills(case, architecture):
+    log = compiled(*timed_entry(case), architecture).log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", EXTRA)
+def test_a_check_compiles(name, architecture):
+    compiled(*CHECKS[name], architecture)
+
+
+def test_those_cover_every_rule():
+    entries = [*(timed_entry(c) for c in BENCHMARKS if c.group in ("contract", "stream"))]
+    entries += [timed_entry(TIMED[0]), *(CHECKS[name] for name in EXTRA)]
+    used = {rule for f, specs in entries for rule in rules(f, *specs, target="cuda:sm_90")}
+    assert used == {type(rule).__name__ for family in cuda.RULES.values() for rule in family}
+
+
+@needs("nvcc")
+def test_the_source_compiles_by_itself_with_nvcc(tmp_path):
+    def function(x, h):
+        return tg.pinv(x), tg.norm(h)
+
+    specs = tg.Spec(("n", 3, 2), "complex64"), tg.Spec("m", "float16")
+    (tmp_path / "k.cu").write_text(tg.lower(function, *specs, target="cuda:sm_80").source)
+    run("nvcc", "--cubin", "-arch=sm_80", tmp_path / "k.cu", "-o", tmp_path / "k.cubin")
+    assert (tmp_path / "k.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+def test_an_architecture_that_the_compiler_lacks_is_named(tmp_path):
+    with pytest.raises(RuntimeError, match="could not compile for sm_11"):
+        tg.export(tmp_path / "old", {"t": (tg.t, [tg.Spec((3, 3), "f4")])}, "cuda:sm_11")
+    assert not list(tmp_path.iterdir())
+
+
+def test_tvm_never_compiles_the_source_itself_where_it_finds_a_driver():
+    assert python("""
+        import tecgen.codegen, tvm_ffi
+        tvm_ffi.register_global_func("ffi.Module.create.cuda", lambda *_: 1 / 0, override=True)
+        print("__global__" in tg.lower(tg.exp, np.ones(3), target="cuda:sm_90").source)
+    """) == "True"  # fmt: skip
