@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 # The values worth trying for each knob. The first is the default.
 Knobs: TypeAlias = Mapping[str, Sequence[int]]
 Subject = TypeVar("Subject")
+# The work that pays for one more thread, in percent of the usual amount.
+GRAINS = (100, 20, 500)
+
+
+def trying(default: int, *others: int) -> tuple[int, ...]:
+    """The values of a knob, without repeats, and without others that came out as 0."""
+    return tuple(dict.fromkeys([default, *filter(None, others)]))
+
+
+def grained(work: Index, grain: int) -> Index:
+    return work * 100 // grain
 
 
 class Rule(ABC, Generic[Subject]):
@@ -22,13 +33,22 @@ class Rule(ABC, Generic[Subject]):
 
     ``matches`` and ``knobs`` may look at the likely value of a run-time size. ``apply`` may not:
     its code must be right for every size, and is cached under the rule and its knobs alone.
+    Tuning logs hold the names of rules and knobs, so a name must keep its meaning.
     """
 
     @abstractmethod
     def matches(self, stage: Subject, target: Target) -> bool: ...
 
+    def competes(self, stage: Subject, target: Target) -> bool:
+        """Whether it is right for a stage that another rule gets by default, and might win."""
+        return False
+
     @abstractmethod
     def knobs(self, stage: Subject, target: Target) -> Knobs: ...
+
+    def accepts(self, stage: Subject, target: Target, knobs: Mapping[str, int]) -> bool:
+        """Whether these values of the knobs go together."""
+        return True
 
     @abstractmethod
     def apply(self, module: Module, stage: Subject, knobs: Any) -> None:

@@ -9,7 +9,7 @@ from tecgen.ir.graph import Compute, Node, Primitive
 from tecgen.ir.index import Index
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
-from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained
 from tecgen.schedules.stage import MAX_RECORD, Stage
 from tecgen.schedules.target import Target
 
@@ -37,11 +37,11 @@ class ItemPerLane(Rule[Chain]):
                 key=lambda knobs: knobs["width"][0],
             )
         lanes = min(target.lanes(node.dtype) for node in stage.made)
-        return {"width": (4 * lanes, 2 * lanes, lanes)}
+        return {"width": (4 * lanes, 2 * lanes, lanes, 8 * lanes), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Chain, knobs: Any) -> None:
         work = sum(Stage(s).work if isinstance(s, Compute) else lane_work(s) for s in stage.steps)
-        with module.threads(work) as k:
+        with module.threads(grained(work, knobs.grain)) as k:
             group = _Group(k, stage, knobs.width)
             for (number,) in k.each([ix.ceil_div(stage.batch, knobs.width)]):
                 first = k.let(number * knobs.width)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import is_complex, real_part
 from tecgen.ir.index import Index, Var, ceil_div, round_up
 from tecgen.ir.scalar import Load
-from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained, trying
 from tecgen.schedules.stage import Product, Stage, streams_along
 from tecgen.schedules.target import Target
 
@@ -24,18 +24,23 @@ if TYPE_CHECKING:
 # Partial sums of more blocks than this are kept in the reduction's wide type.
 _MAX_NARROW_BLOCKS = 16
 _SMALL_DEPTH = 256
+# A block of terms is summed in their own type, so this bounds the rounding error.
+_MAX_DEPTH = 512
 
 
-class SmallProducts(Rule[Stage]):
+class _Tiled(Rule[Stage]):
+    def accepts(self, stage: Stage, target: Target, knobs: Mapping[str, int]) -> bool:
+        return knobs["rows"] <= _most_rows(_product(stage), target, knobs["vectors"])
+
+
+class SmallProducts(_Tiled):
     """The right operand fits in L1, so tiles read both operands where they lie."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
-        if (product := stage.product) is None:
-            return False
-        depth, columns = product.depth.extent, product.column.extent
-        if not isinstance(depth, int) or not isinstance(columns, int) or depth > _SMALL_DEPTH:
-            return False
-        return depth * columns * product.dtype.itemsize <= target.l1_bytes
+        return _right_fits(stage, target.l1_bytes)
+
+    def competes(self, stage: Stage, target: Target) -> bool:
+        return _right_fits(stage, target.l2_bytes)
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         return _tile_knobs(_product(stage), target)
@@ -45,7 +50,7 @@ class SmallProducts(Rule[Stage]):
         row, column, depth = product.row, product.column, product.depth
         columns, terms = Span.whole(column.extent), Span.whole(depth.extent)
         in_place = isinstance(product.right, Load) and streams_along(product.right, column)
-        with module.threads(_work(stage)) as k:
+        with module.threads(grained(_work(stage), knobs.grain)) as k:
             copy = k.scratch((depth.extent, column.extent), product.dtype, planar=True)
             for outer, rows in k.share([a.extent for a in (*product.batch, row)], knobs.rows):
                 at = dict(zip(product.batch, outer, strict=True))
@@ -62,7 +67,7 @@ class SmallProducts(Rule[Stage]):
                             _finish(k, stage, {**at, row: i + r, column: j + c}, total)
 
 
-class PackedContraction(Rule[Stage]):
+class PackedContraction(_Tiled):
     """Packs a block of the right operand into the outer caches, and rows of the left into L1."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
@@ -72,20 +77,26 @@ class PackedContraction(Rule[Stage]):
         outputs = ix.product(stage.output.shape)
         return not isinstance(outputs, int) or outputs > 256
 
+    def competes(self, stage: Stage, target: Target) -> bool:
+        # Packing cannot pay for a matrix that is hardly more than one tile.
+        return self.matches(stage, target) and not _right_fits(stage, target.l1_bytes // 32)
+
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         product = _product(stage)
         tile = _tile_knobs(product, target)
         panel = tile["vectors"][0] * tile["width"][0]
         size = product.dtype.itemsize
-        depth = _even_blocks(product.depth.extent, min(target.l1_bytes // 16 // size, 512), 16)
+        limits = (min(target.l1_bytes // 16 // size, _MAX_DEPTH), 256, _MAX_DEPTH, 384, 128)
+        depth, *depths = (_even_blocks(product.depth.extent, limit, 16) for limit in limits)
         # Each block costs a pass over the left operand, so a small L2 may spill into L3.
         room = 3 * target.l2_bytes if target.l2_bytes < 1 << 20 else target.l2_bytes
-        fitting = max(room // (depth * size) // panel, 1) * panel
-        block = _even_blocks(product.column.extent, fitting, panel)
+        fitting = room // (depth * size) // panel
+        counts = (max(count, 1) for count in (fitting, fitting // 3, 2 * fitting, fitting // 6))
+        blocks = (_even_blocks(product.column.extent, n * panel, panel) for n in counts)
         return {
             **tile,
-            "depth": (depth, round_up(depth // 2, 16)),
-            "panels": (block // panel,),
+            "depth": trying(depth, *depths),
+            "panels": trying(*(block // panel for block in blocks)),
             "parts": (1, 2, 4),
         }
 
@@ -94,7 +105,7 @@ class PackedContraction(Rule[Stage]):
         block = knobs.panels * knobs.vectors * knobs.width
         blocks = ceil_div(product.column.extent, block)
         extents = [*(axis.extent for axis in product.batch), blocks, product.row.extent]
-        with module.threads(_work(stage)) as k:
+        with module.threads(grained(_work(stage), knobs.grain)) as k:
             nest = _PackedNest(k, stage, knobs)
             for (*outer, number), rows in k.segments(extents, knobs.rows, knobs.parts):
                 end = product.column.extent
@@ -231,6 +242,15 @@ def _product(stage: Stage) -> Product:
     return stage.product
 
 
+def _right_fits(stage: Stage, room: int) -> bool:
+    if (product := stage.product) is None:
+        return False
+    depth, columns = product.depth.extent, product.column.extent
+    if not isinstance(depth, int) or not isinstance(columns, int) or depth > _SMALL_DEPTH:
+        return False
+    return depth * columns * product.dtype.itemsize <= room
+
+
 def _work(stage: Stage) -> Index:
     product = _product(stage)
     flops = product.dtype.itemsize**2 // real_part(product.dtype).itemsize
@@ -238,17 +258,29 @@ def _work(stage: Stage) -> Index:
 
 
 def _tile_knobs(product: Product, target: Target) -> Knobs:
-    """The tile that fills the registers, less those for one row of operands."""
+    """By default, the tile that fills the registers."""
     width, parts = target.lanes(product.dtype), 2 if is_complex(product.dtype) else 1
     vectors = target.registers // 8 // parts
+    breadths = range(vectors + 2, 0, -1)
     if isinstance(product.column.extent, int):
         needed = ceil_div(product.column.extent, width)
         # One more vector is better than a second pass over the rows for it alone.
         vectors = needed if needed <= vectors + (parts == 1) else vectors
-    rows = min((target.registers // parts - vectors - 1) // vectors, 8)
-    if isinstance(product.row.extent, int):
-        rows = _even_blocks(product.row.extent, rows, 1)
-    return {"width": (width,), "vectors": (vectors,), "rows": (rows,), "unroll": (4 // parts, 1, 8)}
+        breadths = range(min(vectors + 2, needed), 0, -1)
+    limits = (min(_most_rows(product, target, vectors), 8), 12, 8, 6, 5, 4, 3, 2)
+    return {
+        "width": (width, width // 2),
+        "vectors": trying(vectors, *breadths),
+        "rows": trying(*(_even_blocks(product.row.extent, limit, 1) for limit in limits)),
+        "unroll": trying(4 // parts, 1, 8, 2, 4),
+        "grain": GRAINS,
+    }
+
+
+def _most_rows(product: Product, target: Target, vectors: int) -> int:
+    """The rows of sums that fit in the registers, beside one row of operands."""
+    parts = 2 if is_complex(product.dtype) else 1
+    return (target.registers // parts - vectors - 1) // vectors
 
 
 def _even_blocks(extent: Index, limit: int, multiple: int) -> int:

@@ -6,7 +6,7 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from tecgen.ir.index import Var, estimate
-from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained
 from tecgen.schedules.stage import Stage, split_record
 from tecgen.schedules.target import Target
 
@@ -23,14 +23,17 @@ class Map(Rule[Stage]):
     def matches(self, stage: Stage, target: Target) -> bool:
         return True
 
+    def competes(self, stage: Stage, target: Target) -> bool:
+        return stage.is_map
+
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         lanes = target.lanes(stage.vector_dtype)
-        return {"width": (lanes, 2 * lanes)}
+        return {"width": (lanes, 2 * lanes, lanes // 2, 4 * lanes), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
         axes, record = split_record(stage.axes)
         fields = list(itertools.product(*(range(estimate(axis.extent)) for axis in record)))
-        with module.threads(stage.work) as k:
+        with module.threads(grained(stage.work, knobs.grain)) as k:
             out = k.array(stage.output)
             if not axes:
                 out[()] = k.evaluate(stage.body, {})
@@ -49,13 +52,13 @@ class Transpose(Rule[Stage]):
         return stage.is_map and _input_axis(stage) is not None
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {"block": (256, 64, 128, 512)}
+        return {"block": (256, 64, 128, 512, 32, 1024), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
         across, along = _input_axis(stage), stage.axes[-1]
         assert across is not None
         batch = [axis for axis in stage.axes[:-1] if axis != across]
-        with module.threads(4 * stage.work) as k:
+        with module.threads(grained(4 * stage.work, knobs.grain)) as k:
             out = k.array(stage.output)
             for outer, span in k.share([axis.extent for axis in (*batch, across)], 64):
                 at = dict(zip(batch, outer, strict=True))

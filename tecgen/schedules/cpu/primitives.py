@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import Index, estimate, product
-from tecgen.schedules.rule import Knobs, Rule
+from tecgen.schedules.rule import GRAINS, Knobs, Rule, grained
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MAX_UNTHREADED_NUMBERS = 8192
 # It also does so to form singular vectors and eigenvectors, beyond these orders.
 _MAX_UNTHREADED_ORDER = {"svd": 32, "eigh": 25}
+_MAX_LANE_ORDER = 64
 
 
 class _Reach(NamedTuple):
@@ -55,15 +56,21 @@ class MatrixPerLane(Rule[Primitive]):
         limit = reach.in_a_batch * (0.75 if is_complex(matrix.dtype) else 1)
         return short <= limit and batch >= 2 * target.lanes(matrix.dtype)
 
+    def competes(self, stage: Primitive, target: Target) -> bool:
+        matrix = stage.operands[0]
+        is_cached = _group_bytes(matrix, target.lanes(matrix.dtype)) <= 2 * target.l2_bytes
+        return is_cached and min(map(estimate, matrix.shape[-2:])) <= _MAX_LANE_ORDER
+
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
         matrix = stage.operands[0]
         lanes = target.lanes(matrix.dtype)
         # A second vector hides the latency of roots and sums, until it crowds L1 or the registers.
         fits = not is_complex(matrix.dtype) and _group_bytes(matrix, 4 * lanes) <= target.l1_bytes
-        return {"width": (2 * lanes, lanes) if fits else (lanes, 2 * lanes)}
+        widths = (2 * lanes, lanes) if fits else (lanes, 2 * lanes)
+        return {"width": (*widths, 4 * lanes), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
-        with module.threads(lane_work(stage)) as k:
+        with module.threads(grained(lane_work(stage), knobs.grain)) as k:
             k.solve_in_lanes(stage, knobs.width)
 
 
@@ -91,6 +98,11 @@ class Lapack(Rule[Primitive]):
 
     def matches(self, stage: Primitive, target: Target) -> bool:
         return True
+
+    def competes(self, stage: Primitive, target: Target) -> bool:
+        # For a tiny matrix, the call alone costs more than all the arithmetic.
+        short, long = sorted(map(estimate, stage.operands[0].shape[-2:]))
+        return long * short * short > (_REACH[stage.kind].alone // 2) ** 3
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
         short = min(map(estimate, stage.operands[0].shape[-2:]))

@@ -15,7 +15,7 @@ from tecgen.ir import scalar
 from tecgen.ir.graph import Compute, Input
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Reduce
-from tecgen.schedules.rule import Knobs, Rule, Span
+from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained, trying
 from tecgen.schedules.stage import Stage, split_record, stride
 from tecgen.schedules.target import Target
 
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from tecgen.codegen.values import Value
 
 _TERMS_IN_PIECE = 1 << 16
+# A run is summed in the terms' own type: a longer one could cost float32 its 1e-6.
+_MAX_RUN = 8
+# A product with more rows and more columns than this needs register tiles.
+_MAX_THIN = 16
 
 
 class _Pass:
@@ -58,7 +62,8 @@ class _Reduction(Rule[Stage]):
         if knobs.piece:
             count = ix.ceil_div(reduction.axes[0].extent, knobs.piece)
             partials = module.temporary((count, *stage.output.shape), reduction.dtype)
-        with module.threads(stage.work if stage.axes or partials else 0) as k:
+        work = grained(stage.work, knobs.grain) if stage.axes or partials else 0
+        with module.threads(work) as k:
             self._sweep(k, _Pass(stage, reduction, knobs.piece, partials), knobs)
         if partials is not None:
             piece = Var(partials.shape[0])
@@ -78,6 +83,9 @@ class InnerReduction(_Reduction):
     def matches(self, stage: Stage, target: Target) -> bool:
         return not stage.is_map
 
+    def competes(self, stage: Stage, target: Target) -> bool:
+        return _is_untiled_reduction(stage) and not stage.scattered(_innermost_term(stage))
+
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         lanes = target.lanes(stage.vector_dtype)
         first = _reduction(stage).axes[0].extent
@@ -85,11 +93,12 @@ class InnerReduction(_Reduction):
         # A run-time length is always cut, so that one kernel serves short and long arrays.
         is_short = isinstance(first, int) and first <= piece
         return {
-            "width": (lanes,),
-            "run": (4, 2, 8),
-            "rows": (2, 4, 1) if stage.axes else (1,),
+            "width": (lanes, 2 * lanes, lanes // 2),
+            "run": (4, 2, _MAX_RUN, 1),
+            "rows": (2, 4, 1, 8) if stage.axes else (1,),
             "apart": (0,) if stage.axes else (1, 0),
-            "piece": (0,) if is_short else (piece, 4 * piece),
+            "piece": (0,) if is_short else trying(piece, 4 * piece, piece // 4, 16 * piece),
+            "grain": GRAINS,
         }
 
     def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
@@ -119,8 +128,11 @@ class MatrixVector(InnerReduction):
             return False
         return any(stride(load, stage.axes[-1]) == 0 for load in stage.hot_loads)
 
+    def competes(self, stage: Stage, target: Target) -> bool:
+        return False  # InnerReduction has the same loops
+
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {**super().knobs(stage, target), "rows": (5, 4, 8)}
+        return {**super().knobs(stage, target), "rows": (5, 4, 8, 3, 6)}
 
 
 class OuterReduction(_Reduction):
@@ -129,22 +141,30 @@ class OuterReduction(_Reduction):
     def matches(self, stage: Stage, target: Target) -> bool:
         if stage.is_map or not stage.axes:
             return False
-        column, term = stage.axes[-1], split_record(_reduction(stage).axes)[0][-1]
+        column, term = stage.axes[-1], _innermost_term(stage)
         if stage.scattered(column) != stage.scattered(term):
             return stage.scattered(column) < stage.scattered(term)
         # Either way streams, as in a convolution. Short sums do not pay for combining lanes.
         return ix.estimate(term.extent) < min(256, ix.estimate(column.extent))
 
+    def competes(self, stage: Stage, target: Target) -> bool:
+        if not stage.axes or not _is_untiled_reduction(stage):
+            return False
+        # Within a short row, a gather can cost less than combining the lanes.
+        is_short = ix.estimate(_reduction(stage).length) <= 32
+        return is_short or not stage.scattered(stage.axes[-1])
+
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        reduction = _reduction(stage)
+        reduction, lanes = _reduction(stage), target.lanes(stage.vector_dtype)
         strip = target.l1_bytes // 2 // reduction.dtype.itemsize // 256 * 256
         piece = max(_piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
         is_short = ix.estimate(reduction.axes[0].extent) <= piece
         return {
-            "width": (target.lanes(stage.vector_dtype),),
-            "run": (8, 4),
-            "strip": (strip, strip // 2),
-            "piece": (0,) if is_short else (piece, 4 * piece),
+            "width": (lanes, 2 * lanes, lanes // 2),
+            "run": (_MAX_RUN, 4, 2),
+            "strip": (strip, strip // 2, 2 * strip, strip // 4),
+            "piece": (0,) if is_short else (piece, 4 * piece, piece // 4),
+            "grain": GRAINS,
         }
 
     def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
@@ -167,6 +187,17 @@ class OuterReduction(_Reduction):
 def _reduction(stage: Stage) -> Reduce:
     assert stage.reduction is not None
     return stage.reduction
+
+
+def _innermost_term(stage: Stage) -> Var:
+    return split_record(_reduction(stage).axes)[0][-1]
+
+
+def _is_untiled_reduction(stage: Stage) -> bool:
+    if (product := stage.product) is None:
+        return not stage.is_map
+    sides = (ix.estimate(axis.extent) for axis in (product.row, product.column))
+    return not stage.is_map and min(sides) <= _MAX_THIN
 
 
 def _piece_length(inner: Sequence[Var]) -> int:
