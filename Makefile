@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 # What `make test` installs. With EXTRAS=dev,peers the PyTorch and JAX tests run too.
 EXTRAS ?= dev
+# How long `make tuning-logs` takes.
+TUNING_SECONDS ?= 540
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench plot
+.PHONY: demo test lint bench plot tuning-logs
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
@@ -24,6 +26,9 @@ bench: $(VENV)/.has-peers
 
 plot: $(VENV)/.has-peers,plot
 	$(BIN)/python benchmarks/size_sweep.py docs/speedup.png
+
+tuning-logs: $(VENV)/.has-base
+	$(BIN)/python -m tecgen.tuning.shipped --seconds $(TUNING_SECONDS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -28,6 +28,21 @@ def cache_max_bytes() -> int:
     return int(megabytes * 2**20)
 
 
+def user_tuning_log() -> Path:
+    """It took time to measure, so it is with the user's data and not in the cache."""
+    import platformdirs
+
+    return Path(platformdirs.user_data_dir("tecgen")) / "tuning.jsonl"
+
+
+def named_tuning_logs() -> list[Path] | None:
+    """The files and folders to read first, or ``None`` if all logs are switched off."""
+    text = os.environ.get("TECGEN_TUNING_LOGS", "")
+    if text.strip().lower() == "off":
+        return None
+    return [Path(os.path.expanduser(part)) for part in text.split(os.pathsep) if part]
+
+
 def num_threads() -> int:
     text = os.environ.get("TECGEN_NUM_THREADS", "").strip()
     if not text:

@@ -1,13 +1,16 @@
 """Picks the rule and the knobs for each step of a lowered program."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tecgen.ir import graph
 from tecgen.ir.graph import Compute, Node, Primitive, Program, Step
 from tecgen.ir.index import product
-from tecgen.schedules import backends
+from tecgen.schedules import backends, lookup
 from tecgen.schedules.chains import Chain
+from tecgen.schedules.fingerprint import fingerprint
+from tecgen.schedules.records import Setting, warn_skipped
 from tecgen.schedules.rule import Rule
 from tecgen.schedules.stage import Stage
 from tecgen.schedules.target import Target
@@ -29,6 +32,10 @@ class Choice:
     def writes(self) -> tuple[Node, ...]:
         return self.step.stored if isinstance(self.step, Chain) else graph.writes(self.step)
 
+    @property
+    def setting(self) -> Setting:
+        return Setting.of(type(self.rule).__name__, self.knobs)
+
     def __str__(self) -> str:
         settings = [f"{name}={value}" for name, value in self.knobs.items()]
         if isinstance(self.step, Chain):
@@ -37,6 +44,14 @@ class Choice:
 
 
 def choose(program: Program, target: Target) -> list[Choice]:
+    """For each step, what the tuning logs say, or else the default."""
+    choices = default_choices(program, target)
+    if logs := lookup.logs_for(target):
+        return [_logged(choice, logs, target) for choice in choices]
+    return choices
+
+
+def default_choices(program: Program, target: Target) -> list[Choice]:
     """The first rule that matches each step that has anything to write, with its defaults."""
     steps = [s for s in program.steps if any(product(n.shape) != 0 for n in graph.writes(s))]
     choices = []
@@ -46,3 +61,42 @@ def choose(program: Program, target: Target) -> list[Choice]:
         defaults = {name: values[0] for name, values in rule.knobs(subject, target).items()}
         choices.append(Choice(step, subject, rule, defaults))
     return choices
+
+
+def candidate_rules(default: Choice, target: Target) -> dict[str, Rule[Any]]:
+    """The rules that a step may get, by name, with its default first."""
+    rules = backends.rules_for(default.subject, target)
+    rivals = (rule for rule in rules if rule.competes(default.subject, target))
+    return {type(rule).__name__: rule for rule in (default.rule, *rivals)}
+
+
+def with_setting(default: Choice, setting: Setting, target: Target) -> Choice:
+    """Raises ``ValueError`` unless the step's rules offer ``setting``: nothing else is safe.
+
+    A knob that it does not name keeps its default, so that a record outlives a new knob.
+    """
+    rule = candidate_rules(default, target).get(setting.rule)
+    if rule is None:
+        raise ValueError(f"{setting.rule!r} is not a rule for this step")
+    offered = rule.knobs(default.subject, target)
+    for name, value in setting.knobs:
+        if name not in offered:
+            raise ValueError(f"{setting.rule} has no knob {name!r}")
+        if value not in offered[name]:
+            raise ValueError(f"{name} is {value}, but must be one of {sorted(offered[name])}")
+    knobs = {name: values[0] for name, values in offered.items()} | dict(setting.knobs)
+    if not rule.accepts(default.subject, target, knobs):
+        raise ValueError(f"these knobs of {setting.rule} do not go together")
+    return replace(default, rule=rule, knobs=knobs)
+
+
+def _logged(default: Choice, logs: Sequence[lookup.Log], target: Target) -> Choice:
+    step = fingerprint(default.step)
+    for record in lookup.records_for(step, logs):
+        try:
+            return replace(with_setting(default, record.setting, target), log=str(record.path))
+        except ValueError as error:
+            # At another size the rules may offer other values, and the record is not at fault.
+            if record.step == step:
+                warn_skipped(record.path, record.line, str(error))
+    return default

@@ -1,0 +1,1 @@
+"""Searches the schedules of a workload on this machine, and records the winner."""

@@ -1,0 +1,37 @@
+"""Sends a traced program to a worker, where the function behind it may not be importable."""
+
+import inspect
+import io
+import pickle
+from typing import Any
+
+from tecgen.ir import graph, scalar
+from tecgen.ir.graph import Program
+from tecgen.ir.index import Var
+from tecgen.ir.scalar import Scalar
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Equal scalars must be one object, which only their constructors see to."""
+        if not isinstance(value, Scalar):
+            return NotImplemented
+        _, *fields = inspect.signature(type(value).__init__).parameters
+        return type(value), tuple(getattr(value, field) for field in fields)
+
+
+def packed(program: Program) -> bytes:
+    # With operands before their users, a deep program does not overflow pickle's stack.
+    expressions = (node for step in program.steps for node in graph.expressions(step))
+    scalars = [part for node in expressions for part in scalar.walk(node.body)]
+    _Pickler(stream := io.BytesIO()).dump((scalars, Var(0), program))
+    return stream.getvalue()
+
+
+def unpacked(data: bytes) -> Program:
+    loaded: tuple[object, Var, Program] = pickle.loads(data)
+    _, newest, program = loaded
+    # Variables are told apart by serial numbers, so new ones must not repeat the sender's.
+    while Var(0).key < newest.key:
+        pass
+    return program
