@@ -15,10 +15,9 @@ from tecgen.errors import OptionError, UsageError
 from tecgen.ir.index import estimate
 from tecgen.jit.gradients import backward_pass
 from tecgen.schedules import lookup
-from tecgen.schedules.target import Target
 from tecgen.tuning import device, plot, report, workload
 from tecgen.tuning.log import TuningLog
-from tecgen.tuning.session import DEFAULT_SECONDS, Budget, Result, Session, require_work
+from tecgen.tuning.session import DEFAULT_SECONDS, Budget, Result, Session
 from tecgen.tuning.worker import TuningError
 from tecgen.tuning.workload import Workload
 
@@ -44,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     target = device.runnable_target(arguments.target)
     if arguments.plot:
         plot.require_possible(arguments.plot)
-    calls = _calls(arguments, target)
+    calls = _calls(arguments)
     log, progress, results = TuningLog(arguments.log), report.Progress(), []
 
     def say(message: object, *_: object, **__: object) -> None:
@@ -85,15 +84,15 @@ def _summarize(results: Sequence[Result], log: Path) -> None:
         print("Another record for the same step comes before it, so calls do not use all of it.")
 
 
-def _calls(arguments: argparse.Namespace, target: Target) -> list[list[Workload]]:
+def _calls(arguments: argparse.Namespace) -> list[list[Workload]]:
     """The passes of each call. All are checked before any is tuned."""
     if (arguments.function is None) == (arguments.workloads is None):
         raise OptionError("give either a FUNCTION or --workloads FILE")
     if arguments.workloads is None:
-        return [_passes(arguments, target)]
+        return [_passes(arguments)]
     if arguments.arg or arguments.grad:
         raise OptionError("with --workloads, put --arg and --grad on the lines of the file")
-    return _read_calls(arguments.workloads, target)
+    return _read_calls(arguments.workloads)
 
 
 class _LineParser(argparse.ArgumentParser):
@@ -101,7 +100,7 @@ class _LineParser(argparse.ArgumentParser):
         raise OptionError(message)
 
 
-def _read_calls(path: Path, target: Target) -> list[list[Workload]]:
+def _read_calls(path: Path) -> list[list[Workload]]:
     add_call(parser := _LineParser(add_help=False))
     try:
         lines = path.read_text("utf-8-sig").splitlines()
@@ -111,7 +110,7 @@ def _read_calls(path: Path, target: Target) -> list[list[Workload]]:
     for number, line in enumerate(lines, 1):
         try:
             if words := shlex.split(line, comments=True):
-                calls.append(_passes(parser.parse_intermixed_args(words), target))
+                calls.append(_passes(parser.parse_intermixed_args(words)))
         except (UsageError, ValueError) as error:
             raise OptionError(f"{path}, line {number}: {str(error).removesuffix('.')}") from None
     if not calls:
@@ -119,7 +118,7 @@ def _read_calls(path: Path, target: Target) -> list[list[Workload]]:
     return calls
 
 
-def _passes(call: argparse.Namespace, target: Target) -> list[Workload]:
+def _passes(call: argparse.Namespace) -> list[Workload]:
     function, specs = checked_call(call)
     name = " ".join([call.function, *call.arg])
     forward = workload.of_call(function, specs, name)
@@ -128,6 +127,4 @@ def _passes(call: argparse.Namespace, target: Target) -> list[Workload]:
     passes = [replace(forward, peer=Case(call.function, operands, parse_options(call.arg)))]
     if call.grad:
         passes.append(workload.of_call(*backward_pass(function, specs), f"backward of {name}"))
-    for work in passes:
-        require_work(work, target)
     return passes

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from tecgen.ir import graph, scalar
 from tecgen.ir import index as ix
-from tecgen.ir.graph import Node, Primitive, Step
+from tecgen.ir.graph import Compute, Node, Primitive, Step
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Apply, Const, Guard, Load, Position, Reduce, Scalar
 from tecgen.schedules.chains import Chain
+from tecgen.schedules.stage import Stage
 from tecgen.schedules.target import Target
 
 
@@ -23,10 +24,12 @@ class Fingerprint(NamedTuple):
 def fingerprint(step: Step | Chain) -> Fingerprint:
     """The same for a step in any program that holds it."""
     text = _Description()
-    for member in step.steps if isinstance(step, Chain) else [step]:
-        text.add_step(member)
     if isinstance(step, Chain):
+        for member in step.steps:
+            text.add_step(member)
         text.add("stored", *map(text.name, step.stored))
+    else:
+        text.add_step(_without_epilogue(step))
     sizes = tuple(part.hint for part in text.numbers if isinstance(part, Symbol))
     return Fingerprint(digest("\n".join(text.lines)), sizes)
 
@@ -39,6 +42,14 @@ def machine(target: Target) -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _without_epilogue(step: Step) -> Step:
+    """What is done to a finished sum hardly matters, so ``2 * (x @ y)`` runs as ``x @ y`` does."""
+    if isinstance(step, Primitive) or (stage := Stage(step)).is_map:
+        return step
+    assert stage.reduction is not None
+    return Compute(step.axes, scalar.cast(stage.reduction, step.dtype))
 
 
 class _Description:

@@ -24,6 +24,8 @@ from tecgen.tuning.space import Schedule, Space
 _MIN_SECONDS = 2e-4
 _TURN_SECONDS = 0.012
 _NUMPY_SECONDS = 0.2
+# How long the kernels' idle threads may go on spinning.
+_SETTLE_SECONDS = 0.15
 
 
 class Loaded(NamedTuple):
@@ -75,6 +77,7 @@ class Measurer:
                 call()
             return time.perf_counter() - start
 
+        time.sleep(_SETTLE_SECONDS)
         try:
             call = peers.prepare("numpy", case, list(self._arrays))
             with warnings.catch_warnings(action="ignore"):

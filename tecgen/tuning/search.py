@@ -1,7 +1,8 @@
-"""A best-first search: try what is one move from the best schedule that has a move left.
+"""A best-first search: try the most promising schedule that is one move from a measured one.
 
-Once the best has none, the search goes on from the next best, which takes it out of a local
-optimum. Its only state is the trials, so a log of them is all that it needs to resume.
+A move is expected to do what it has done elsewhere. So good moves are soon combined, bad ones
+wait, and when the best schedule has no good move left the search goes on from a runner-up. Its
+only state is the trials, so a log of them is all that it needs to resume.
 """
 
 import math
@@ -14,6 +15,8 @@ from tecgen.tuning.space import Move, Schedule, Space
 OK, WRONG, CRASHED, TIMED_OUT = STATUSES = ("ok", "wrong", "crashed", "timed out")
 # Each change from the default must earn this much, or noise would collect idle ones.
 _PRICE_OF_A_CHANGE = 1.01
+# The factor by which a move that was never tried is expected to change the time.
+_HOPE = 0.95
 
 
 class Trial(NamedTuple):
@@ -53,17 +56,14 @@ class Search:
     def propose(self) -> Schedule | None:
         """The next schedule to try, or ``None`` if all have been."""
         effects = self._effects()
-
-        def priority(neighbour: tuple[Move, Schedule]) -> tuple[float, int, int]:
-            move = neighbour[0]
-            # Moves that have helped, then new ones, then those that did nothing, then the rest.
-            effect = effects.get(move, 1 / _PRICE_OF_A_CHANGE**3)
-            return effect, move.rank, move.step
-
-        for base in self.ranking():
-            if untried := [pair for pair in self._neighbours(base) if pair[1] not in self]:
-                return min(untried, key=priority)[1]
-        return None
+        promising = (
+            (self._score(base) * effects.get(move, _HOPE), move, schedule)
+            for base in self.ranking()
+            for move, schedule in self._neighbours(base)
+            if schedule not in self
+        )
+        best = min(promising, default=None)
+        return None if best is None else best[-1]
 
     def _effects(self) -> dict[Move, float]:
         """The factor by which each move has changed the time, on average."""

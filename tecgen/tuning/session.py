@@ -23,7 +23,7 @@ from tecgen.tuning.worker import CandidateError, TuningError, Worker
 from tecgen.tuning.workload import Workload
 
 DEFAULT_SECONDS = 30
-_TRIAL_ROUNDS, _FINAL_ROUNDS = 4, 15
+_TRIAL_ROUNDS, _FINAL_ROUNDS = 3, 15
 _FINALISTS = 3
 # To be really faster is to take at most this part of the time, in this part of the rounds.
 _MAX_RATIO, _MIN_WINS = 0.97, 0.8
@@ -92,7 +92,6 @@ class Session:
 
     def tune(self, workload: Workload, budget: Budget) -> Result:
         start = time.monotonic()
-        require_work(workload, self._target)
         lowered = lowering.lower(workload.program)
         space = Space(lowered, self._target)
         heading = {"workload": workload.label, "target": machine(self._target)}
@@ -142,6 +141,9 @@ class Session:
         try:
             self._worker.check(schedule)
             theirs, ours = self._worker.race([default, schedule], _TRIAL_ROUNDS)
+            # A lucky time would lead the search astray, and timing costs less than compiling.
+            if min(ours) < _MAX_RATIO * min(theirs):
+                theirs, ours = self._worker.race([default, schedule], 2 * _TRIAL_ROUNDS)
         except CandidateError as error:
             return Trial(schedule, error.status, problem=str(error))
         return Trial(schedule, OK, min(ours), min(theirs))
@@ -176,8 +178,3 @@ def is_really_faster(ours: Sequence[float], theirs: Sequence[float]) -> bool:
     """Given the times of two schedules in each round."""
     wins = sum(a <= _MAX_RATIO * b for a, b in zip(ours, theirs, strict=True))
     return wins >= _MIN_WINS * len(ours) and min(ours) <= _MAX_RATIO * min(theirs)
-
-
-def require_work(workload: Workload, target: Target) -> None:
-    if not Space(lowering.lower(workload.program), target).steps:
-        raise OptionError(f"{workload.label} has empty results, so there is nothing to tune")

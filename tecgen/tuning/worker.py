@@ -21,7 +21,7 @@ from tecgen.tuning.workload import Workload
 
 SCRIPT = "from tecgen.tuning.measurer import serve; serve()"
 # A candidate has this long, and some multiples of the default's times to compile and to run.
-BASE_LIMIT_SECONDS = 10.0
+_BASE_LIMIT_SECONDS = 10.0
 # These hold OpenBLAS to an older CPU's kernels. The benchmark drops them too.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
@@ -79,7 +79,7 @@ class Worker:
     def _ask(self, method: str, *arguments: Any, runs: int) -> Any:
         if self._process is None:
             self._load()
-        limit = BASE_LIMIT_SECONDS + 4 * self._compile_seconds + 20 * runs * self._run_seconds
+        limit = _BASE_LIMIT_SECONDS + 4 * self._compile_seconds + 20 * runs * self._run_seconds
         return self._exchange(method, arguments, limit)
 
     def _load(self) -> Loaded:
@@ -99,7 +99,7 @@ class Worker:
             value, problem, messages = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(BASE_LIMIT_SECONDS)
+                process.wait(_BASE_LIMIT_SECONDS)
             self._stop()
             if process.returncode == -signal.SIGALRM:
                 raise CandidateError(TIMED_OUT, f"it took more than {limit:.0f} s") from None

@@ -33,6 +33,8 @@ def of_call(
         if not callable(function):
             raise KindError(f"a function is needed, not {function!r}")
     program = trace_specs(function, specs).program
+    if all(0 in node.shape for node in program.outputs):
+        raise OptionError("the results are empty, so there is nothing to tune")
     given = [x for x in trees.leaves(tuple(specs)) if isinstance(x, Spec) or arrays.is_array(x)]
     inputs = program.inputs[: len(given)]
     name = name or str(getattr(function, "__name__", "function"))
