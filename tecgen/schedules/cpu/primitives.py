@@ -18,6 +18,7 @@ _MAX_UNTHREADED_NUMBERS = 8192
 # It also does so to form singular vectors and eigenvectors, beyond these orders.
 _MAX_UNTHREADED_ORDER = {"svd": 32, "eigh": 25}
 _MAX_LANE_ORDER = 64
+_ITERATIVE = ("svd", "svdvals", "eigh")
 
 
 class _Reach(NamedTuple):
@@ -62,16 +63,27 @@ class MatrixPerLane(Rule[Primitive]):
         return is_cached and min(map(estimate, matrix.shape[-2:])) <= _MAX_LANE_ORDER
 
     def knobs(self, stage: Primitive, target: Target) -> Knobs:
-        matrix = stage.operands[0]
-        lanes = target.lanes(matrix.dtype)
-        # A second vector hides the latency of roots and sums, until it crowds L1 or the registers.
-        fits = not is_complex(matrix.dtype) and _group_bytes(matrix, 4 * lanes) <= target.l1_bytes
-        widths = (2 * lanes, lanes) if fits else (lanes, 2 * lanes)
+        lanes = target.lanes(stage.operands[0].dtype)
+        widths = (2 * lanes, lanes) if _second_vector_pays(stage, target) else (lanes, 2 * lanes)
         return {"width": (*widths, 4 * lanes), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Primitive, knobs: Any) -> None:
         with module.threads(grained(lane_work(stage), knobs.grain)) as k:
             k.solve_in_lanes(stage, knobs.width)
+
+
+def _second_vector_pays(primitive: Primitive, target: Target) -> bool:
+    """It hides the latency of roots and sums, until it crowds L1."""
+    matrix = primitive.operands[0]
+    if _group_bytes(matrix, 4 * target.lanes(matrix.dtype)) > target.l1_bytes:
+        return False
+    if primitive.kind in _ITERATIVE:
+        return True
+    elements = estimate(product(matrix.shape[-2:]))
+    if is_complex(matrix.dtype):
+        return elements > 9  # below that, the spilled registers cost more
+    # A direct method in float32 mostly waits for memory, and more so with more matrices at once.
+    return matrix.dtype.itemsize > 4 or elements < 100
 
 
 def lane_work(primitive: Primitive) -> Index:

@@ -29,6 +29,7 @@ _TERMS_IN_PIECE = 1 << 16
 _MAX_RUN = 8
 # A product with more rows and more columns than this needs register tiles.
 _MAX_THIN = 16
+_LONG_ROW = 768
 
 
 class _Pass:
@@ -159,11 +160,19 @@ class OuterReduction(_Reduction):
         strip = target.l1_bytes // 2 // reduction.dtype.itemsize // 256 * 256
         piece = max(_piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
         is_short = ix.estimate(reduction.axes[0].extent) <= piece
+        pieces = trying(piece, 4 * piece, piece // 4)
+        strips = trying(strip, strip // 2, 2 * strip, strip // 4)
+        # Memory is fastest along whole rows. With few pieces threads must split a long row
+        # between them, and a short strip splits it again.
+        columns = stage.axes[0].extent
+        if len(stage.axes) == 1 and isinstance(columns, int) and columns >= _LONG_ROW:
+            pieces = trying(piece // 4, *pieces)
+            strips = trying(2 * strip if columns > strip else strip, *strips)
         return {
             "width": (lanes, 2 * lanes, lanes // 2),
             "run": (_MAX_RUN, 4, 2),
-            "strip": (strip, strip // 2, 2 * strip, strip // 4),
-            "piece": (0,) if is_short else (piece, 4 * piece, piece // 4),
+            "strip": strips,
+            "piece": (0,) if is_short else pieces,
             "grain": GRAINS,
         }
 
