@@ -4,28 +4,40 @@ Every element must agree with the default schedule's. A sample must also agree w
 interpreter, which shares nothing with the code generator, wherever that is affordable.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tecgen.ir import graph
+from tecgen.ir import graph, scalar
 from tecgen.ir import index as ix
-from tecgen.ir.graph import Node, Primitive, Program
-from tecgen.ir.index import Index, Symbol
+from tecgen.ir.graph import Compute, Node, Primitive, Program
+from tecgen.ir.index import Index
 from tecgen.ir.interpreter import interpret
+from tecgen.ir.scalar import Reduce, Scalar
 from tecgen.runtime.arrays import Array
 
 # The interpreter holds all terms of a step at once, in extended precision.
 _MAX_TERMS = 1 << 22
+_TERMS_IN_A_CALL = 1024  # it calls NumPy for each matrix
 _SAMPLE_SIZES = (64, 8, 2)
 # The results whose signs, or complex phases, each algorithm is free to choose.
 _VECTORS = {"svd": (0, 2), "eigh": (1,)}
 
 # For some run-time sizes, the positions along them that are sampled.
 Sample = Mapping[Index, Array]
+Run = Callable[[Sequence[Array]], list[Array]]
+
+
+class _Oracle(NamedTuple):
+    """The interpreter's results on a sample, and how far from each a right one may be."""
+
+    sample: Sample
+    expected: list[Array]
+    slack: list[Array]
 
 
 class Reference:
@@ -36,25 +48,18 @@ class Reference:
         traced: Program,
         lowered: Program,
         operands: Sequence[Array],
-        run_default: Callable[[Sequence[Array]], list[Array]],
+        run_default: Run,
     ) -> None:
         self._outputs, self._is_signless = lowered.outputs, _signless_outputs(lowered)
         defaults = run_default(operands)
         self._expected = self._comparable(defaults)
         self._slack = [_rounding_slack(expected) for expected in self._expected]
-        # Where rounding the input moves a result far, as with a nearly singular matrix, so may
-        # another order of the same arithmetic.
-        for seed in range(3):
-            moved = self._comparable(run_default([_jiggled(x, seed) for x in operands]))
-            for slack, a, b in zip(self._slack, moved, self._expected, strict=True):
-                np.fmax(slack, 32 * _gap(a, b), out=slack)
-
-        self._sample: Sample = {}
-        self._interpreted: list[Array] | None = None
-        if (sample := _affordable_sample(traced, lowered)) is not None:
-            self._interpret(lowered, operands, sample)
+        self._widen(self._slack, self._expected, run_default, operands)
+        self._oracle: _Oracle | None = None
+        if (part := _affordable(traced, lowered)) is not None:
+            self._oracle = self._consult(*part, operands)
         if not self.accepts(defaults):
-            self._interpreted = None
+            self._oracle = None
             if not any(self._is_signless):
                 warnings.warn(
                     "the default schedule and the interpreter disagree, so candidates are "
@@ -64,27 +69,42 @@ class Reference:
 
     @property
     def is_independent(self) -> bool:
-        return self._interpreted is not None
+        return self._oracle is not None
 
     def accepts(self, results: Sequence[Array]) -> bool:
         found = self._comparable(results)
-        if not all(map(_is_close, found, self._expected, self._slack)):
+        if not _are_close(found, self._expected, self._slack):
             return False
-        return self._interpreted is None or all(
-            map(_is_close, self._sampled(found), self._interpreted, self._sampled(self._slack))
-        )
+        if self._oracle is None:
+            return True
+        sample, expected, slack = self._oracle
+        return _are_close(self._sampled(found, sample), expected, slack)
 
-    def _interpret(self, lowered: Program, operands: Sequence[Array], sample: Sample) -> None:
+    def _consult(self, program: Program, sample: Sample, operands: Sequence[Array]) -> _Oracle:
         # Captured constants become arguments, so that they are sampled too.
-        values = [*operands, *(node.value for node in lowered.inputs if node.value is not None)]
-        inputs = tuple(replace(node, value=None) for node in lowered.inputs)
+        values = [*operands, *(node.value for node in program.inputs if node.value is not None)]
+        inputs = tuple(replace(node, value=None) for node in program.inputs)
         parts = [_taken(x, node, sample) for x, node in zip(values, inputs, strict=True)]
-        results = interpret(Program(inputs, lowered.applied(inputs)), parts)
-        self._sample, self._interpreted = sample, self._comparable(results)
+        run = functools.partial(interpret, Program(inputs, program.applied(inputs)))
+        expected, slack = self._comparable(run(parts)), self._sampled(self._slack, sample)
+        # Its rounding noise counts too, as in a residual that the kernel knows to be 0.
+        if not _are_close(self._sampled(self._expected, sample), expected, slack):
+            self._widen(slack, expected, run, parts)
+        return _Oracle(sample, expected, slack)
 
-    def _sampled(self, results: Sequence[Array]) -> list[Array]:
+    def _widen(
+        self, slack: Sequence[Array], expected: Sequence[Array], run: Run, operands: Sequence[Array]
+    ) -> None:
+        """Where rounding the input moves a result far, as with a nearly singular matrix, so may
+        another order of the same arithmetic."""
+        for seed in range(3):
+            moved = self._comparable(run([_jiggled(x, seed) for x in operands]))
+            for allowed, a, b in zip(slack, moved, expected, strict=True):
+                np.fmax(allowed, 32 * _gap(a, b), out=allowed)
+
+    def _sampled(self, results: Sequence[Array], sample: Sample) -> list[Array]:
         pairs = zip(results, self._outputs, strict=True)
-        return [_taken(result, node, self._sample).ravel() for result, node in pairs]
+        return [_taken(result, node, sample).flatten() for result, node in pairs]
 
     def _comparable(self, results: Sequence[Array]) -> list[Array]:
         pairs = zip(results, self._is_signless, strict=True)
@@ -99,8 +119,9 @@ def _gap(a: Array, b: Array) -> Array:
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b))
 
 
-def _is_close(found: Array, expected: Array, slack: Array) -> bool:
-    return bool((_gap(found, expected) <= slack).all())
+def _are_close(found: Sequence[Array], expected: Sequence[Array], slack: Sequence[Array]) -> bool:
+    triples = zip(found, expected, slack, strict=True)
+    return all((_gap(a, b) <= allowed).all() for a, b, allowed in triples)
 
 
 def _rounding_slack(expected: Array) -> Array:
@@ -133,28 +154,37 @@ def _signless_outputs(program: Program) -> list[bool]:
     return [node in signless for node in program.outputs]
 
 
-def _affordable_sample(traced: Program, lowered: Program) -> Sample | None:
-    """A few items of each batch, the first and the last among them."""
-    expressions = [node for step in lowered.steps for node in graph.expressions(step)]
-    reduced = {a.extent for node in expressions for r in node.reductions for a in r.axes}
-    declared = {size for node in lowered.inputs for size in node.shape}
+def _affordable(traced: Program, lowered: Program) -> tuple[Program, Sample] | None:
+    """The whole program, or else a few items of each batch, the first and the last among them."""
+    if ix.estimate(_terms(traced)) <= _MAX_TERMS:
+        return traced, {}
     # Lowering makes a size a run-time one only if its items are independent but for reductions.
+    reduced = {a.extent for node in _expressions(lowered) for r in node.reductions for a in r.axes}
+    declared = {size for node in lowered.inputs for size in node.shape}
     batches = ({*lowered.symbols} & declared) - {*traced.symbols} - reduced
-    primitives = [step for step in lowered.steps if isinstance(step, Primitive)]
     for count in _SAMPLE_SIZES:
-
-        def length(symbol: Symbol, count: int = count) -> int:
-            return min(symbol.hint, count) if symbol in batches else symbol.hint
-
-        terms = [
-            ix.product(node.shape) * (1 + sum(r.length for r in node.reductions))
-            for node in expressions
-        ]
-        # Each matrix is a call from Python.
-        terms += [1024 * ix.product(step.batch_shape(0)) for step in primitives]
-        if ix.evaluate(sum(terms), length) <= _MAX_TERMS:
-            return {s: np.linspace(0, s.hint - 1, length(s)).astype(int) for s in batches}
+        lengths = {symbol: min(symbol.hint, count) for symbol in batches}
+        if ix.estimate(ix.substitute(_terms(lowered), lengths)) <= _MAX_TERMS:
+            return lowered, {
+                s: np.linspace(0, s.hint - 1, n, dtype=int) for s, n in lengths.items()
+            }
     return None
+
+
+def _terms(program: Program) -> Index:
+    """What it costs to interpret."""
+
+    def within(root: Scalar) -> Index:
+        parts = scalar.postorder([root], lambda n: () if isinstance(n, Reduce) else n.operands)
+        return 1 + sum(n.length * within(n.source) for n in parts if isinstance(n, Reduce))
+
+    matrices = (ix.product(s.batch_shape(0)) for s in program.steps if isinstance(s, Primitive))
+    elements = (ix.product(node.shape) * within(node.body) for node in _expressions(program))
+    return _TERMS_IN_A_CALL * sum(matrices) + sum(elements)
+
+
+def _expressions(program: Program) -> list[Compute]:
+    return [node for step in program.steps for node in graph.expressions(step)]
 
 
 def _taken(array: Array, node: Node, sample: Sample) -> Any:

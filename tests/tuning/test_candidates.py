@@ -78,6 +78,13 @@ def test_one_wrong_element_of_a_large_product_is_noticed():
         assert not reference.accepts([result])
 
 
+def test_the_interpreter_is_not_given_more_than_it_can_hold():
+    # A lowered norm has one reduction within another, so two rows of it are 10**12 terms.
+    x = np.ones((6, 700_000), "float32")
+    reference = reference_for(lambda x: tg.norm(x, 2, 1), [x], lambda x: np.linalg.norm(x, 2, 1))
+    assert not reference.is_independent
+
+
 def test_the_interpreter_notices_a_wrong_default():
     with pytest.warns(UserWarning, match="the interpreter disagree"):
         reference_for(tg.sqrt, [abs(random((1000,)))], np.cbrt)
@@ -99,6 +106,7 @@ def test_a_nearly_singular_matrix_may_differ_but_its_neighbours_may_not():
     ("function", "shapes", "rival"),
     [
         (tg.svd, [(20, 7, 6)], "Lapack"),
+        (tg.lstsq, [(9, 7, 7), (9, 7, 1)], "Lapack"),
         (tg.det, [(3, 13, 13)], "MatrixPerLane"),
         (tg.matmul, [(30, 40), (40, 16)], "PackedContraction"),
         (tg.matmul, [(3, 200), (200, 100)], "SmallProducts"),
