@@ -1,7 +1,7 @@
 """Reads tuning logs: JSON Lines, which are data and nothing more. docs/tuning.md has the format."""
 
 import json
-import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -105,7 +105,7 @@ def field(fields: Any, name: str, kind: type[T]) -> T:
 
 def duration(fields: Fields, name: str) -> float:
     value = fields.get(name)
-    if not isinstance(value, int | float) or not 0 < value < math.inf:
+    if not isinstance(value, int | float) or not 0 < value < sys.float_info.max:
         raise ValueError(f'"{name}" must be a positive number, not {value!r:.40}')
     return value
 
@@ -119,9 +119,14 @@ def _bare(line: bytes) -> bytes:
     return line.removeprefix(b"\xef\xbb\xbf").strip()
 
 
+def _number(text: str) -> float:
+    """Some tools write 8 as 8.0."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
 def _fields(line: bytes) -> Fields:
     try:
-        fields: Fields = json.loads(_bare(line).decode())
+        fields: Fields = json.loads(_bare(line).decode(), parse_float=_number)
     except (ValueError, RecursionError):
         raise ValueError("the line is not JSON in UTF-8") from None
     if not 1 <= (version := field(fields, "format", int)) <= FORMAT:

@@ -66,6 +66,7 @@ def test_a_record_of_format_1_still_names_its_step(logs):
         pytest.param(line(500) + "\ufeff" + line(), id="BOM of a joined file"),
         pytest.param((line(500) + line()).replace("\n", "\r\n"), id="CRLF"),
         pytest.param("\n" + line(500) + " \t\n\n" + line() + "\n", id="blank lines"),
+        pytest.param(line(20.0, 1e3), id="whole numbers with a point"),
         pytest.param(line().rstrip(), id="no last newline"),
         pytest.param(line() + line(500)[:40], id="cut"),
         pytest.param(line() + line(500)[:-2], id="cut after an inner brace"),
