@@ -80,7 +80,7 @@ def test_one_wrong_element_of_a_large_product_is_noticed():
 
 def test_the_interpreter_is_not_given_more_than_it_can_hold():
     # A lowered norm has one reduction within another, so two rows of it are 10**12 terms.
-    x = np.ones((6, 700_000), "float32")
+    x = np.ones((6, 700_000))
     reference = reference_for(lambda x: tg.norm(x, 2, 1), [x], lambda x: np.linalg.norm(x, 2, 1))
     assert not reference.is_independent
 
