@@ -77,13 +77,12 @@ def _second_vector_pays(primitive: Primitive, target: Target) -> bool:
     matrix = primitive.operands[0]
     if _group_bytes(matrix, 4 * target.lanes(matrix.dtype)) > target.l1_bytes:
         return False
+    if is_complex(matrix.dtype):
+        return False  # it gains up to a third, but doubles the time to compile: left to tuning
     if primitive.kind in _ITERATIVE:
         return True
-    elements = estimate(product(matrix.shape[-2:]))
-    if is_complex(matrix.dtype):
-        return elements > 9  # below that, the spilled registers cost more
     # A direct method in float32 mostly waits for memory, and more so with more matrices at once.
-    return matrix.dtype.itemsize > 4 or elements < 100
+    return matrix.dtype.itemsize > 4 or estimate(product(matrix.shape[-2:])) < 100
 
 
 def lane_work(primitive: Primitive) -> Index:
