@@ -14,6 +14,7 @@ from tecgen.ops.reductions import max, mean, min, prod, sum
 from tecgen.ops.shape import concatenate, reshape, stack, t, transpose
 from tecgen.ops.solvers import det, lstsq, pinv, solve
 from tecgen.runtime.cache import cache_info
+from tecgen.tuning.api import tune
 
 __version__ = "0.1.0"
 
@@ -61,6 +62,7 @@ __all__ = [
     "svdvals",
     "t",
     "transpose",
+    "tune",
     "value_and_grad",
     "vecdot",
     "vector_norm",

@@ -26,6 +26,9 @@ def _on_the_mock_gpu_if_asked(request):
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TECGEN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Tests see the default schedules, and never the user's own tuning log.
+        patch.setenv("TECGEN_TUNING_LOGS", "off")
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -1,4 +1,4 @@
-"""Checks every kernel of this bundle, again under compute-sanitizer, and times it beside PyTorch."""
+"""Checks the kernels of this bundle, also under compute-sanitizer, and times them."""
 
 import argparse
 import shutil

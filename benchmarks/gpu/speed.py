@@ -54,9 +54,7 @@ def print_table(torch, module, device: str = "cuda") -> int:
             peer_time, is_right = np.nan, None
         wrong += is_right is False
         verdict = {True: "ok", False: "DIFFERS", None: "PyTorch failed"}[is_right]
-        times = f"{time * 1e6:.0f} µs | {peer_time * 1e6:.0f} µs | {peer_time / time:.2f}"
-        print(
-            f"| {case.call} | {case.shapes} | {times} | {case.target or ''} | {share} | {verdict} |",
-            flush=True,
-        )
+        times = f"{time * 1e6:.0f} µs", f"{peer_time * 1e6:.0f} µs", f"{peer_time / time:.2f}"
+        cells = case.call, case.shapes, *times, str(case.target or ""), share, verdict
+        print(f"| {' | '.join(cells)} |", flush=True)
     return wrong

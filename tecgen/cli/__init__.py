@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tecgen
-from tecgen.cli import bench, cache, doctor, export, show
+from tecgen.cli import bench, cache, doctor, export, show, tune
 from tecgen.errors import SetupError, UsageError
 
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="tecgen", description=tecgen.__doc__)
     parser.add_argument("--version", action="version", version=f"tecgen {tecgen.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (export, show, bench, cache, doctor):
+    for module in (tune, export, show, bench, cache, doctor):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)

@@ -63,7 +63,7 @@ class Stages:
             for node in choice.writes:
                 if node not in self.arguments:
                     self.arena.reserve(node)
-            choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))  # type: ignore[arg-type]
+            choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))
             for node in list(self.arena.places):
                 if last_use.get(node, number) == number:
                     self.arena.release(node)

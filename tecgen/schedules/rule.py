@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from tecgen.ir.index import Index
 from tecgen.schedules.target import Target
-
-if TYPE_CHECKING:
-    from tecgen.codegen.module import Module
 
 # The values worth trying for each knob. The first is the default.
 Knobs: TypeAlias = Mapping[str, Sequence[int]]
@@ -51,8 +48,8 @@ class Rule(ABC, Generic[Subject]):
         return True
 
     @abstractmethod
-    def apply(self, module: Module, stage: Subject, knobs: Any) -> None:
-        """Emit the stage. ``knobs`` has the chosen value of each knob as an attribute."""
+    def apply(self, module: Any, stage: Subject, knobs: Any) -> None:
+        """Emit the stage into the target's module. ``knobs`` has each knob as an attribute."""
 
 
 class Span(NamedTuple):

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from tecgen.ir.dtypes import DType, real_part
-from tecgen.runtime import host
+from tecgen.runtime import features, host
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,13 @@ def vector_unit(features: frozenset[str], is_arm: bool) -> tuple[int, int]:
 @functools.cache
 def host_target() -> Target:
     cpu = host.cpu()
+    # Only these, so that a new kernel or a new NumPy does not make it another machine.
+    usable = features.FEATURES.get(cpu.architecture, {}).keys() - features.absent_from_host()
     return Target(
         None,
         None,
         *vector_unit(cpu.features, cpu.architecture in ("aarch64", "arm64")),
         l1_bytes=cpu.l1_bytes or Target.l1_bytes,
         l2_bytes=cpu.l2_bytes or Target.l2_bytes,
-        identity=" ".join([cpu.architecture, cpu.model, *sorted(cpu.features)]),
+        identity=" ".join([cpu.architecture, cpu.model, *sorted(usable)]),
     )

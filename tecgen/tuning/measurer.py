@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tecgen import lowering
 from tecgen.bench import peers
 from tecgen.bench.cases import Case
+from tecgen.jit.plan import lowered_for
 from tecgen.jit.tracing import Trace
 from tecgen.runtime.arrays import Array
 from tecgen.schedules.target import Target
@@ -39,7 +39,7 @@ class Measurer:
 
     def __init__(self, program: bytes, operands: Sequence[Array], target: Target) -> None:
         traced = transport.unpacked(program)
-        lowered = lowering.lower(traced)
+        lowered = lowered_for(traced, target)
         self._trace, self._target = Trace(traced, tuple, ()), target
         self._arrays, self._operands = operands, device.upload(operands, target)
         self._executables: dict[Schedule, device.Executable] = {}

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import tecgen
-from tecgen import lowering
 from tecgen.errors import KindError, OptionError
 from tecgen.jit import dispatch
+from tecgen.jit.plan import lowered_for
 from tecgen.runtime import settings
 from tecgen.schedules.choose import choose
 from tecgen.schedules.fingerprint import digest, machine
@@ -92,7 +92,7 @@ class Session:
 
     def tune(self, workload: Workload, budget: Budget) -> Result:
         start = time.monotonic()
-        lowered = lowering.lower(workload.program)
+        lowered = lowered_for(workload.program, self._target)
         space = Space(lowered, self._target)
         heading = {"workload": workload.label, "target": machine(self._target)}
         # Trials are comparable only while all of this stays the same.

@@ -21,6 +21,8 @@ from tecgen.jit.gpu_plan import GpuPlan
 from tecgen.runtime import arrays
 from tecgen.runtime.cuda import driver, libraries, memory, nvrtc
 from tecgen.schedules.choose import choose
+from tecgen.tuning.measurer import Measurer
+from tecgen.tuning.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -187,6 +189,29 @@ def test_an_export_takes_run_time_sizes_and_checks_its_device(tmp_path):
         function(x, y)
     with pytest.raises(ValueError, match="is for sm_80, but the GPU, Mock GPU, is sm_90"):
         tg.load(tmp_path / "sm_80").f(to_gpu(x), to_gpu(y))
+
+
+def test_the_tuner_searches_the_knobs_of_a_gpu_and_calls_use_the_record(
+    tmp_path, monkeypatch, caplog
+):
+    def in_this_process(worker, method, arguments, limit):
+        if method == "load":
+            worker.measurer = Measurer(*arguments)
+            return worker.measurer.summary()
+        return getattr(worker.measurer, method)(*arguments)
+
+    monkeypatch.setattr(Worker, "_start", lambda worker: SimpleNamespace())
+    monkeypatch.setattr(Worker, "_stop", lambda worker: None)
+    monkeypatch.setattr(Worker, "_exchange", in_this_process)
+    x, log = random((40, 50), "float32"), tmp_path / "gpu.jsonl"
+    tuned = tg.tune(tg.t, x, target="cuda", trials=3, log=log)
+    assert tuned.schedule.startswith("TiledTranspose(") and log.read_text().count('"ok"') == 3
+    monkeypatch.setenv("TECGEN_TUNING_LOGS", str(log))
+    with caplog.at_level("INFO", "tecgen"):
+        assert_array_equal(tg.t(x), x.T)
+        assert "gpu.jsonl" not in caplog.text
+        assert_array_equal(to_host(tg.t(to_gpu(x))), x.T)
+        assert "gpu.jsonl" in caplog.text
 
 
 def test_running_out_of_gpu_memory_is_a_memory_error():

@@ -47,7 +47,7 @@ class ItemPerLane(Rule[Chain]):
                 first = k.let(number * knobs.width)
                 group.load(first)
                 for step in stage.steps:
-                    group.run(step)
+                    k.run_on_group(step, knobs.width)
                 group.store(first)
 
 
@@ -63,15 +63,6 @@ class _Group:
             node: k.keep_in_lanes(node, width).as_rows()
             for node in (*chain.batched_reads, *chain.made)
         }
-
-    def run(self, step: Compute | Primitive) -> None:
-        k = self._k
-        if isinstance(step, Primitive):
-            k.solve_group(step, self._width)
-            return
-        for within in k.grid([Span.whole(extent) for extent in step.shape[1:]]):
-            at = (k.lane(self._width), *within)
-            k.array(step)[at] = k.evaluate(step.body, dict(zip(step.axes, at, strict=True)))
 
     def load(self, first: Index) -> None:
         k, batch = self._k, self._chain.batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from tecgen.ir.index import Var, estimate
+from tecgen.ir.index import estimate
 from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained
 from tecgen.schedules.stage import Stage, split_record
 from tecgen.schedules.target import Target
@@ -49,13 +49,13 @@ class Transpose(Rule[Stage]):
     """The inputs run along another axis than the output: turn square tiles in registers."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
-        return stage.is_map and _input_axis(stage) is not None
+        return stage.is_map and stage.input_axis is not None
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         return {"block": (256, 64, 128, 512, 32, 1024), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        across, along = _input_axis(stage), stage.axes[-1]
+        across, along = stage.input_axis, stage.axes[-1]
         assert across is not None
         batch = [axis for axis in stage.axes[:-1] if axis != across]
         with module.threads(grained(4 * stage.work, knobs.grain)) as k:
@@ -66,12 +66,3 @@ class Transpose(Rule[Stage]):
                 read = k.reader(stage.body, at, along, across)
                 for columns in k.blocks(span, knobs.block):
                     k.fill(plane, read, Span.whole(along.extent), columns)
-
-
-def _input_axis(stage: Stage) -> Var | None:
-    """The axis along which the loads are contiguous, if they are not along the last."""
-    if len(stage.axes) < 2 or split_record(stage.axes)[1]:
-        return None
-    misses = stage.scattered(stage.axes[-1])
-    better = (a for a in stage.axes[:-1] if stage.contiguous(a) and stage.scattered(a) <= misses)
-    return next(better, None) if misses else None

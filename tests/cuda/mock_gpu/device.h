@@ -2,7 +2,7 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define UNWATCHED __attribute__((no_sanitize("thread"), always_inline)) inline
 
 struct Dim { unsigned x; };
