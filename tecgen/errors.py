@@ -26,6 +26,10 @@ class OptionError(UsageError, ValueError):
     """An option, a setting or a device has a value that is not allowed."""
 
 
+class LimitError(UsageError, ValueError):
+    """A program is too large to compile."""
+
+
 class ModuleError(UsageError, ValueError):
     """A folder is not an exported module that can be used here."""
 

@@ -1,4 +1,7 @@
 import contextlib
+import os
+import shutil
+import zlib
 
 import mock_gpu
 import pytest
@@ -6,17 +9,25 @@ from mock_gpu import routing
 
 import tecgen as tg
 from tecgen.schedules.cpu.primitives import MatrixPerLane
-from tecgen.schedules.cuda import items
+from tecgen.schedules.cuda import items as gpu_items
 
 
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
+    parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of the tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    every = config.getoption("--one-in")
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % every == 0]
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _on_the_mock_gpu_if_asked(request):
     with contextlib.ExitStack() as stack:
         if request.config.getoption("--mock-gpu"):
+            if not shutil.which("g++"):
+                pytest.skip("the mock GPU needs g++")
             stack.enter_context(mock_gpu.installed())
             stack.enter_context(routing.routed())
         yield
@@ -25,7 +36,10 @@ def _on_the_mock_gpu_if_asked(request):
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TECGEN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # The workers of one run share it.
+        base = tmp_path_factory.getbasetemp()
+        base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("TECGEN_CACHE_DIR", str(base / "cache"))
         # Tests see the default schedules, and never the user's own tuning log.
         patch.setenv("TECGEN_TUNING_LOGS", "off")
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
@@ -46,5 +60,5 @@ def call(request):
 def solve_by(request, monkeypatch):
     """Calls a decomposition or a solver on one route, whatever the size of its input."""
     monkeypatch.setattr(MatrixPerLane, "matches", lambda *_: request.param == "lanes")
-    monkeypatch.setattr(items, "suits_a_thread", lambda _: request.param == "lanes")
+    monkeypatch.setattr(gpu_items, "suits_a_thread", lambda _: request.param == "lanes")
     return _inside_jit  # a new function has no plans from the other route

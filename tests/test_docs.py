@@ -16,7 +16,7 @@ SNIPPETS = [
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_the_assertions_in_a_snippet_hold(code):
     assert "assert " in code
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
 
 
 def test_every_public_name_is_documented():

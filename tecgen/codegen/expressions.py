@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from tecgen.codegen import scaling
+from tecgen.codegen import elementary, scaling
 from tecgen.codegen.builder import lane_of
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
@@ -51,11 +51,10 @@ _OPERATIONS: dict[Op, Callable[..., Value]] = {
     Op.MAXIMUM: Value.maximum,
     Op.MINIMUM: Value.minimum,
     Op.EXPONENT: scaling.exponent,
-    Op.POWER_OF_TWO: scaling.two_to_the,
-    **{
-        op: _intrinsic(op.name.lower())
-        for op in (Op.SQRT, Op.EXP, Op.LOG, Op.SIN, Op.COS, Op.ATAN2, Op.COPYSIGN)
-    },
+    Op.POWER_OF_TWO: lambda whole: scaling.two_to_the(whole.maximum(-1022).minimum(1022)),
+    Op.EXP: elementary.exp,
+    Op.LOG: elementary.log,
+    **{op: _intrinsic(op.name.lower()) for op in (Op.SQRT, Op.SIN, Op.COS, Op.ATAN2, Op.COPYSIGN)},
 }
 
 

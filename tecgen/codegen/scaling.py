@@ -17,8 +17,6 @@ from tecgen.ir.dtypes import FLOAT64, DType, widest
 # Given the largest entry of a vector, what to divide the vector by.
 Divisor = Callable[[Value], Value]
 _STEP = 2.0**600
-# Added to a small whole number, this leaves the number in the lowest bits.
-_WHOLE, _WHOLE_BITS = 2.0**52, 0x433 << 52
 
 
 def rough_size(value: Value) -> Value:
@@ -35,17 +33,35 @@ def power_of_two(peak: Value) -> Value:
     return nan_unless(peak < math.inf, (power < high).select(power, high))
 
 
+def whole_magic(dtype: DType) -> float:
+    """Added to a small whole number, this leaves the number in the lowest bits."""
+    return 2.0 ** np.finfo(dtype).nmant
+
+
+def split(x: Value) -> tuple[Value, Value]:
+    """The exponent and the mantissa, from 1 to 2, of a positive finite number.
+
+    This moves bits, because AVX2 cannot convert 64-bit integers.
+    """
+    limits, magic = np.finfo(x.dtype), whole_magic(x.dtype)
+    bias, is_subnormal = limits.maxexp - 1, x < float(limits.tiny)
+    normal = is_subnormal.select(x * magic, x)
+    field = normal.bits().shifted(-limits.nmant) + ((bias + limits.nmant) << limits.nmant)
+    offset = is_subnormal.select(x.like(magic + bias + limits.nmant), magic + bias)
+    mantissa = normal.masked((1 << limits.nmant) - 1).bits() + (bias << limits.nmant)
+    return field.bits_as(x.dtype) - offset, mantissa.bits_as(x.dtype)
+
+
 def exponent(size: Value) -> Value:
-    """What ``Op.EXPONENT`` means. AVX2 cannot convert 64-bit integers, so this moves bits."""
-    is_small = size < 1
-    biased = is_small.select(size * _WHOLE, size).bits().shifted(-52) + _WHOLE_BITS
-    bias = is_small.select(size.like(_WHOLE + 1023 + 52), _WHOLE + 1023)
-    return ((size > 0) & (size < math.inf)).select(biased.bits_as(FLOAT64) - bias, 0)
+    """What ``Op.EXPONENT`` means."""
+    return ((size > 0) & (size < math.inf)).select(split(size)[0], 0)
 
 
 def two_to_the(whole: Value) -> Value:
-    biased = whole.maximum(-1022).minimum(1022) + (_WHOLE + 1023)
-    return biased.bits().shifted(52).bits_as(FLOAT64)
+    """For an exponent in the normal range."""
+    limits = np.finfo(whole.dtype)
+    biased = whole + (whole_magic(whole.dtype) + limits.maxexp - 1)
+    return biased.bits().shifted(limits.nmant).bits_as(whole.dtype)
 
 
 def excess(peak: Value) -> Value:

@@ -96,6 +96,7 @@ class Scalar(metaclass=_Interned):
     dtype: DType
     operands: tuple[Scalar, ...] = ()
     free: frozenset[Var] = frozenset()
+    depth = 0
 
     __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, swap=True)
     __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
@@ -147,6 +148,7 @@ class Apply(Scalar):
     def __init__(self, op: Op, operands: tuple[Scalar, ...], dtype: DType) -> None:
         self.op, self.operands, self.dtype = op, operands, dtype
         self.free = frozenset().union(*(operand.free for operand in operands))
+        self.depth = 1 + max(operand.depth for operand in operands)
 
 
 class Reduce(Scalar):
@@ -160,7 +162,7 @@ class Reduce(Scalar):
         self, reducer: Reducer, axes: tuple[Var, ...], source: Scalar, dtype: DType, p: float
     ) -> None:
         self.reducer, self.axes, self.source, self.dtype, self.p = reducer, axes, source, dtype, p
-        self.operands = (source,)
+        self.operands, self.depth = (source,), 1 + source.depth
         self.free = source.free - set(axes)
 
     @property

@@ -14,6 +14,7 @@ from tecgen.errors import KindError
 from tecgen.ir.dtypes import as_dtype
 from tecgen.ir.graph import Input
 from tecgen.jit import autograd, tracing, trees
+from tecgen.jit.compiled import Compiled
 from tecgen.jit.plan import Plan
 from tecgen.jit.pullbacks import pull_back_program
 from tecgen.jit.tensor import Tensor, Traced, not_an_array
@@ -77,7 +78,8 @@ def is_traced(value: Any) -> bool:
 
 def is_compiled(function: Any) -> bool:
     """Whether ``function`` is an op, or came from ``jit`` or ``grad``."""
-    return isinstance(function, FunctionType) and function in _entries
+    entry = function.func if isinstance(function, Compiled) else function
+    return isinstance(entry, FunctionType) and entry in _entries
 
 
 def forget_plans() -> None:

@@ -15,11 +15,12 @@ from tecgen.ir.graph import Input, Program
 from tecgen.ir.index import Symbol
 from tecgen.ir.scalar import Load, Scalar
 from tecgen.jit import tracing
+from tecgen.jit.compiled import Compiled
 from tecgen.jit.dispatch import Arguments, Dispatcher
 from tecgen.jit.plan import lowered_for
 from tecgen.jit.shapes import as_size, as_tuple
 from tecgen.jit.tensor import as_tensor
-from tecgen.runtime import arrays
+from tecgen.runtime import arrays, cache
 from tecgen.schedules.choose import choose
 
 
@@ -29,7 +30,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     Arrays and NumPy scalars become tensors. Python numbers, strings and ``None`` are static, and
     a new value is a new signature. Arrays that it closes over are captured when it is traced.
     """
-    return functools.wraps(function)(Call(function, "jit").dispatcher().entry())
+    return Compiled.of(Call(function, "jit").dispatcher().entry(), jit, function)
 
 
 class Call:
@@ -115,7 +116,8 @@ class Lowered:
     @functools.cached_property
     def source(self) -> str:
         """The assembly, or CUDA C."""
-        return self._build.source()
+        with cache.lock:  # LLVM's options are global
+            return self._build.source()
 
 
 def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Lowered:

@@ -15,6 +15,7 @@ from tecgen.ir.dtypes import as_dtype, is_complex
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.scalar import const
 from tecgen.jit import dispatch, tracing, trees
+from tecgen.jit.compiled import Compiled
 from tecgen.jit.dispatch import Dispatcher, is_traced
 from tecgen.jit.function import Call, Spec, trace_specs
 from tecgen.jit.pullbacks import Linearized, pull_back_program, variable
@@ -48,12 +49,12 @@ class _Gradient:
 
     def compiled(self) -> Function:
         name = f"{self._call.name}_{self._kind}"
-        entry = functools.wraps(self._function)(
-            Dispatcher(name, self._prepare, self._trace).entry()
-        )
+        maker = grad if self._kind == "grad" else value_and_grad
+        call = Dispatcher(name, self._prepare, self._trace).entry()
+        entry: Any = Compiled.of(call, maker, self._function, self._argnums)
         entry.__name__ = entry.__qualname__ = name
         entry.__doc__ = f"The {self._kind} of {self._call.name}, for argnums={self._argnums}."
-        return entry
+        return entry  # type: ignore[no-any-return]
 
     def _chosen(self, values: dict[str, Any]) -> list[str]:
         names = [name for name in values if not name.endswith("=")]

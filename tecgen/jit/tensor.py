@@ -15,7 +15,7 @@ from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_integer
 from tecgen.ir.graph import Input, Node, compute, position
 from tecgen.ir.index import Index, Term, Var
 from tecgen.ir.scalar import Op, Position, Scalar
-from tecgen.jit import views
+from tecgen.jit import limits, views
 from tecgen.jit.shapes import broadcast_indices, broadcast_shapes
 from tecgen.runtime import arrays
 
@@ -91,6 +91,7 @@ class Expr(Traced):
     """One element, in terms of the indices of a ``compute``."""
 
     def __init__(self, node: Scalar) -> None:
+        limits.check_element(node)
         self._node = node
 
     @property
@@ -139,6 +140,7 @@ class Tensor(Traced):
     min: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, node: Node) -> None:
+        limits.check_tensor(node)
         self._node = node
 
     @property

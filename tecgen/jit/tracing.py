@@ -13,6 +13,7 @@ import numpy as np
 
 from tecgen.errors import KindError, UsageError
 from tecgen.ir.graph import Input, Node, Program, reads
+from tecgen.jit import limits
 from tecgen.jit.tensor import Expr, Tensor, as_tensor, is_number, node_of
 from tecgen.runtime import arrays
 
@@ -39,7 +40,8 @@ def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) 
     noted: list[str] = []
     token = _warnings.set(noted)
     try:
-        result = function([Tensor(node) for node in inputs])
+        with limits.counting():
+            result = function([Tensor(node) for node in inputs])
     finally:
         _warnings.reset(token)
     outputs, structure = flatten(result)
@@ -49,6 +51,7 @@ def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) 
     if any(node.value is None for node in captured):
         raise ForeignTensorError("a tensor from another trace was used", "Pass it as an argument.")
     program = Program((*inputs, *captured), tuple(outputs))
+    limits.check_program(program)
     return Trace(program, structure, tuple(dict.fromkeys(noted)))
 
 

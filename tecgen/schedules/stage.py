@@ -15,7 +15,8 @@ from tecgen.ir.scalar import Apply, Load, Op, Reduce, Reducer, Scalar
 
 # Trailing axes with up to this many elements in all form a record, such as a 3-vector.
 MAX_RECORD = 4
-_SLOW_OPS = (Op.EXP, Op.LOG, Op.POW, Op.SIN, Op.COS, Op.ATAN2)
+# The cost of an operation, where that of an addition is 1. The last four are calls to libm.
+_COSTS = {Op.EXP: 24, Op.LOG: 24, Op.POW: 160, Op.SIN: 160, Op.COS: 160, Op.ATAN2: 160}
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ class Stage:
     def work(self) -> Index:
         """Roughly the cycles that the stage takes, for deciding how many threads pay."""
         nodes = list(scalar.walk(self.body if self.reduction is None else self.reduction))
-        slow = sum(isinstance(node, Apply) and node.op in _SLOW_OPS for node in nodes)
-        cost = len(nodes) * self.vector_dtype.itemsize + 1024 * slow
+        cost = sum(_COSTS.get(node.op, 1) if isinstance(node, Apply) else 1 for node in nodes)
+        cost *= self.vector_dtype.itemsize
         terms = 1 if self.reduction is None else self.reduction.length
         return ix.product(self.output.shape) * (terms * cost + 16) // 32
 

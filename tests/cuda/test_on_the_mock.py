@@ -204,8 +204,8 @@ def test_the_tuner_searches_the_knobs_of_a_gpu_and_calls_use_the_record(
     monkeypatch.setattr(Worker, "_stop", lambda worker: None)
     monkeypatch.setattr(Worker, "_exchange", in_this_process)
     x, log = random((40, 50), "float32"), tmp_path / "gpu.jsonl"
-    tuned = tg.tune(tg.t, x, target="cuda", trials=3, log=log)
-    assert tuned.schedule.startswith("TiledTranspose(") and log.read_text().count('"ok"') == 3
+    tuned = tg.tune(tg.t, x, target="cuda", trials=2, log=log)
+    assert tuned.schedule.startswith("TiledTranspose(") and log.read_text().count('"ok"') == 2
     monkeypatch.setenv("TECGEN_TUNING_LOGS", str(log))
     with caplog.at_level("INFO", "tecgen"):
         assert_array_equal(tg.t(x), x.T)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import inverse_kinematics
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -75,6 +76,13 @@ def test_the_cmake_example_gives_the_gradient_that_python_does(fitting, tmp_path
     a, b = np.array([[1.0, 0], [1, 1], [1, 2], [1, 3]]), np.array([[0.0], [1], [4], [10]])
     expected = tg.grad(EXAMPLE["total_misfit"], 1)(np.stack([a, a]), np.stack([b, b]))[0, :, 0]
     assert_array_equal(numbers(run(tmp_path / "sensitivity")), expected)
+
+
+def test_the_arm_of_the_kinematics_example_reaches_its_goal(tmp_path):
+    inverse_kinematics.export(tmp_path / "arm")
+    program = compiled(tmp_path / "reach", EXAMPLES.parent / "reach.c", [tmp_path / "arm"], *STRICT)
+    position, frame, *_ = inverse_kinematics.hand(np, numbers(run(program))[None])
+    assert_allclose([position[0], frame[0, :, 2]], [[0.5, 0.2, 0.7], [1, 0, 0]], atol=1e-9)
 
 
 def test_two_modules_check_their_arguments_and_share_a_program_with_its_threads(tmp_path):

@@ -107,3 +107,30 @@ def test_integers_compare_by_value():
 
     arrays = np.uint8([0, 44, 255]), np.int64([2**62, -1, 7]), np.uint64([2**62 + 1, 2**64 - 1, 7])
     assert_array_equal(tg.jit(formulas)(*arrays), formulas(*arrays))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_exp_and_log_are_within_two_ulps_over_the_whole_range(name, dtype):
+    limits, rng = np.finfo(dtype), np.random.default_rng(0)
+    logs = rng.uniform(np.log(limits.smallest_subnormal) - 1, np.log(limits.max) + 1, 100_000)
+    near = rng.standard_normal(100_000) * 10.0 ** rng.uniform(-18, 0, 100_000)
+    ends = [
+        0,
+        -0.0,
+        1,
+        -1,
+        np.inf,
+        -np.inf,
+        np.nan,
+        limits.max,
+        limits.min,
+        limits.smallest_subnormal,
+    ]
+    with np.errstate(all="ignore"):
+        x = np.concatenate([logs, near, ends] if name == "exp" else [np.exp(logs), 1 + near, ends])
+        x = x.astype(dtype)
+        exact = getattr(np, name)(x.astype(np.longdouble))
+        result, finite = getattr(tg, name)(x), np.isfinite(exact.astype(dtype))
+        np.testing.assert_array_equal(result[~finite], exact.astype(dtype)[~finite])
+    assert np.max(abs(result - exact)[finite] / np.spacing(abs(result[finite]))) <= 2

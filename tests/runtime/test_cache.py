@@ -1,5 +1,8 @@
 import errno
 import os
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +19,7 @@ WORK = """
     print(*tg.cache_info()[:2], "tvm" in sys.modules)
 """
 KEYS = [f"{n:064x}" for n in range(6)]
-ARTIFACT = Artifact(b"\n\0" * 50_000, ("dgeqrt",))
+ARTIFACT = Artifact(b"\n\0" * 50_000, ["dgeqrt"])
 
 
 @pytest.fixture
@@ -53,13 +56,13 @@ def test_an_unwritable_folder_costs_one_warning(folder, monkeypatch):
     assert results == [71.125, 72.125] and len(seen) == 1
 
 
-def test_a_failed_write_leaves_nothing_behind(folder, monkeypatch):
+def test_a_full_disk_costs_a_warning_and_leaves_nothing_behind(folder, monkeypatch):
     def disk_full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "replace", disk_full)
     with pytest.warns(UserWarning, match="No space left"):
-        disk.write(KEYS[0], ARTIFACT)
+        assert tg.jit(lambda x: x + 0.8125)(np.float64(1)) == 1.8125
     assert not list(folder.iterdir())
 
 
@@ -101,3 +104,23 @@ def test_a_bad_setting_is_named(monkeypatch, setting):
     monkeypatch.setenv(setting, "-1")
     with pytest.raises(ValueError, match=f"{setting} must be .* not '-1'"):
         tg.jit(lambda x: x - 0.375)(np.ones(2))
+
+
+def test_a_process_killed_while_it_writes_leaves_no_entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("TECGEN_CACHE_DIR", str(tmp_path))
+    key, artifact = "a" * 64, Artifact(b"x" * 100_000, [])
+    # A write past the limit on file sizes kills it, halfway through the entry.
+    script = f"""
+import resource, signal
+from tecgen.runtime import disk, loader
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+disk.write({key!r}, loader.Artifact(b"x" * 100_000, []))
+"""
+    assert subprocess.run([sys.executable, "-B", "-c", script]).returncode == -signal.SIGXFSZ
+    (partial,) = tmp_path.iterdir()
+    assert (partial.stat().st_size, disk.read(key)) == (50_000, None)
+    os.utime(partial, (0, 0))
+    disk.write(key, artifact)
+    assert (disk.read(key), partial.exists()) == (artifact, False)

@@ -2,8 +2,11 @@
 
 import os
 
+import numpy as np
 import pytest
 from support import python
+
+import tecgen as tg
 
 
 def test_importing_tecgen_loads_no_heavy_package():
@@ -20,14 +23,48 @@ def test_compiling_and_running_leave_the_host_as_it_was():
     """) == "True False"  # fmt: skip
 
 
-def test_a_forked_child_can_run_threaded_kernels():
-    assert python("""
-        import multiprocessing
-        x = np.ones(4_000_000)
-        assert tg.norm(x) == 2000
+def test_threads_and_forked_children_share_one_compile_and_one_pool():
+    printed = python("""
+        import multiprocessing, operator, os, threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        @tg.jit
+        def length(x):
+            return tg.norm(x * 0.046875) / 0.046875
+
+        def workers():
+            return len(os.listdir("/proc/self/task")) - threading.active_count()
+
+        x = np.ones(1_000_000)
+        tg.lower(tg.t, x).source  # whatever threads importing TVM starts
+        before = workers()
+        with ThreadPoolExecutor(12) as pool:
+            assert [*pool.map(lambda n: length(n * x), range(200))] == [*range(0, 200_000, 1000)]
+            print(tg.cache_info().compiles, workers() - before)
+
+            # Forks land while other threads are inside kernels.
+            busy = [pool.submit(length, x) for _ in range(300)]
+            if (child := os.fork()) == 0:
+                print(length(3 * x), tg.dot(x, x), flush=True)
+                sys.exit(7)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         with multiprocessing.get_context("fork").Pool(2) as pool:
-            print(*pool.map(tg.norm, [x, 2 * x]))
-    """, TECGEN_NUM_THREADS=2) == "2000.0 4000.0"  # fmt: skip
+            print(status, *pool.starmap(operator.call, [(length, x), (tg.norm, 2 * x)]))
+    """, TECGEN_NUM_THREADS=3, PYTHONUNBUFFERED=1)  # fmt: skip
+    assert printed.splitlines() == ["1 2", "3000.0 1000000.0", "7 1000.0 2000.0"]
+
+
+def test_running_out_of_memory_is_a_memory_error_for_results_and_for_scratch():
+    @tg.jit
+    def small_result(x):
+        table = tg.exp(x[:, None] @ x[None])
+        return (table @ table).sum()
+
+    x = np.ones(3_000_000)
+    with pytest.raises(MemoryError):
+        tg.maximum(x[:, None], x)
+    with pytest.raises(MemoryError):
+        small_result(x)
 
 
 def test_scipy_still_imports_after_its_lapack_was_borrowed():

@@ -1,0 +1,56 @@
+"""The limits on a traced program. Past them, compiling would take very long."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tecgen.errors import LimitError
+from tecgen.ir import index as ix
+from tecgen.ir.graph import Node, Primitive, Program
+from tecgen.ir.scalar import Position, Scalar
+
+MAX_RANK = 64  # NumPy's
+MAX_DEPTH = 5_000
+MAX_INDEX_PARTS = 128
+MAX_TENSORS = 50_000
+MAX_REDUCTIONS = 5_000
+_ADVICE = "A Python loop is unrolled: jit its body, and loop outside."
+
+_made: ContextVar[Iterator[int] | None] = ContextVar("tensors made", default=None)
+
+
+@contextmanager
+def counting() -> Iterator[None]:
+    token = _made.set(itertools.count(1))
+    try:
+        yield
+    finally:
+        _made.reset(token)
+
+
+def check_tensor(node: Node) -> None:
+    if len(node.shape) > MAX_RANK:
+        raise LimitError(f"a tensor has {len(node.shape)} axes, but the limit is {MAX_RANK}")
+    if (made := _made.get()) and next(made) > MAX_TENSORS:
+        raise LimitError(f"the program makes more than the limit of {MAX_TENSORS} tensors", _ADVICE)
+
+
+def check_element(node: Scalar) -> None:
+    if node.depth > MAX_DEPTH:
+        advice = "Use tg.reduce_axis in place of a Python loop."
+        raise LimitError(f"an expression is nested beyond the limit of {MAX_DEPTH}", advice)
+    if isinstance(node, Position) and any(
+        itertools.islice(ix.atoms(node.index), MAX_INDEX_PARTS, None)
+    ):
+        raise LimitError(f"an index has more than the limit of {MAX_INDEX_PARTS} parts")
+
+
+def check_program(program: Program) -> None:
+    count = sum(isinstance(step, Primitive) or len(step.reductions) for step in program.steps)
+    if count > MAX_REDUCTIONS:
+        raise LimitError(
+            f"the program has {count} reductions, products and decompositions, "
+            f"but the limit is {MAX_REDUCTIONS}",
+            _ADVICE,
+        )
