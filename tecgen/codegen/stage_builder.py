@@ -21,6 +21,7 @@ from tecgen.ir.graph import Node, Primitive, Step
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Reduce, Reducer, Scalar
 from tecgen.schedules.rule import Span
+from tecgen.schedules.stage import Stage, reduction_of
 from tecgen.schedules.target import Target
 
 
@@ -108,6 +109,12 @@ class StageBuilder(Builder, ABC):
             return value.broadcast(lane.width) if (lane := lane_of(*indices)) else value
 
         return read
+
+    def finish(self, stage: Stage, at: Point, total: Value) -> None:
+        """Store a stage's result, given the total of its reduction."""
+        reduction = reduction_of(stage)
+        result = self.evaluate(stage.body, at, {reduction: total.cast(reduction.dtype)})
+        self.array(stage.output)[tuple(at[axis] for axis in stage.axes)] = result
 
     def fold(self, reduction: Reduce) -> Fold:
         kind = ScaledProduct if reduction.reducer is Reducer.SCALED_PROD else Fold

@@ -77,6 +77,13 @@ class Stage:
     def contiguous(self, axis: Var) -> int:
         return sum(stride(load, axis) == 1 for load in self.hot_loads)
 
+    @property
+    def rows_share_an_operand(self) -> bool:
+        """Whether it is a reduction like a matrix-vector product."""
+        if self.is_map or not self.axes or len(self.hot_loads) < 2:
+            return False
+        return any(stride(load, self.axes[-1]) == 0 for load in self.hot_loads)
+
     @cached_property
     def input_axis(self) -> Var | None:
         """The axis along which the loads are contiguous, if they are not along the last."""
@@ -111,6 +118,16 @@ class Stage:
             return None
         batch = tuple(axis for axis in self.axes[:-1] if axis != rows[-1])
         return Product(left, right, batch, rows[-1], column, depth)
+
+
+def product_of(stage: Stage) -> Product:
+    assert stage.product is not None
+    return stage.product
+
+
+def reduction_of(stage: Stage) -> Reduce:
+    assert stage.reduction is not None
+    return stage.reduction
 
 
 def always_computed(node: Scalar) -> Sequence[Scalar]:

@@ -10,7 +10,7 @@ from tecgen.ir.dtypes import is_complex, real_part
 from tecgen.ir.index import Index, Var, ceil_div, round_up
 from tecgen.ir.scalar import Load
 from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained, trying
-from tecgen.schedules.stage import Product, Stage, streams_along
+from tecgen.schedules.stage import Product, Stage, product_of, streams_along
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _MAX_DEPTH = 512
 
 class _Tiled(Rule[Stage]):
     def accepts(self, stage: Stage, target: Target, knobs: Mapping[str, int]) -> bool:
-        return knobs["rows"] <= _most_rows(_product(stage), target, knobs["vectors"])
+        return knobs["rows"] <= _most_rows(product_of(stage), target, knobs["vectors"])
 
 
 class SmallProducts(_Tiled):
@@ -43,10 +43,10 @@ class SmallProducts(_Tiled):
         return _right_fits(stage, target.l2_bytes)
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return _tile_knobs(_product(stage), target)
+        return _tile_knobs(product_of(stage), target)
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        product = _product(stage)
+        product = product_of(stage)
         row, column, depth = product.row, product.column, product.depth
         columns, terms = Span.whole(column.extent), Span.whole(depth.extent)
         in_place = isinstance(product.right, Load) and streams_along(product.right, column)
@@ -64,7 +64,7 @@ class SmallProducts(_Tiled):
                         tile = _Tile(k, product, height, count, knobs.width)
                         tile.accumulate(left, right, i, j, depth.extent, knobs.unroll)
                         for r, c, total in tile.totals():
-                            _finish(k, stage, {**at, row: i + r, column: j + c}, total)
+                            k.finish(stage, {**at, row: i + r, column: j + c}, total)
 
 
 class PackedContraction(_Tiled):
@@ -82,7 +82,7 @@ class PackedContraction(_Tiled):
         return self.matches(stage, target) and not _right_fits(stage, target.l1_bytes // 32)
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        product = _product(stage)
+        product = product_of(stage)
         tile = _tile_knobs(product, target)
         panel = tile["vectors"][0] * tile["width"][0]
         size = product.dtype.itemsize
@@ -101,7 +101,7 @@ class PackedContraction(_Tiled):
         }
 
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        product = _product(stage)
+        product = product_of(stage)
         block = knobs.panels * knobs.vectors * knobs.width
         blocks = ceil_div(product.column.extent, block)
         extents = [*(axis.extent for axis in product.batch), blocks, product.row.extent]
@@ -116,7 +116,7 @@ class PackedContraction(_Tiled):
 class _PackedNest:
     def __init__(self, k: Kernel, stage: Stage, knobs: Any) -> None:
         self._k, self._stage, self._knobs = k, stage, knobs
-        self._product = product = _product(stage)
+        self._product = product = product_of(stage)
         self._panel = knobs.vectors * knobs.width
         self._right = k.scratch((knobs.panels, knobs.depth, self._panel), product.dtype, True)
         # The padding keeps rows from sharing cache sets.
@@ -197,13 +197,13 @@ class _PackedNest:
                 for _, c, total in tile.totals([r]):
                     at = {**corner, product.row: i + r, product.column: j + c}
                     if is_only_block:
-                        _finish(k, stage, at, total)
+                        k.finish(stage, at, total)
                         continue
                     running = k.variable(total.cast(partials.dtype))
                     with k.when(k.at_least(terms.start, 1)):
                         running.value = running.value + partials[i + r, j + c]
                     with k.when(k.at_least(terms.stop, terms.total)):
-                        _finish(k, stage, at, running.value)
+                        k.finish(stage, at, running.value)
                     with k.otherwise():
                         partials[i + r, j + c] = running.value
 
@@ -237,11 +237,6 @@ class _Tile:
                 yield r, c, total.value
 
 
-def _product(stage: Stage) -> Product:
-    assert stage.product is not None
-    return stage.product
-
-
 def _right_fits(stage: Stage, room: int) -> bool:
     if (product := stage.product) is None:
         return False
@@ -252,7 +247,7 @@ def _right_fits(stage: Stage, room: int) -> bool:
 
 
 def _work(stage: Stage) -> Index:
-    product = _product(stage)
+    product = product_of(stage)
     flops = product.dtype.itemsize**2 // real_part(product.dtype).itemsize
     return ix.product(stage.output.shape) * (product.depth.extent + 16) * flops // 64
 
@@ -302,9 +297,3 @@ def _pack(
         k.fill(target, read, terms, columns)
     else:
         k.fill(target.transposed(), lambda c, t: read(t, c), columns, terms)
-
-
-def _finish(k: Kernel, stage: Stage, at: dict[Var, Index], total: Value) -> None:
-    assert stage.reduction is not None
-    result = k.evaluate(stage.body, at, {stage.reduction: total.cast(stage.reduction.dtype)})
-    k.array(stage.output)[tuple(at[axis] for axis in stage.axes)] = result

@@ -16,7 +16,7 @@ from tecgen.ir.graph import Compute, Input
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Reduce
 from tecgen.schedules.rule import GRAINS, Knobs, Rule, Span, grained, trying
-from tecgen.schedules.stage import Stage, split_record, stride
+from tecgen.schedules.stage import Stage, reduction_of, split_record
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -51,14 +51,12 @@ class _Pass:
         if self._partials is not None:
             k.array(self._partials)[where] = total
         else:
-            assert self.stage.reduction is not None
-            result = k.evaluate(self.stage.body, at, {self.stage.reduction: total})
-            k.array(self.stage.output)[where] = result
+            k.finish(self.stage, at, total)
 
 
 class _Reduction(Rule[Stage]):
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
-        reduction = _reduction(stage)
+        reduction = reduction_of(stage)
         partials = None
         if knobs.piece:
             count = ix.ceil_div(reduction.axes[0].extent, knobs.piece)
@@ -89,8 +87,8 @@ class InnerReduction(_Reduction):
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         lanes = target.lanes(stage.vector_dtype)
-        first = _reduction(stage).axes[0].extent
-        piece = _piece_length(_reduction(stage).axes[1:])
+        first = reduction_of(stage).axes[0].extent
+        piece = _piece_length(reduction_of(stage).axes[1:])
         # A run-time length is always cut, so that one kernel serves short and long arrays.
         is_short = isinstance(first, int) and first <= piece
         return {
@@ -125,9 +123,7 @@ class MatrixVector(InnerReduction):
     """An inner reduction whose rows share an operand, which is loaded once for several rows."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
-        if stage.is_map or not stage.axes or len(stage.hot_loads) < 2:
-            return False
-        return any(stride(load, stage.axes[-1]) == 0 for load in stage.hot_loads)
+        return stage.rows_share_an_operand
 
     def competes(self, stage: Stage, target: Target) -> bool:
         return False  # InnerReduction has the same loops
@@ -152,11 +148,11 @@ class OuterReduction(_Reduction):
         if not stage.axes or not _is_untiled_reduction(stage):
             return False
         # Within a short row, a gather can cost less than combining the lanes.
-        is_short = ix.estimate(_reduction(stage).length) <= 32
+        is_short = ix.estimate(reduction_of(stage).length) <= 32
         return is_short or not stage.scattered(stage.axes[-1])
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        reduction, lanes = _reduction(stage), target.lanes(stage.vector_dtype)
+        reduction, lanes = reduction_of(stage), target.lanes(stage.vector_dtype)
         strip = target.l1_bytes // 2 // reduction.dtype.itemsize // 256 * 256
         piece = max(_piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
         is_short = ix.estimate(reduction.axes[0].extent) <= piece
@@ -193,13 +189,8 @@ class OuterReduction(_Reduction):
                     sweep.store(k, {**at, column: j}, totals[j - strip.start])
 
 
-def _reduction(stage: Stage) -> Reduce:
-    assert stage.reduction is not None
-    return stage.reduction
-
-
 def _innermost_term(stage: Stage) -> Var:
-    return split_record(_reduction(stage).axes)[0][-1]
+    return split_record(reduction_of(stage).axes)[0][-1]
 
 
 def _is_untiled_reduction(stage: Stage) -> bool:

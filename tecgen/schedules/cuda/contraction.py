@@ -11,7 +11,7 @@ from tecgen.ir.scalar import Scalar
 from tecgen.schedules.cuda.reduction import merge, merging_team
 from tecgen.schedules.cuda.target import BLOCK
 from tecgen.schedules.rule import Knobs, Rule, Span
-from tecgen.schedules.stage import Product, Stage, streams_along
+from tecgen.schedules.stage import Product, Stage, product_of, streams_along
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class TiledContraction(Rule[Stage]):
         return min(rows, columns) >= _SIDE and max(rows, columns) > _SIDE
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        product, results = _product(stage), ix.estimate(ix.product(stage.output.shape))
+        product, results = product_of(stage), ix.estimate(ix.product(stage.output.shape))
         is_large = results >= _BLOCKS_TO_FILL_A_GPU * 128**2
         sizes = (8, 4, 2) if product.dtype.itemsize <= 4 and is_large else (4, 2, 1)
 
@@ -56,7 +56,7 @@ class TiledContraction(Rule[Stage]):
         }
 
     def apply(self, module: GpuModule, stage: Stage, knobs: Any) -> None:
-        product = _product(stage)
+        product = product_of(stage)
         length, partials = product.depth.extent, None
         if knobs.piece:
             count = ix.ceil_div(length, knobs.piece)
@@ -89,7 +89,7 @@ class TiledContraction(Rule[Stage]):
                             total
                         )
                     else:
-                        _finish(k, stage, {**at, **point}, total)
+                        k.finish(stage, {**at, **point}, total)
         if partials:
             merge(module, stage, partials, knobs.merging_team)
 
@@ -184,10 +184,10 @@ class ProductPerThread(Rule[Stage]):
         )
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        return {"rows": (4, 2, 1) if ix.estimate(_product(stage).row.extent) >= 4 else (1, 2)}
+        return {"rows": (4, 2, 1) if ix.estimate(product_of(stage).row.extent) >= 4 else (1, 2)}
 
     def apply(self, module: GpuModule, stage: Stage, knobs: Any) -> None:
-        product = _product(stage)
+        product = product_of(stage)
         row, column, depth = product.row, product.column, product.depth
         # A thread's rows lie apart, so that a warp's stores are neighbours.
         gap = ix.ceil_div(row.extent, knobs.rows)
@@ -206,15 +206,4 @@ class ProductPerThread(Rule[Stage]):
                         total.value = term.multiply_add(factor, total.value)
                 for i, total in zip(rows, sums, strict=True):
                     with k.when(k.is_inside({row: i})):
-                        _finish(k, stage, {**at, row: i, column: j}, total.value)
-
-
-def _product(stage: Stage) -> Product:
-    assert stage.product is not None
-    return stage.product
-
-
-def _finish(k: GpuKernel, stage: Stage, at: dict[Var, Index], total: Value) -> None:
-    assert stage.reduction is not None
-    result = k.evaluate(stage.body, at, {stage.reduction: total.cast(stage.reduction.dtype)})
-    k.array(stage.output)[tuple(at[axis] for axis in stage.axes)] = result
+                        k.finish(stage, {**at, row: i, column: j}, total.value)

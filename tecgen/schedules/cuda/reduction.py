@@ -15,7 +15,7 @@ from tecgen.ir.index import Var
 from tecgen.ir.scalar import Reduce
 from tecgen.schedules.cuda.target import BLOCK, WARP
 from tecgen.schedules.rule import Knobs, Rule, Span
-from tecgen.schedules.stage import Stage, stride
+from tecgen.schedules.stage import Stage, reduction_of
 from tecgen.schedules.target import Target
 
 if TYPE_CHECKING:
@@ -33,14 +33,14 @@ class WarpReduction(Rule[Stage]):
         return not stage.is_map
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
-        length = _reduction(stage).length
+        length = reduction_of(stage).length
         if isinstance(length, int) and length <= WARP * _TERMS_PER_THREAD:
             team = min(1 << max(length.bit_length() - 3, 1), WARP)
             return _knobs(stage, (team, team // 2, BLOCK), (0,))
         return _knobs(stage, (BLOCK, WARP), (BLOCK * 32, BLOCK * _TERMS_PER_THREAD))
 
     def apply(self, module: GpuModule, stage: Stage, knobs: Any) -> None:
-        reduction = _reduction(stage)
+        reduction = reduction_of(stage)
         if not knobs.piece:
             _sweep(module, stage, reduction, knobs.team, knobs.rows, knobs.run)
             return
@@ -54,9 +54,7 @@ class WarpMatrixVector(WarpReduction):
     """The rows share an operand, which a team loads once for several of them."""
 
     def matches(self, stage: Stage, target: Target) -> bool:
-        if stage.is_map or not stage.axes or len(stage.hot_loads) < 2:
-            return False
-        return any(stride(load, stage.axes[-1]) == 0 for load in stage.hot_loads)
+        return stage.rows_share_an_operand
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         return {**super().knobs(stage, target), "rows": (2, 1, 4)}
@@ -68,14 +66,14 @@ class ColumnReduction(WarpReduction):
     def matches(self, stage: Stage, target: Target) -> bool:
         if stage.is_map or not stage.axes:
             return False
-        by_column, by_term = map(stage.scattered, (stage.axes[-1], _reduction(stage).axes[-1]))
-        is_short = ix.estimate(_reduction(stage).length) <= _TERMS_PER_THREAD
+        by_column, by_term = map(stage.scattered, (stage.axes[-1], reduction_of(stage).axes[-1]))
+        is_short = ix.estimate(reduction_of(stage).length) <= _TERMS_PER_THREAD
         return by_column < by_term or (by_column == by_term and is_short)
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         is_busy = ix.estimate(ix.product(stage.output.shape)) >= _MANY_RESULTS
         piece = _TERMS_PER_THREAD * (8 if is_busy else 1)
-        is_short = ix.estimate(_reduction(stage).length) <= 2 * piece
+        is_short = ix.estimate(reduction_of(stage).length) <= 2 * piece
         return _knobs(stage, (1,), (0, piece) if is_short else (piece, 4 * piece))
 
 
@@ -96,7 +94,7 @@ def merging_team(stage: Stage) -> int:
 
 def merge(module: GpuModule, stage: Stage, partials: Node, team: int) -> None:
     """Finish a stage from the totals of its pieces."""
-    reduction, piece = _reduction(stage), Var(partials.shape[0])
+    reduction, piece = reduction_of(stage), Var(partials.shape[0])
     term = scalar.cast(scalar.load(partials, (piece, *stage.axes)), reduction.dtype)
     _sweep(module, stage, scalar.reduce(reduction.reducer, [piece], term), team, rows=1, run=4)
 
@@ -130,12 +128,7 @@ def _sweep(
         for flat, at, total in zip(flats, points, totals, strict=True):
             with k.when(k.at_least(WARP - 1, k.thread % team)), k.in_step(team >= WARP):
                 if partials is None:
-                    total = k.evaluate(stage.body, at, {_reduction(stage): total})
+                    total = k.evaluate(stage.body, at, {reduction_of(stage): total})
                 is_first = k.at_least(0, k.thread % team) & k.at_least(teams - 1, own)
                 with k.when(is_first & k.at_least(results - 1, flat)):
                     k.array(partials or stage.output).flattened()[number * results + flat] = total
-
-
-def _reduction(stage: Stage) -> Reduce:
-    assert stage.reduction is not None
-    return stage.reduction
