@@ -6,14 +6,25 @@ EXTRAS ?= dev
 TUNING_SECONDS ?= 540
 
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto -W error::UserWarning
+ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/jit/test_gradients.py \
+	$(addprefix tests/test_,$(addsuffix .py,hard_cases nist awkward_matrices random_programs))
 
-.PHONY: demo test lint bench plot tuning-logs
+.PHONY: demo test test-all test-gpu lint bench plot tuning-logs
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-$(EXTRAS)
-	$(BIN)/python -m pytest -q -n auto -W error::UserWarning
+	$(PYTEST)
+	$(PYTEST) $(ON_MOCK_GPU) --one-in 16
+
+# Every case of the tests that `make test` samples.
+test-all: $(VENV)/.has-$(EXTRAS)
+	$(PYTEST) --every-case
+
+test-gpu: $(VENV)/.has-$(EXTRAS)
+	$(PYTEST) $(ON_MOCK_GPU)
 
 lint: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/ruff check .

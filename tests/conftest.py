@@ -14,12 +14,18 @@ from tecgen.schedules.cuda import items as gpu_items
 
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
+    parser.addoption("--every-case", action="store_true", help="ignore the mark `sampled`")
     parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of the tests")
 
 
 def pytest_collection_modifyitems(config, items):
-    every = config.getoption("--one-in")
-    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % every == 0]
+    def is_run(item):
+        mark = None if config.getoption("--every-case") else item.get_closest_marker("sampled")
+        period = config.getoption("--one-in") * (mark.args[0] if mark else 1)
+        return zlib.crc32(item.nodeid.encode()) % period == 0
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_run(item)])
+    items[:] = filter(is_run, items)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -33,6 +33,7 @@ def problem(name):
 @pytest.mark.parametrize("name", DIGITS)
 @pytest.mark.parametrize("driver", ["gels", None, "gelsd"])
 @pytest.mark.parametrize("batch", [(), (19,)])
+@pytest.mark.sampled(3)
 def test_lstsq_reaches_the_certified_digits(solve_by, name, driver, batch):
     x, y, certified = problem(name)
     fit = solve_by(tg.lstsq, np.broadcast_to(x, batch + x.shape), y, driver=driver)

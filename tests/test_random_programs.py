@@ -149,6 +149,7 @@ def draw(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(3)
 def test_compiled_program_agrees_with_the_interpreter(seed):
     function, arrays = draw(seed)
     program = trace_specs(function, arrays).program

@@ -43,17 +43,30 @@ def replacing(folder: Path) -> Iterator[Path]:
             raise ModuleError(
                 f"{folder / clashes[0]} is not part of the export, so it is left alone"
             )
-        if not ours:
+        # Swapping the folder would leave the caller's shell in a deleted one.
+        if is_in_use := Path.cwd().is_relative_to(folder):
+            _move_files(other, folder, ours)
+        elif not ours:
             other.rename(folder)
     except BaseException:
         shutil.rmtree(hidden)
         raise
     # From here a failure leaves the hidden folder, which may hold the user's files.
-    if ours:
+    if ours and not is_in_use:
         _exchange(other, folder)
         for name in theirs:
             (other / name).rename(folder / name)
     shutil.rmtree(hidden)
+
+
+def _move_files(new: Path, folder: Path, old_names: set[str]) -> None:
+    """The manifest goes last, so a module that is half replaced is refused as damaged."""
+    names = sorted((path.name for path in new.iterdir()), key=lambda name: name == manifest.FILE)
+    stale = [path for path in folder.iterdir() if path.name in old_names - set(names)]
+    for name in names:
+        (new / name).replace(folder / name)
+    for path in stale:
+        path.unlink()
 
 
 def _exchange(new: Path, old: Path) -> None:

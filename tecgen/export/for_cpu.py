@@ -22,6 +22,7 @@ def write(
     architecture = build.architecture(target)
     toolchain = Toolchain(architecture)
     features = {name: FEATURES[architecture][name] for name in build.required_features(target)}
+    wrappers.require_free_names(module, functions)
     with tempfile.TemporaryDirectory(prefix="tecgen-") as temporary:
         work = Path(temporary)
         compiled = [

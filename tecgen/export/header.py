@@ -11,7 +11,7 @@ from tecgen.ir.graph import Node
 STATUSES = {
     "OK": (0, "success"),
     "ERROR_NULL": (1, "a pointer to an array that is not empty is null"),
-    "ERROR_SIZE": (2, "a size is negative, or makes an axis negative or an array too large"),
+    "ERROR_SIZE": (2, "a size is negative, too small for the function, or too large for memory"),
     "ERROR_MEMORY": (3, "scratch memory could not be allocated"),
     "ERROR_CPU": (4, "this CPU lacks a feature that the module uses"),
 }

@@ -34,10 +34,11 @@ class Interface:
 
     @property
     def lengths(self) -> list[Index]:
-        """The lengths of axes and loops that some run-time sizes would make negative."""
+        """The lengths, and the room for fixed indices, that some run-time sizes make negative."""
         stages = (node for step in self.program.steps for node in graph.expressions(step))
         loops = (axis.extent for node in stages for r in node.reductions for axis in r.axes)
-        extents = dict.fromkeys([*(size for node in self.tensors for size in node.shape), *loops])
+        axes = (size for node in self.tensors for size in node.shape)
+        extents = dict.fromkeys([*axes, *loops, *self.trace.not_negative])
         return [extent for extent in extents if ix.interval(extent)[0] < 0]
 
     def show(self, size: Index) -> int | str:

@@ -18,6 +18,8 @@ _KEYWORDS_AND_MACROS = """
     volatile wchar_t while xor xor_eq
     I NULL complex errno imaginary linux max stderr stdin stdout unix
 """
+# Types and macros of the standard headers.
+_RESERVED_FORMS = r"\w+_t|[A-Z][A-Z0-9_]+[A-Z0-9]"
 _UNUSABLE = frozenset([*_KEYWORDS_AND_MACROS.split(), *keyword.kwlist])
 
 
@@ -37,7 +39,12 @@ def parameter_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[st
     for text in wanted:
         name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_")
         name = name if name[:1].isalpha() else f"arg{name}"
-        while name in _UNUSABLE or name in names or name in taken or name.endswith("_t"):
+        while (
+            name in _UNUSABLE
+            or name in names
+            or name in taken
+            or re.fullmatch(_RESERVED_FORMS, name)
+        ):
             name += "_"
         names.append(name)
     return names

@@ -55,7 +55,7 @@ class Signature:
             self._require(view.shape == _shape(entry, sizes), entry, view, sizes)
         for length in self._entry["not_negative"]:
             if evaluate(length, sizes) < 0:
-                raise ShapeError(f"the length {length} is negative{_where(sizes)}")
+                raise ShapeError(f"an axis is too short: {length} is negative{_where(sizes)}")
         return {name: sizes[name] for name in self._entry["sizes"]}
 
     def _require(self, fits: bool, entry: Mapping[str, Any], view: Any, sizes: Sizes) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
+from tecgen.errors import OptionError
 from tecgen.export.header import STATUSES, prototype
 from tecgen.export.interface import Interface
 from tecgen.ir import index as ix
@@ -33,6 +35,17 @@ def constant_name(function: Compiled, number: int) -> str:
     return f"{function.prefix}constant{number}"
 
 
+def _runtime() -> str:
+    return resources.files("tecgen").joinpath("export/runtime.h").read_text()
+
+
+def require_free_names(module: str, functions: Sequence[Interface]) -> None:
+    taken = set(re.findall(r"\w+", _runtime() + _destructor("")))
+    for symbol in (f"{module}_{function.name}" for function in functions):
+        if symbol in taken:
+            raise OptionError(f"the C name {symbol} is taken by the module itself")
+
+
 def source(
     module: str,
     functions: Sequence[Compiled],
@@ -43,7 +56,7 @@ def source(
     parts = [
         f"#define POOL_LENGTH {threads.POOL_LENGTH}\n#define MAX_THREADS {threads.MAX_THREADS}",
         f"#define REQUIRED_FEATURES {required}",
-        resources.files("tecgen").joinpath("export/runtime.h").read_text(),
+        _runtime(),
         f'#include "{module}.h"',
         _services(module),
         *([_routine_table(module, routines)] if routines else []),

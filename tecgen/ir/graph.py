@@ -42,12 +42,16 @@ class Compute:
         return self.body.dtype
 
     @cached_property
+    def parts(self) -> list[Scalar]:
+        return list(scalar.walk(self.body))
+
+    @cached_property
     def loads(self) -> list[Load]:
-        return scalar.loads(self.body)
+        return [part for part in self.parts if isinstance(part, Load)]
 
     @cached_property
     def reductions(self) -> list[Reduce]:
-        return [node for node in scalar.walk(self.body) if isinstance(node, Reduce)]
+        return [part for part in self.parts if isinstance(part, Reduce)]
 
 
 class Variable(Compute):

@@ -322,12 +322,14 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Itera
     seen: set[T] = set()
     stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
     while stack:
-        child = next((c for c in stack[-1][1] if c not in seen), None)
-        if child is not None:
-            seen.add(child)
-            stack.append((child, iter(children(child))))
-        elif (node := stack.pop()[0]) is not None:
-            yield node
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            if (node := stack.pop()[0]) is not None:
+                yield node
 
 
 def walk(*roots: Scalar) -> Iterator[Scalar]:

@@ -3,59 +3,65 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 Function = Callable[..., Any]
+Step = tuple[Any, ...]  # a maker, such as jit, and its options
 
 
-class Compiled(functools.partial[Any]):
-    """Acts as the function that it wraps, and pickles as the recipe for itself, without kernels.
-
-    It is a ``partial`` because that forwards a call in C.
-    """
+class Compiled:
+    """Acts as the function that it wraps, and pickles as the recipe for itself, without kernels."""
 
     __wrapped__: Function
-    __qualname__: str
-    _recipe: tuple[Any, ...]
+    # Forwards a call without a Python frame.
+    __call__: Any = property(operator.attrgetter("entry"))
 
-    @classmethod
-    def of(cls, entry: Function, maker: Function, function: Function, *options: Any) -> Compiled:
+    def __init__(self, entry: Function, maker: Function, function: Function, *options: Any) -> None:
         """``entry``, named for ``function``, as the result of ``maker(function, *options)``."""
-        compiled = cls(entry)
-        functools.update_wrapper(compiled, function)
-        vars(compiled).pop("_inner", None)  # that of a wrapped Compiled
-        compiled._recipe = (maker, *options)
-        return compiled
+        functools.update_wrapper(self, function)
+        vars(self).pop("_renamed", None)
+        self.entry = entry
+        inner = function if isinstance(function, Compiled) else None
+        self._original: Any = inner._original if inner else function
+        self._recipe: list[Step] = [*(inner._recipe if inner else []), (maker, *options)]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"tecgen.{self._recipe[0].__name__}({self.__wrapped__!r})"
+        return f"tecgen.{self._recipe[-1][0].__name__}({self.__wrapped__!r})"
 
     def __reduce__(self) -> Any:
-        maker, *options = self._recipe
-        if not self._took_its_name():
-            return maker, (self.__wrapped__, *options)
+        """A decorator takes the name of its function, by which ``pickle`` would have found that."""
+        holder: Any = sys.modules.get(getattr(self._original, "__module__", None) or "")
+        for name in getattr(self._original, "__qualname__", "").split("."):
+            holder = getattr(holder, name, None)
+        if not isinstance(holder, Compiled) or holder._original is not self._original:
+            return _rebuilt, (self._original, self._recipe)
         # Another process can import a module, but may not have this one's main script.
-        return (
-            self.__qualname__ if self.__module__ != "__main__" else (maker, (self._inner, *options))
-        )
-
-    def _took_its_name(self) -> bool:
-        """Whether it was applied as a decorator, at a place that ``pickle`` can find."""
-        found: Any = sys.modules.get(self.__module__)
-        for name in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, name, None)
-        return found is self and isinstance(self.__wrapped__, types.FunctionType)
+        if holder is self and self.__module__ != "__main__":
+            return self._original.__qualname__
+        return _rebuilt, (holder._renamed, self._recipe)
 
     @functools.cached_property
-    def _inner(self) -> Function:
-        """The wrapped function, under a name that leads to it."""
-        f: Any = self.__wrapped__
-        inner = types.FunctionType(f.__code__, f.__globals__, None, f.__defaults__, f.__closure__)
-        inner.__kwdefaults__, inner.__qualname__ = f.__kwdefaults__, f"{self.__qualname__}._inner"
-        return inner
+    def _renamed(self) -> Function:
+        """The original function, under a name that leads to it."""
+        f = self._original
+        copy = types.FunctionType(f.__code__, f.__globals__, None, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__, copy.__qualname__ = f.__kwdefaults__, f"{f.__qualname__}._renamed"
+        return copy
+
+
+def _rebuilt(function: Function, recipe: Sequence[Step]) -> Function:
+    for maker, *options in recipe:
+        function = maker(function, *options)
+    return function

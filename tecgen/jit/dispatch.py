@@ -78,7 +78,7 @@ def is_traced(value: Any) -> bool:
 
 def is_compiled(function: Any) -> bool:
     """Whether ``function`` is an op, or came from ``jit`` or ``grad``."""
-    entry = function.func if isinstance(function, Compiled) else function
+    entry = function.entry if isinstance(function, Compiled) else function
     return isinstance(entry, FunctionType) and entry in _entries
 
 

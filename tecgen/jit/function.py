@@ -30,7 +30,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     Arrays and NumPy scalars become tensors. Python numbers, strings and ``None`` are static, and
     a new value is a new signature. Arrays that it closes over are captured when it is traced.
     """
-    return Compiled.of(Call(function, "jit").dispatcher().entry(), jit, function)
+    return Compiled(Call(function, "jit").dispatcher().entry(), jit, function)
 
 
 class Call:

@@ -14,7 +14,7 @@ from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.ir.dtypes import as_dtype, is_complex
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.scalar import const
-from tecgen.jit import dispatch, tracing, trees
+from tecgen.jit import dispatch, notes, tracing, trees
 from tecgen.jit.compiled import Compiled
 from tecgen.jit.dispatch import Dispatcher, is_traced
 from tecgen.jit.function import Call, Spec, trace_specs
@@ -51,7 +51,7 @@ class _Gradient:
         name = f"{self._call.name}_{self._kind}"
         maker = grad if self._kind == "grad" else value_and_grad
         call = Dispatcher(name, self._prepare, self._trace).entry()
-        entry: Any = Compiled.of(call, maker, self._function, self._argnums)
+        entry: Any = Compiled(call, maker, self._function, self._argnums)
         entry.__name__ = entry.__qualname__ = name
         entry.__doc__ = f"The {self._kind} of {self._call.name}, for argnums={self._argnums}."
         return entry  # type: ignore[no-any-return]
@@ -193,7 +193,8 @@ def backward_pass(function: Function, specs: Sequence[Spec]) -> tuple[Function, 
     It takes the arguments and then a cotangent for each float or complex output, and returns a
     gradient for each float or complex argument.
     """
-    program = trace_specs(function, specs).program
+    trace = trace_specs(function, specs)
+    program = trace.program
     inputs = program.inputs[: len(specs)]
     wanted = [node.dtype.kind in "fc" for node in inputs]
     used = [node for node in program.outputs if node.dtype.kind in "fc"]
@@ -201,6 +202,8 @@ def backward_pass(function: Function, specs: Sequence[Spec]) -> tuple[Function, 
         raise KindError("a gradient needs a float or complex argument and result")
 
     def backward(*tensors: Tensor) -> Any:
+        for margin in trace.not_negative:
+            notes.require_not_negative(margin)
         given = iter(tensors[len(inputs) :])
         cotangents = [next(given) if node in used else None for node in program.outputs]
         return pull_back_program(program, tensors[: len(inputs)], cotangents, wanted, False)

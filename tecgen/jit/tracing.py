@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +12,10 @@ import numpy as np
 
 from tecgen.errors import KindError, UsageError
 from tecgen.ir.graph import Input, Node, Program, reads
-from tecgen.jit import limits
+from tecgen.ir.index import Index
+from tecgen.jit import limits, notes
 from tecgen.jit.tensor import Expr, Tensor, as_tensor, is_number, node_of
 from tecgen.runtime import arrays
-
-_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 # Puts a flat sequence of results back into the tuples that the function returned.
 Structure = Callable[[Iterator[Any]], Any]
@@ -34,16 +32,12 @@ class Trace:
     program: Program
     structure: Structure
     warnings: tuple[str, ...]
+    not_negative: tuple[Index, ...] = ()  # what the run-time sizes must satisfy
 
 
 def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) -> Trace:
-    noted: list[str] = []
-    token = _warnings.set(noted)
-    try:
-        with limits.counting():
-            result = function([Tensor(node) for node in inputs])
-    finally:
-        _warnings.reset(token)
+    with notes.taken() as noted, limits.counting():
+        result = function([Tensor(node) for node in inputs])
     outputs, structure = flatten(result)
     steps = Program((), tuple(outputs)).steps
     used = [*(node for step in steps for node in reads(step)), *outputs]
@@ -52,23 +46,16 @@ def trace(function: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Input]) 
         raise ForeignTensorError("a tensor from another trace was used", "Pass it as an argument.")
     program = Program((*inputs, *captured), tuple(outputs))
     limits.check_program(program)
-    return Trace(program, structure, tuple(dict.fromkeys(noted)))
+    return Trace(program, structure, (*dict.fromkeys(noted.warnings),), (*noted.not_negative,))
 
 
 def is_active() -> bool:
-    return _warnings.get() is not None
+    return notes.are_being_taken()
 
 
 def require_active() -> None:
     if not is_active():
         raise KindError("tensors exist only while a function is traced", "Decorate it with tg.jit.")
-
-
-def warn_on_each_call(message: str) -> None:
-    """A warning raised while tracing would be seen on the first call only."""
-    noted = _warnings.get()
-    if noted is not None:
-        noted.append(message)
 
 
 @contextmanager

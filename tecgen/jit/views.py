@@ -8,6 +8,7 @@ from tecgen.ir import index as ix
 from tecgen.ir import scalar
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
+from tecgen.jit import notes
 from tecgen.jit.shapes import as_int, as_size, as_tuple
 
 
@@ -60,14 +61,12 @@ def indexed(node: Node, key: tuple[Any, ...]) -> Node:
         else:
             walks.append((wrapped(item, node.shape[len(walks)], len(walks)), 0, 0))
 
-    # A fixed position along a run-time size cannot be checked here; off the end it reads as 0.
-    guarded = any(
-        not step and not isinstance(size, int)
-        for (_, step, _), size in zip(walks, node.shape, strict=True)
-    )
+    for (start, step, _), size in zip(walks, node.shape, strict=True):
+        for margin in () if step else (start, size - 1 - start):
+            notes.require_not_negative(margin)
 
     def element(*at: Index) -> scalar.Scalar:
-        return scalar.load(node, (a + step * at[n] if step else a for a, step, n in walks), guarded)
+        return scalar.load(node, (a + step * at[n] if step else a for a, step, n in walks))
 
     return compute(shape, element)
 

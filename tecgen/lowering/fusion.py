@@ -40,13 +40,13 @@ def fuse(program: Program) -> Program:
 
 def _is_cheap(node: Node) -> bool:
     """Whether it is better computed again than stored: as ``x - y`` is, or an outer product."""
-    if not isinstance(node, Compute) or node.reductions or _size(node) > _MAX_REPEATED_NODES:
+    if not isinstance(node, Compute) or node.reductions or len(node.parts) > _MAX_REPEATED_NODES:
         return False
     read = sum(ix.estimate(ix.product(load.tensor.shape)) for load in node.loads)
     if ix.estimate(ix.product(node.shape)) > max(_MIN_EXPANSION * read, _MIN_UNSTORED):
         return True
-    parts = (part for part in scalar.walk(node.body) if isinstance(part, Apply))
-    return len(node.loads) <= 2 and _size(node) <= 4 and all(p.op in _CHEAP_OPS for p in parts)
+    parts = (part for part in node.parts if isinstance(part, Apply))
+    return len(node.loads) <= 2 and len(node.parts) <= 4 and all(p.op in _CHEAP_OPS for p in parts)
 
 
 def _views(node: Compute) -> list[Load]:
@@ -76,7 +76,7 @@ def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Lo
     summed = [axis for part in node.reductions for axis in part.axes if axis.extent != 1]
     loops: set[Var] = {*spatial, *summed}
     may_reduce = may_reduce and not node.reductions
-    room = _MAX_NODES - _size(node)
+    room = _MAX_NODES - len(node.parts)
     chosen = []
     for load in private:
         producer = load.tensor
@@ -88,15 +88,11 @@ def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Lo
         else:
             inside = any(load in scalar.loads(part) for part in node.reductions)
             fits = load.free >= (loops if inside else set(spatial))
-        if fits and _size(producer) <= room:
+        if fits and len(producer.parts) <= room:
             chosen.append(load)
-            room -= _size(producer)
+            room -= len(producer.parts)
             may_reduce = may_reduce and not producer.reductions
     return chosen
-
-
-def _size(node: Compute) -> int:
-    return sum(1 for _ in scalar.walk(node.body))
 
 
 def _inlined(node: Compute, chosen: list[Load]) -> Compute:

@@ -7,7 +7,7 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.ir.dtypes import DType, working
 from tecgen.ir.scalar import Reducer
-from tecgen.jit import tracing
+from tecgen.jit import notes
 from tecgen.jit.notation import compute, fold, reduce_axis
 from tecgen.jit.shapes import broadcast_shapes, one_axis, pad
 from tecgen.jit.tensor import Tensor
@@ -124,7 +124,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
             raise ShapeError("x and y have no common axis of length 3")
         axis = lengths.index((3, 3))
         if shape.count(3) > 1:
-            tracing.warn_on_each_call(
+            notes.warn_on_each_call(
                 f"cross: more than one axis of {shape} has length 3, and axis {axis} is used. "
                 "Pass axis= to choose."
             )

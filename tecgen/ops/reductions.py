@@ -8,6 +8,7 @@ import numpy as np
 from tecgen.errors import KindError, ShapeError
 from tecgen.ir.dtypes import BOOL, INT64, DType, as_dtype, inexact, is_complex, is_integer, widest
 from tecgen.ir.scalar import Reducer
+from tecgen.jit import notes
 from tecgen.jit.notation import compute, fold, is_reduce_axis, reduce_axis
 from tecgen.jit.shapes import as_tuple, several_axes
 from tecgen.jit.tensor import Expr, Tensor, as_scalar, var_of
@@ -95,6 +96,8 @@ def _extreme(reducer: Reducer) -> Fold:
             raise KindError(f"{term.dtype} numbers have no order", "Use abs(x) or x.real.")
         if any(var_of(axis).extent == 0 for axis in axes):
             raise ShapeError(f"an axis of length 0 has no {reducer.value}imum")
+        for axis in axes:
+            notes.require_not_negative(var_of(axis).extent - 1)
         return result
 
     return pick

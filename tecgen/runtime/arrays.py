@@ -6,7 +6,7 @@ import copy
 import math
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,14 +71,17 @@ class _Foreign(Library):
 
     def wrap(self, array: Array) -> Any:
         result = self._namespace.from_dlpack(array)
-        # JAX narrows 64-bit results unless it is told not to, and integers would wrap.
-        is_narrowed = array.dtype.kind in "iu" and getattr(result, "dtype", None) != array.dtype
-        if is_narrowed and not np.array_equal(np.from_dlpack(result), array):
-            raise OptionError(
-                f"the {array.dtype} result does not fit in {result.dtype}",
-                "For JAX, set jax_enable_x64.",
-            )
+        require_same_integers(array.dtype, result, lambda: array)
         return result
+
+
+def require_same_integers(dtype: np.dtype[Any], result: Any, values: Callable[[], Array]) -> None:
+    """JAX narrows 64-bit results unless it is told not to, and integers would wrap."""
+    is_narrowed = dtype.kind in "iu" and getattr(result, "dtype", dtype) != dtype
+    if is_narrowed and not np.array_equal(constant(result, "the result"), values()):
+        raise OptionError(
+            f"the {dtype} result does not fit in {result.dtype}", "For JAX, set jax_enable_x64."
+        )
 
 
 class _Torch(_Foreign):
@@ -101,9 +104,11 @@ def is_torch(array: Any) -> bool:
 
 
 def plain_tensor(tensor: Any, name: str) -> Any:
-    """A PyTorch tensor whose memory holds its values: no lazy negation or conjugation."""
+    """A PyTorch tensor whose memory holds its values: no lazy zero, negation or conjugation."""
     if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise KindError(f"{name} has a forward-mode tangent, which tecgen does not compute")
+    if tensor._is_zerotensor():  # autograd makes these, and they have no memory
+        return sys.modules["torch"].zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.detach().resolve_conj().resolve_neg()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tecgen.ir import graph, scalar
+from tecgen.ir import graph
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Compute, Node, Primitive, Program, Step
 from tecgen.ir.index import Index
@@ -144,7 +144,7 @@ def _batch_of(step: Step) -> Index:
 
 def _is_item_by_item(node: Compute) -> bool:
     item = node.axes[0]
-    if any(isinstance(n, Position | Guard) and item in n.free for n in scalar.walk(node.body)):
+    if any(isinstance(n, Position | Guard) and item in n.free for n in node.parts):
         return False
     if not all(_is_small((*node.shape[1:], r.length), _MAX_TERMS) for r in node.reductions):
         return False

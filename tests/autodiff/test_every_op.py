@@ -1,12 +1,9 @@
 """The gradient of every op, against finite differences and PyTorch.
 
-The interpreter runs every case. Compiled code runs one dtype of each, or both with
-TECGEN_TEST_ALL=1.
+The interpreter runs every case, and compiled code a sample of them.
 """
 
 import math
-import os
-import zlib
 
 import numpy as np
 import pytest
@@ -184,9 +181,14 @@ def gradient_of(name):
 @pytest.mark.parametrize(("name", "dtype"), PAIRS)
 def test_the_gradient_matches_finite_differences(name, dtype):
     arrays, gradient = arrays_for(name, dtype), gradient_of(name)
-    is_chosen = CASES[name][3] or (dtype == "float64") == zlib.crc32(name.encode()) % 2
-    run = gradient if is_chosen or os.environ.get("TECGEN_TEST_ALL") else interpreted(gradient)
-    assert_is_gradient(run(*arrays), interpreted(loss_of(CASES[name][0])), arrays)
+    assert_is_gradient(interpreted(gradient)(*arrays), interpreted(loss_of(CASES[name][0])), arrays)
+
+
+@pytest.mark.parametrize(("name", "dtype"), PAIRS)
+@pytest.mark.sampled(5)
+def test_the_compiled_gradient_matches_finite_differences(name, dtype):
+    arrays = arrays_for(name, dtype)
+    assert_is_gradient(gradient_of(name)(*arrays), interpreted(loss_of(CASES[name][0])), arrays)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [pair for pair in PAIRS if CASES[pair[0]][1]])

@@ -177,6 +177,18 @@ def test_a_failed_export_changes_nothing(copy, monkeypatch, compiler, message):
     assert {path: path.read_bytes() for path in copy.parent.rglob("*") if path != copy} == before
 
 
+def test_the_current_folder_stays_and_checks_wait_for_the_run_time_sizes(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    functions = {"fourth": (lambda EOF: EOF[3], [VECTOR]), "largest": (tg.max, [VECTOR])}
+    tg.export(".", functions | {"slope": (tg.grad(lambda x: x[-2]), [VECTOR])})
+    module = tg.load(".")
+    assert module.fourth(np.arange(4.0)) == 3 and module.slope(np.ones(2)).tolist() == [1, 0]
+    for function, length in ((module.fourth, 3), (module.largest, 0), (module.slope, 1)):
+        with pytest.raises(ValueError, match="an axis is too short"):
+            function(np.ones(length))
+
+
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
 def test_a_folder_that_is_not_an_export_is_left_alone(tmp_path, name):
     (tmp_path / name).write_text("{}")
@@ -187,7 +199,15 @@ def test_a_folder_that_is_not_an_export_is_left_alone(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("folder_name", "name"),
-    [("a-b", "f"), ("1st", "f"), ("é", "f"), ("ok", "f();"), ("ok", "f\n"), ("ok", "error_text")],
+    [
+        ("a-b", "f"),
+        ("1st", "f"),
+        ("é", "f"),
+        ("ok", "f();"),
+        ("ok", "f\n"),
+        ("ok", "error_text"),
+        ("floor", "div"),
+    ],
 )
 def test_a_name_that_c_cannot_take_is_refused(tmp_path, folder_name, name):
     with pytest.raises(ValueError, match=r"not a C identifier|taken by the module"):

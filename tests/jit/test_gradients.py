@@ -158,6 +158,11 @@ class TestPyTorch:
         with forward.dual_level(), pytest.raises(TypeError, match="forward-mode"):
             tg.exp(forward.make_dual(torch.ones(2), torch.ones(2)))
 
+    def test_a_lazy_zero_cotangent_counts_as_zeros(self, torch):
+        x = torch.ones(50, requires_grad=True)
+        torch.sgn(tg.sqrt(x)).sum().backward()
+        assert x.grad.tolist() == [0] * 50
+
     def test_a_result_can_be_changed_in_place(self, torch):
         x = torch.ones(2, requires_grad=True)
         tg.sqrt(x).mul_(4).sum().backward()

@@ -1,8 +1,11 @@
+import inspect
 import pickle
 
 import cloudpickle
 import numpy as np
 import pytest
+from dask.base import tokenize
+from dask.utils import funcname
 from support import python
 
 import tecgen as tg
@@ -15,11 +18,17 @@ def decorated(x, factor=2):
     return tg.norm(x) * factor
 
 
+@tg.jit
+@tg.grad
+def stacked(x):
+    return tg.norm(x)
+
+
 def plain(x):
     return tg.norm(x) * 2
 
 
-@pytest.mark.parametrize("function", [tg.norm, tg.pinv, decorated])
+@pytest.mark.parametrize("function", [tg.norm, tg.pinv, decorated, stacked])
 def test_what_has_a_name_pickles_as_that_name(function):
     assert pickle.loads(pickle.dumps(function)) is function
 
@@ -31,6 +40,14 @@ def test_what_has_a_name_pickles_as_that_name(function):
 def test_anything_else_pickles_as_its_recipe_even_after_a_call(function, expected):
     function(X)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(function))(X), expected)
+
+
+def test_dask_gives_a_function_its_own_name_and_the_same_token_after_a_call():
+    function = tg.jit(plain)
+    before = tokenize(function, ensure_deterministic=True)
+    function(X)
+    assert (funcname(function), tokenize(function)) == ("plain", before)
+    assert inspect.getfullargspec(function).args == ["x"]
 
 
 def test_a_closure_travels_with_cloudpickle():

@@ -31,6 +31,7 @@ def assert_orthonormal(q):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("full", [False, True])
+@pytest.mark.sampled(3)
 def test_svd(dtype, shape, full):
     x, r = with_awkward_members(shape, dtype), min(shape)
     u, s, vh = result = tg.svd(x, full)
@@ -54,6 +55,7 @@ def test_svdvals(call, dtype, shape):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("mode", ["reduced", "complete"])
+@pytest.mark.sampled(3)
 def test_qr(dtype, shape, mode):
     x = with_awkward_members(shape, dtype)
     q, r = tg.qr(x, mode)

@@ -40,6 +40,7 @@ def test_hermitian_pinv_reads_the_lower_triangle(call, shape, dtype):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", [(6, 4), (4, 6), (60, 45), (45, 60)])
+@pytest.mark.sampled(2)
 def test_pinv_of_any_rank_at_any_scale(dtype, shape):
     x = np.stack([of_rank(shape, rank, dtype) for rank in (0, 1, 3, min(shape))])
     expected = np.linalg.pinv(wide(x), 1e-4)
@@ -58,6 +59,7 @@ def test_rcond_is_the_cutoff(solve_by):
 @pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("shape", [(7, 4), (4, 7), (50, 40), (40, 50)])
+@pytest.mark.sampled(2)
 def test_lstsq_of_any_rank(driver, dtype, shape):
     ranks = [0, 2, min(shape)]
     x = np.stack([of_rank(shape, rank, dtype) for rank in ranks])

@@ -72,16 +72,19 @@ def test_what_is_not_a_numeric_array_is_refused(x, message):
 
 def test_arrays_on_different_devices_are_refused():
     class OnGpu:
+        def __init__(self, kind):
+            self.kind = kind
+
         def __dlpack__(self):
             raise AssertionError("the data must not be touched")
 
         def __dlpack_device__(self):
-            return 2, 0
+            return self.kind, 0
 
-    with pytest.raises(ValueError, match="different devices: x is on cpu, y is on DLPack"):
-        tg.dot(np.ones(3), OnGpu())
-    with pytest.raises(ValueError, match="only CPU arrays"):
-        tg.norm(OnGpu())
+    with pytest.raises(ValueError, match="different devices: x is on cpu, y is on cuda:0"):
+        tg.dot(np.ones(3), OnGpu(2))
+    with pytest.raises(ValueError, match="only CPU and CUDA arrays"):
+        tg.norm(OnGpu(10))
 
 
 @pytest.mark.parametrize(

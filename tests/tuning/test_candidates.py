@@ -47,6 +47,7 @@ measurer.serve()
 
 
 def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(logs, monkeypatch, caplog):
+    monkeypatch.setenv("TECGEN_CACHE_DIR", str(logs.user.with_name("cache")))
     monkeypatch.setattr(worker, "SCRIPT", SABOTAGE)
     monkeypatch.setattr(Map, "knobs", lambda *_: {"width": (4,), "grain": (100, 1, 2, 3, 4)})
     x, shift = random((100,)), random((100,), seed=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ class DeviceLibrary(arrays.Library):
             raise OptionError(f"the arrays are on different devices: {name} is on cpu")
         if arrays.is_torch(array):
             arrays.require_materialized(array, name)
+        elif not isinstance(array, DeviceArray) and not _is_cupy(array):
+            raise OptionError(f"{name} is read-only", "On a GPU it must be PyTorch's or CuPy's.")
         view = self.readable(array, name)
         arrays.require_distinct_elements(view.shape, view.steps, name)
         return view
@@ -55,20 +58,37 @@ class DeviceLibrary(arrays.Library):
     def wrap(self, array: Any) -> Any:
         if self._namespace is np or not hasattr(self._namespace, "from_dlpack"):
             return array
-        return self._namespace.from_dlpack(array)
+        result = self._namespace.from_dlpack(array)
+        arrays.require_same_integers(array.dtype, result, lambda: array.download(self.stream))
+        return result
 
 
-class _StreamOrdered(DeviceLibrary):
+class _StreamOrdered(DeviceLibrary, ABC):
     """A library whose allocator reuses memory only in the order of its stream."""
 
+    _has_guests = False
+
+    def readable(self, array: Any, name: str) -> Any:
+        is_own = isinstance(array, np.ndarray | np.generic) or self._owns(array)
+        self._has_guests |= not is_own
+        return super().readable(array, name)
+
+    @abstractmethod
+    def _owns(self, array: Any) -> bool: ...
+
     def finish(self) -> None:
-        pass
+        # Another library could hand out its array's memory as soon as the call returns.
+        if self._has_guests:
+            super().finish()
 
     def wrap(self, array: DeviceArray) -> Any:  # type: ignore[override]
         return array.owner
 
 
 class _Torch(_StreamOrdered):
+    def _owns(self, array: Any) -> bool:
+        return arrays.is_torch(array)
+
     def _current_stream(self) -> int:
         return int(self._namespace.cuda.current_stream(self.device.number).cuda_stream)
 
@@ -94,6 +114,9 @@ class _Torch(_StreamOrdered):
 
 
 class _CuPy(_StreamOrdered):
+    def _owns(self, array: Any) -> bool:
+        return _is_cupy(array)
+
     def _current_stream(self) -> int:
         with self._namespace.cuda.Device(self.device.number):
             return int(self._namespace.cuda.get_current_stream().ptr)
@@ -104,9 +127,13 @@ class _CuPy(_StreamOrdered):
         return DeviceArray(self.device, array.data.ptr, shape, dtype, array)
 
 
+def _is_cupy(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def library_of(array: Any, number: int) -> DeviceLibrary:
     if arrays.is_torch(array):
         return _Torch(sys.modules["torch"], number)
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if _is_cupy(array):
         return _CuPy(sys.modules["cupy"], number)
     return DeviceLibrary(arrays.namespace_of(array), number)

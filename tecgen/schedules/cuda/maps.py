@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tecgen.ir import index as ix
-from tecgen.ir import scalar
 from tecgen.ir.graph import Compute, Node
 from tecgen.schedules.cuda.target import BLOCK, WARP
 from tecgen.schedules.rule import Knobs, Rule
@@ -24,7 +23,7 @@ class CoalescedMap(Rule[Stage]):
 
     def knobs(self, stage: Stage, target: Target) -> Knobs:
         # A light body needs several loads in flight to fill the bus.
-        is_light = not stage.output.reductions and len([*scalar.walk(stage.body)]) < 32
+        is_light = not stage.output.reductions and len(stage.output.parts) < 32
         return {"items": (4, 2, 8, 1) if is_light else (1, 2), "threads": (BLOCK, 128, 512)}
 
     def apply(self, module: GpuModule, stage: Stage, knobs: Any) -> None:

@@ -1,0 +1,42 @@
+"""What an op notes while it is traced, for every later call to act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from tecgen.ir.index import Index
+
+
+@dataclass
+class Notes:
+    warnings: list[str] = field(default_factory=list)
+    not_negative: list[Index] = field(default_factory=list)
+
+
+_current: ContextVar[Notes | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def taken() -> Iterator[Notes]:
+    token = _current.set(notes := Notes())
+    try:
+        yield notes
+    finally:
+        _current.reset(token)
+
+
+def are_being_taken() -> bool:
+    return _current.get() is not None
+
+
+def warn_on_each_call(message: str) -> None:
+    """A warning raised while tracing would be seen on the first call only."""
+    if notes := _current.get():
+        notes.warnings.append(message)
+
+
+def require_not_negative(margin: Index) -> None:
+    """A check that must wait for the run-time sizes."""
+    if (notes := _current.get()) and not isinstance(margin, int):
+        notes.not_negative.append(margin)
