@@ -25,10 +25,10 @@ if __name__ == "__main__":
     x, rounds = np.random.default_rng(0).standard_normal((20_000, 5, 5)), []
     with tempfile.TemporaryDirectory() as folder:
         program = build(Path(folder))
-        for _ in range(15):
+        for _ in range(25):
             from_python = min(timeit.repeat(lambda: tg.pinv(x), number=1, repeat=200))
             output = subprocess.check_output([program], input=x.tobytes())
             rounds.append([from_python, *map(float, output.split())])
     labels = ["20000x5x5 from Python", "20000x5x5 from C", "6x7 from C", "1x6x7 from C"]
-    for label, seconds in zip(labels, np.min(rounds, axis=0), strict=True):
-        print(f"{label:24}{seconds * 1e6:9.2f} µs")
+    for label, times in zip(labels, np.transpose(rounds) * 1e6, strict=True):
+        print(f"{label:24} best {min(times):8.2f} µs, median round {np.median(times):8.2f} µs")

@@ -1,5 +1,6 @@
 """Measures memory and time at scale, and what idle workers cost BLAS. Needs Linux and 10 GB."""
 
+import ctypes
 import os
 import re
 import sys
@@ -22,6 +23,13 @@ def megabytes(field="VmRSS"):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def trimmed_megabytes():
+    """Gives free memory back first, or later growth would hide in it. Also resets the peak."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes()
+
+
 def best(call, repeat=7):
     return min(timeit.repeat(call, number=1, repeat=repeat))
 
@@ -29,8 +37,7 @@ def best(call, repeat=7):
 def tensor_fit():
     signals, design = diffusion_tensor.phantom()
     diffusion_tensor.fit(signals[:20], design)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, results = megabytes(), diffusion_tensor.fit(signals, design)
+    before, results = trimmed_megabytes(), diffusion_tensor.fit(signals, design)
     outputs = sum(x.nbytes for x in results) / 2**20
     growth = megabytes("VmHWM") - before
     print(f"tensor fit: the peak grows by {growth:.1f} MB, and the outputs are {outputs:.1f} MB")
@@ -46,10 +53,11 @@ def many_calls():
 
 
 def many_shapes():
-    before = megabytes()
-    for length in range(2, 2002):
+    tg.sum(np.ones((4, 5000)), axis=1)
+    before = trimmed_megabytes()
+    for length in range(2, 1002):
         tg.sum(np.ones((4, length)), axis=1)
-        if length % 500 == 1:
+        if length % 250 == 1:
             print(f"{length - 1} shapes, each compiled: {megabytes() - before:+.0f} MB", flush=True)
 
 
