@@ -51,17 +51,6 @@ class Value:
         columns = zip(*(value.cast(dtype).parts for value in values), strict=True)
         return values[0]._new([node(*column) for column in columns], dtype)
 
-    def _wrapping(self, node: Callable[..., Expr]) -> Callable[..., Expr]:
-        """Compilers assume that signed integers never overflow, where NumPy's wrap."""
-        if self.dtype.kind != "i":
-            return node
-
-        def unsigned(a: Expr, b: Expr) -> Expr:
-            name = str(a.ty.dtype)
-            return tirx.Cast(name, node(tirx.Cast(f"u{name}", a), tirx.Cast(f"u{name}", b)))
-
-        return unsigned
-
     def _compare(self, node: Callable[..., Expr], other: Like) -> Value:
         a, b = self._aligned(other)
         return a._new([node(a.parts[0], b.parts[0])], BOOL)
@@ -98,10 +87,10 @@ class Value:
     # Arithmetic
 
     def __add__(self, other: Like) -> Value:
-        return self._partwise(self._wrapping(tirx.Add), other)
+        return self._partwise(tirx.Add, other)
 
     def __sub__(self, other: Like) -> Value:
-        return self._partwise(self._wrapping(tirx.Sub), other)
+        return self._partwise(tirx.Sub, other)
 
     def __neg__(self) -> Value:
         if self.dtype.kind in "iu":
@@ -113,7 +102,7 @@ class Value:
         a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))
         if is_complex(b.dtype):
             return (a.real * b.real - a.imag * b.imag).with_imag(a.real * b.imag + a.imag * b.real)
-        multiply = a._wrapping(tirx.Mul) if a.dtype.kind in "iu" else self.builder.rounded_product
+        multiply = tirx.Mul if a.dtype.kind in "iu" else self.builder.rounded_product
         return a._new([multiply(part, b.parts[0]) for part in a.parts])
 
     def __truediv__(self, other: Like) -> Value:

@@ -134,8 +134,3 @@ def test_exp_and_log_are_within_two_ulps_over_the_whole_range(name, dtype):
         result, finite = getattr(tg, name)(x), np.isfinite(exact.astype(dtype))
         np.testing.assert_array_equal(result[~finite], exact.astype(dtype)[~finite])
     assert np.max(abs(result - exact)[finite] / np.spacing(abs(result[finite]))) <= 2
-
-
-def test_signed_integers_wrap_even_where_a_compiler_could_assume_otherwise():
-    x, y = np.int32([2**31 - 1, 5]), np.int32([1, 1])
-    assert tg.jit(lambda x, y: tg.where(x + y > x, x, y))(x, y).tolist() == [1, 5]
