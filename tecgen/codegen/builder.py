@@ -7,7 +7,7 @@ A ``for`` over one of these generators, or a ``with`` on one of these blocks, ru
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -135,6 +135,17 @@ class Builder:
         """LLVM would fuse it into a following sum in some places and not in others, so that
         a*b - b*a is not zero, and an element's bits depend on its place in the array."""
         return self.intrinsic("arithmetic.fence", tirx.Mul(a, b))
+
+    def wrapping(self, node: Callable[..., Expr], a: Value, b: Value) -> Value:
+        """Integer arithmetic that wraps as NumPy's does.
+
+        TVM tells LLVM that none overflows, signed or not. At twice the width that is true, and
+        LLVM narrows the operation again.
+        """
+        bits, lanes = 8 * a.dtype.itemsize, f"x{a.lanes}" if a.lanes > 1 else ""
+        signed = (tirx.Cast(f"int{bits}{lanes}", x.parts[0]) for x in (a, b))
+        exact = node(*(tirx.Cast(f"int{2 * bits}{lanes}", x) for x in signed))
+        return Value(self, [tirx.Cast(type_name(a.dtype, a.lanes), exact)], a.dtype, a.lanes)
 
     def reinterpreted(self, expr: Expr, type_: str) -> Expr:
         return tirx.reinterpret(type_, expr)

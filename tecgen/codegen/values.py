@@ -86,11 +86,17 @@ class Value:
 
     # Arithmetic
 
+    def _arithmetic(self, node: Callable[..., Expr], other: Like) -> Value:
+        if self.dtype.kind not in "iu":
+            return self._partwise(node, other)
+        a, b = self._aligned(other)
+        return self.builder.wrapping(node, a, b)
+
     def __add__(self, other: Like) -> Value:
-        return self._partwise(tirx.Add, other)
+        return self._arithmetic(tirx.Add, other)
 
     def __sub__(self, other: Like) -> Value:
-        return self._partwise(tirx.Sub, other)
+        return self._arithmetic(tirx.Sub, other)
 
     def __neg__(self) -> Value:
         if self.dtype.kind in "iu":
@@ -102,8 +108,9 @@ class Value:
         a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))
         if is_complex(b.dtype):
             return (a.real * b.real - a.imag * b.imag).with_imag(a.real * b.imag + a.imag * b.real)
-        multiply = tirx.Mul if a.dtype.kind in "iu" else self.builder.rounded_product
-        return a._new([multiply(part, b.parts[0]) for part in a.parts])
+        if a.dtype.kind in "iu":
+            return a._arithmetic(tirx.Mul, b)
+        return a._new([self.builder.rounded_product(part, b.parts[0]) for part in a.parts])
 
     def __truediv__(self, other: Like) -> Value:
         """Division by a real number."""

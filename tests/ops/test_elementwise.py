@@ -43,6 +43,19 @@ def test_integer_operators_match_numpy():
         assert_array_equal(result, expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_integers_wrap_within_a_program(dtype):
+    def formulas(x, y):
+        wider = (x * y).astype("float64")
+        return x + y > x, x - y < x, x * 3 > x, -x == x, abs(x) < 0, x**3 < 1, -x, x * y, wider
+
+    limits = np.iinfo(dtype)
+    ends = np.array([limits.min, limits.min + 1, 0, 1, 2, limits.max // 2, limits.max], dtype)
+    x, y = (grid.ravel() for grid in np.meshgrid(ends, ends))
+    for result, expected in zip(tg.jit(formulas)(x, y), formulas(x, y), strict=True):
+        assert_array_equal(result, expected, strict=True)
+
+
 def test_arithmetic_is_ieee():
     def formulas(x, y):
         comparisons = (

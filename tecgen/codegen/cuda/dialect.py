@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from tvm import tirx
 
 from tecgen.codegen.builder import Builder, int64, sequence
-from tecgen.codegen.values import Expr
+from tecgen.codegen.values import Expr, Value
 from tecgen.ir.index import Index
 
 _REINTERPRETATIONS = {
@@ -67,6 +67,12 @@ class CudaDialect(Builder):
     def rounded_product(self, a: Expr, b: Expr) -> Expr:
         type_ = _type_of(a)
         return tirx.call_extern(type_, "__dmul_rn" if type_ == "float64" else "__fmul_rn", a, b)
+
+    def wrapping(self, node: Callable[..., Expr], a: Value, b: Value) -> Value:
+        """In C, only unsigned arithmetic that is as wide as an int may overflow."""
+        unsigned = "uint64" if a.dtype.itemsize == 8 else "uint32"
+        wrapped = node(*(tirx.Cast(unsigned, x.parts[0]) for x in (a, b)))
+        return Value(self, [tirx.Cast(a.dtype.name, wrapped)], a.dtype, 1)
 
     def reinterpreted(self, expr: Expr, type_: str) -> Expr:
         name = _REINTERPRETATIONS.get((_type_of(expr), type_))

@@ -22,7 +22,7 @@ from tecgen.runtime.cuda import driver, libraries, memory, nvrtc
 _HERE = Path(__file__).parent
 _COMPILE = ["g++", "-std=c++20", "-fPIC", "-w", "-U_FORTIFY_SOURCE"]
 _WATCHED = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
-_AS_A_GPU = ["-ffp-contract=off", "-fwrapv", "-march=native", "-fno-math-errno"]
+_AS_A_GPU = ["-ffp-contract=off", "-march=native", "-fno-math-errno"]
 
 
 @functools.cache
