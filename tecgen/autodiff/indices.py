@@ -21,6 +21,8 @@ from tecgen.ir.index import Atom, Index, Positive, Quotient, Remainder, Var
 
 # Each min or max in an index doubles the cases. Those beyond this many stay unsolved.
 _MAX_SPLITS = 8
+# The product of two remainders must fit in int64.
+_MAX_MODULUS = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -143,28 +145,38 @@ def _eliminations(system: Preimage, equation: Index) -> Iterator[Preimage]:
         return
     for var, step in fixed.items():
         yield system.requiring(equation).assigning(var, (var * step - equation) // step)
-    for var in (var for var, step in fixed.items() if abs(step) == 1):
-        yield from _by_digits(system, equation * fixed[var], var, list(steps))
+    for var, step in fixed.items():
+        yield from _by_digits(system, equation if step > 0 else -equation, var, list(steps))
     yield system.requiring(equation)
 
 
 def _by_digits(
     system: Preimage, equation: Index, low: Var, unknowns: Sequence[Var]
 ) -> Iterator[Preimage]:
-    """``low + base * high == t`` fixes ``low % base``, and leaves an equation for ``high``.
+    """``step * low + base * high == t`` fixes ``low % base``, and leaves an equation for ``high``.
 
-    This is what undoes a reshape or a stride.
+    This is what undoes a reshape, a stride or a modular permutation.
     """
     steps = {var: ix.stride(equation, var) or 0 for var in unknowns}
-    bases = [base for step in steps.values() for base in (step, -step)]
-    # A run-time base may be 0, which is safe only if `low` then has no values.
-    bases = [b for b in bases if (b > 1 if isinstance(b, int) else b == low.extent)]
+    step = ix.estimate(steps[low])
+
+    def is_usable(base: Index) -> bool:
+        if not isinstance(base, int):
+            # A run-time base may be 0, which is safe only if `low` then has no values.
+            return step == 1 and base == low.extent
+        return base > 1 and math.gcd(step, base) == 1 and (step == 1 or base < _MAX_MODULUS)
+
+    bases = [base for other in steps.values() for base in (other, -other) if is_usable(base)]
     if not bases:
         return
     base = min(bases, key=ix.estimate)
-    multiples = {var: ix.exact_quotient(step, base) for var, step in steps.items()}
+    multiples = {var: ix.exact_quotient(other, base) for var, other in steps.items()}
     high = sum(var * times for var, times in multiples.items() if times * base == steps[var])
-    target = low + high * base - equation
+    target = step * low + high * base - equation
+    digit, rest = target % base, target
+    if step != 1:
+        digit = digit * pow(step, -1, ix.estimate(base)) % base
+        rest = target - step * digit
     system, carry = system.with_variable(1 if base == low.extent else ix.ceil_div(low.extent, base))
-    system = system.assigning(low, carry * base + target % base)
-    yield from _eliminations(system, carry + high - target // base)
+    system = system.assigning(low, carry * base + digit)
+    yield from _eliminations(system, step * carry + high - rest // base)

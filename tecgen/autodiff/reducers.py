@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 from tecgen.autodiff.products import product_of_others
 from tecgen.autodiff.scalars import Cotangent, conj, sign
@@ -11,6 +12,8 @@ from tecgen.ir import index as ix
 from tecgen.ir.dtypes import FLOAT64, real_part, widest
 from tecgen.ir.graph import Compute
 from tecgen.ir.scalar import Reduce, Reducer, Scalar, cast, equal, where
+
+_LIFT = 2.0**64
 
 
 def widened(part: Scalar) -> Scalar:
@@ -56,16 +59,32 @@ def _shared_among_ties(stage: Compute, node: Reduce, size: Scalar, g: Scalar) ->
 
 def _norm_slope(stage: Compute, node: Reduce, g: Scalar) -> Scalar:
     """In terms of ``x / norm``, which cannot overflow. It is 0 at the origin."""
-    x, norm = cast(node.source, widest(node.source.dtype)), _result(stage)
-    if node.p == 1:
+    p, x, norm = node.p, cast(node.source, widest(node.source.dtype)), _result(stage)
+    if p == 1:
         return g * sign(x)
-    if node.p != 2:
-        slope = sign(x) * (abs(x) / norm) ** (node.p - 1)
-        return where(equal(x, 0) | equal(norm, 0), 0, g * slope)
+    if 0 < p < 1:
+        # The ratio could underflow, though this power of it is large.
+        slope = sign(x) * abs(x) ** (p - 1) * _stored(stage, norm ** (1 - p))
+        return where(equal(x, 0), 0, g * slope)
     if real_part(node.source.dtype) == FLOAT64:
+        x, norm = _within_range(stage, node)
+    elif p == 2:
+        # float64 has the range for the reciprocal of any narrower norm, which saves the divisions.
+        return x * _stored(stage, where(equal(norm, 0), 0, g / norm))
+    if p == 2:
         return where(equal(norm, 0), 0, g * (x / norm))
-    # float64 has the range for the reciprocal of any narrower norm, which saves the divisions.
-    return x * _stored(stage, where(equal(norm, 0), 0, g / norm))
+    return where(equal(x, 0) | equal(norm, 0), 0, g * (sign(x) * (abs(x) / norm) ** (p - 1)))
+
+
+def _within_range(stage: Compute, node: Reduce) -> tuple[Scalar, Scalar]:
+    """The term and the norm, both scaled where the norm overflowed or is subnormal."""
+    norm, one = _result(stage), scalar.const(1, FLOAT64)
+    is_subnormal = (norm > 0) & (norm < sys.float_info.min)
+    lift = where(equal(norm, math.inf), 1 / _LIFT, where(is_subnormal, _LIFT, one))
+    lift = _stored(stage, lift)
+    again = scalar.with_operands(node, [node.source * lift])
+    lifted = scalar.Apply(scalar.Op.RESCUE, (equal(lift, 1), norm, again), FLOAT64)
+    return node.source * lift, _stored(stage, lifted)
 
 
 def _other_factors(stage: Compute, node: Reduce) -> Scalar:

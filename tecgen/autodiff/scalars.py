@@ -72,6 +72,7 @@ PULLBACKS: dict[Op, Callable[..., Sequence[Scalar | None]]] = {
     Op.MAXIMUM: _tie,
     Op.MINIMUM: _tie,
     Op.WHERE: lambda g, out, condition, x, y: (None, g, g),
+    Op.RESCUE: lambda g, out, trusted, quick, careful: (None, g, g),
     Op.MASKED: lambda g, out, use, x: (None, g),
 }
 
@@ -80,6 +81,7 @@ _TAKEN: dict[Op, Callable[..., Sequence[Scalar]]] = {
     Op.MAXIMUM: lambda x, y: (~(x < y), ~(y < x)),
     Op.MINIMUM: lambda x, y: (~(y < x), ~(x < y)),
     Op.WHERE: lambda condition, x, y: (ALWAYS, condition, ~condition),
+    Op.RESCUE: lambda trusted, quick, careful: (ALWAYS, trusted, ~trusted),
     Op.MASKED: lambda use, x: (ALWAYS, ~scalar.is_masked_out(use, x)),
 }
 

@@ -52,6 +52,7 @@ class Op(enum.Enum):
     NOT = "logical_not"
     WHERE = "where"
     CAST = "cast"
+    RESCUE = "rescue"  # (trusted, quick, careful): `careful` is computed only where it is needed
     # These appear only in gradients.
     MASKED = "masked"
     FIXED = "fixed"  # its operand, with no derivative
@@ -63,7 +64,6 @@ class Op(enum.Enum):
     COS = "cos"
     ATAN2 = "arctan2"
     COPYSIGN = "copysign"
-    RESCUE = "rescue"  # (trusted, quick, careful): `careful` is computed only where it is needed
 
 
 class Reducer(enum.Enum):

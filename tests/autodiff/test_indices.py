@@ -97,6 +97,7 @@ PATTERNS = {
     "convolution": (convolve, (500,), (9,)),
     "strided convolution": (lambda x, w: convolve(x, w, stride=4), (500,), (9,)),
     "dilated convolution": (lambda x, w: convolve(x, w, dilation=3), (500,), (9,)),
+    "strided and dilated convolution": (lambda x, w: convolve(x, w, 4, 3), (500,), (9,)),
     "2-D convolution": (convolve_2d, (30, 40), (3, 5)),
     "circular convolution": (filtered(operator.mod), (500,), (9,)),
     "clamped convolution": (
@@ -106,6 +107,8 @@ PATTERNS = {
     ),
     "repeat": (lambda x: tg.compute(900, lambda i: x[i // 3]), (300,)),
     "tile": (lambda x: tg.compute(900, lambda i: x[i % 300]), (300,)),
+    "shuffle": (lambda x: tg.compute(1000, lambda i: x[(i * 7919 + 5) % 1000]), (1000,)),
+    "shuffle with repeats": (lambda x: tg.compute(1000, lambda i: x[i * 6 % 1000]), (1000,)),
     "product": (tg.prod, (5000,)),
 }
 
