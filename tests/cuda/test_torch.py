@@ -1,0 +1,81 @@
+"""Real PyTorch tensors that lie in the mock's memory, and claim to be on its GPU."""
+
+import ctypes
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import speed
+from make_bundle import timed_entry
+from mock_gpu import to_gpu
+from support import assert_close, interpreted, random
+
+import tecgen as tg
+from tecgen.bench.cases import Case
+
+torch = pytest.importorskip("torch")
+STREAM = 0xDEF00000000
+
+
+def on_gpu(x):
+    array = to_gpu(x)
+    memory = (ctypes.c_char * array.nbytes).from_address(array.address)
+    memory.owner = array
+    return torch.from_numpy(np.ndarray(x.shape, x.dtype, memory))
+
+
+@pytest.fixture
+def cuda_torch(gpu, monkeypatch):
+    def empty(shape, dtype, device):
+        assert device == "cuda:0"
+        return on_gpu(np.zeros(shape, str(dtype).removeprefix("torch.")))
+
+    monkeypatch.setattr(torch, "empty", empty)
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (2, 0))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
+    return gpu.library()
+
+
+def test_a_strided_tensor_gives_a_tensor_on_the_current_stream(cuda_torch):
+    x = random((5, 4), "complex64")
+    tensor, out = on_gpu(x), on_gpu(np.zeros((4, 4), "complex64"))
+    assert_close(tg.matmul(tensor.T, tensor).numpy(), x.T @ x)
+    assert cuda_torch.mock_last_stream() == STREAM
+    tg.matmul(tensor.T, tensor[:, :4], out=out.T)
+    assert_close(out.numpy(), x.T @ x)
+
+
+def test_autograd_runs_the_backward_pass_on_the_gpu(cuda_torch):
+    x, weights = random((40, 3, 2)), random((40, 2, 3))
+    expected = interpreted(tg.grad(lambda x: (tg.pinv(x) * weights).sum()))(x)
+    tensor = on_gpu(x).requires_grad_()
+    (gradient,) = torch.autograd.grad(tg.pinv(tensor), tensor, on_gpu(weights))
+    assert cuda_torch.mock_is_allocated(gradient.data_ptr(), gradient.nbytes)
+    assert_close(gradient.numpy(), expected, ulps=1000)
+
+
+def test_the_speed_table_of_a_bundle_counts_wrong_results(tmp_path, monkeypatch, capsys):
+    class Event:
+        def __init__(self, enable_timing):
+            self.synchronize = lambda: None
+
+        def record(self):
+            self.time = time.perf_counter()
+
+        def elapsed_time(self, later):
+            return 1e3 * (later.time - self.time)
+
+    cases = [
+        Case("qr", (("float32", (50, 3, 3)),), {}, "small", 5),
+        Case("dist", (("float32", (50,)),) * 2, {}, "grad", None, grad=True),
+        Case("t", (("float32", (9, 9)),), {}, "stream", None),
+    ]
+    entries = {f"case{number}": timed_entry(case) for number, case in enumerate(cases)}
+    entries["case2"] = tg.abs, entries["case2"][1]
+    tg.export(tmp_path / "timed", entries)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(speed, "TIMED", cases)
+    assert speed.print_table(torch, tg.load(tmp_path / "timed"), "cpu") == 1
+    rows = capsys.readouterr().out.splitlines()[-3:]
+    assert [row.split(" | ")[-1] for row in rows] == ["ok |", "ok |", "DIFFERS |"]
