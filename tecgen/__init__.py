@@ -1,7 +1,6 @@
 """Linear algebra as tensor expressions, compiled with Apache TVM."""
 
-from tecgen.export.loader import load
-from tecgen.export.writer import export
+from tecgen.export.api import export, load
 from tecgen.jit.function import Spec, jit, lower
 from tecgen.jit.gradients import grad, value_and_grad, vjp
 from tecgen.jit.notation import compute, reduce_axis

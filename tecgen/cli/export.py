@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from tecgen.cli.arguments import add_call, add_target, checked_call
-from tecgen.export.writer import export
+from tecgen.export.api import export
 from tecgen.jit.gradients import backward_pass
 
 

@@ -17,8 +17,8 @@ from tecgen.ir.graph import Program
 from tecgen.runtime import features, host
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice
-from tecgen.schedules.cuda.target import GpuTarget, gpu_target
-from tecgen.schedules.target import Target, host_target, vector_unit
+from tecgen.schedules.cuda.target import gpu_target
+from tecgen.schedules.target import GpuTarget, Target, host_target, vector_unit
 
 _TRIPLES = ("x86_64-linux-gnu", "aarch64-linux-gnu")
 # The schedules have done this already, and doing it again doubles the compile time.

@@ -8,7 +8,7 @@ from tecgen.codegen.cuda.build import GpuBuild
 from tecgen.export.interface import Interface
 from tecgen.jit.plan import scheduled
 from tecgen.runtime.cuda import nvrtc
-from tecgen.schedules.cuda.target import GpuTarget
+from tecgen.schedules.target import GpuTarget
 
 
 def write(folder: Path, functions: Sequence[Interface], target: GpuTarget) -> dict[str, Any]:

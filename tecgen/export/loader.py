@@ -1,4 +1,4 @@
-"""``load``."""
+"""Turns an exported module into Python functions."""
 
 import os
 from collections.abc import Callable
@@ -21,8 +21,7 @@ class ExportedModule(SimpleNamespace):
         return "\n".join(function.__doc__ for function in vars(self).values())
 
 
-def load(folder: str | os.PathLike[str]) -> ExportedModule:
-    """Open an exported module, without TVM. It is native code: load only what you trust."""
+def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
     with tracing.blame("load"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")

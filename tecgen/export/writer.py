@@ -1,4 +1,4 @@
-"""``export``."""
+"""Checks what is to be exported, and writes the module for its target."""
 
 import os
 import warnings
@@ -14,17 +14,12 @@ from tecgen.export.interface import Interface
 from tecgen.export.names import require_identifier
 from tecgen.jit import tracing
 from tecgen.runtime import cache
-from tecgen.schedules.cuda.target import GpuTarget
+from tecgen.schedules.target import GpuTarget
 
 Functions = Mapping[str, tuple[Callable[..., Any], Sequence[Any]]]
 
 
-def export(folder: str | os.PathLike[str], functions: Functions, target: str = "cpu") -> None:
-    """Compile ``{"name": (function, [spec, ...]), ...}`` into a C library in ``folder``.
-
-    The folder's own name, NAME, gives ``libNAME.so``, ``libNAME.a``, ``NAME.h`` and the prefix of
-    every symbol. An earlier export there is replaced; any other folder with files is left alone.
-    """
+def write_module(folder: str | os.PathLike[str], functions: Functions, target: str) -> None:
     with tracing.blame("export"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
@@ -34,7 +29,7 @@ def export(folder: str | os.PathLike[str], functions: Functions, target: str = "
         folders.replaceable_files(place)
     interfaces = [Interface(name, *entry) for name, entry in functions.items()]
     for message in (message for face in interfaces for message in face.trace.warnings):
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)
 
     with tracing.blame("export"), cache.lock:
         from tecgen.codegen.build import find_target

@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from tecgen.ir.graph import Node, Primitive, Program, Step
 from tecgen.jit import tracing
+from tecgen.jit.registry import expansion
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.schedules.cuda import items
-
-Formula = TypeVar("Formula", bound=Callable[..., Sequence[Tensor]])
-_FORMULAS: dict[str, Callable[..., Sequence[Tensor]]] = {}
-
-
-def expansion(kind: str) -> Callable[[Formula], Formula]:
-    """Register ``formula(*operands, **options)``, which gives a primitive's results."""
-
-    def register(formula: Formula) -> Formula:
-        _FORMULAS[kind] = formula
-        return formula
-
-    return register
 
 
 def expanded(program: Program) -> Program:
     def results_of(step: Primitive) -> Sequence[Node]:
         if not _is_large(step):
             return step.results
-        return [*map(node_of, _FORMULAS[step.kind](*map(Tensor, step.operands), **step.options))]
+        formula = expansion.formulas()[step.kind]
+        return [*map(node_of, formula(*map(Tensor, step.operands), **step.options))]
 
     def once(_: Sequence[Tensor]) -> list[Tensor]:
         return [*map(Tensor, program.with_primitives(results_of).outputs)]
@@ -40,4 +28,6 @@ def expanded(program: Program) -> Program:
 
 
 def _is_large(step: Step) -> bool:
-    return isinstance(step, Primitive) and step.kind in _FORMULAS and not items.suits_a_thread(step)
+    if not isinstance(step, Primitive):
+        return False
+    return step.kind in expansion.formulas() and not items.suits_a_thread(step)

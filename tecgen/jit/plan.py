@@ -17,14 +17,12 @@ from tecgen.errors import KindError, ShapeError
 from tecgen.ir import printer
 from tecgen.ir.graph import Program
 from tecgen.ir.index import estimate
-from tecgen.jit.expansions import expanded
 from tecgen.jit.tracing import Trace
 from tecgen.runtime import cache
 from tecgen.runtime.arrays import Array, Library
 from tecgen.runtime.loader import Artifact, Kernel
 from tecgen.schedules.choose import Choice, choose
-from tecgen.schedules.cuda.target import GpuTarget
-from tecgen.schedules.target import Target, host_target
+from tecgen.schedules.target import GpuTarget, Target, host_target
 
 Chooser = Callable[[Program, Target], Sequence[Choice]]
 
@@ -135,7 +133,11 @@ class Plan:
 
 
 def lowered_for(traced: Program, target: Target) -> Program:
-    return lowering.lower(expanded(traced) if isinstance(target, GpuTarget) else traced)
+    if isinstance(target, GpuTarget):
+        from tecgen.jit.expansions import expanded
+
+        traced = expanded(traced)
+    return lowering.lower(traced)
 
 
 def scheduled(name: str, traced: Program, target: Target) -> tuple[Program, Sequence[Choice]]:

@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from tecgen.autodiff.reverse import Tape
-from tecgen.autodiff.scatter import Share
 from tecgen.ir import graph
 from tecgen.ir.graph import Node, Primitive, Program
 from tecgen.jit import tracing
+from tecgen.jit.registry import pullback
 from tecgen.jit.tensor import Tensor, as_tensor, node_of
-
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Tensor | None]])
-_RULES: dict[str, Callable[..., Sequence[Tensor | None]]] = {}
-
-
-def pullback(kind: str) -> Callable[[Rule], Rule]:
-    """Register ``rule(cotangents, results, *operands, **options)`` for a kind of primitive.
-
-    It gets ``None`` for a result that is not used, and returns the cotangents of the leading
-    operands. It is written in ordinary ops, so it can be differentiated in its turn.
-    """
-
-    def register(rule: Rule) -> Rule:
-        _RULES[kind] = rule
-        return rule
-
-    return register
 
 
 def _apply_rule(step: Primitive, given: Sequence[Node | None]) -> list[Node | None]:
     cotangents = [g and Tensor(g) for g in given]
     operands = [Tensor(node) for node in graph.reads(step)]
     with tracing.blame(f"the gradient of {step.kind}"):
-        found = _RULES[step.kind](
+        found = pullback.formulas()[step.kind](
             cotangents, [*map(Tensor, step.results)], *operands, **step.options
         )
     nodes = [None if g is None else node_of(g) for g in found]
@@ -51,11 +33,15 @@ class Linearized:
     """``outputs`` and their derivatives with respect to ``variables``."""
 
     def __init__(self, variables: Sequence[Tensor], outputs: Sequence[Node]) -> None:
+        from tecgen.autodiff.reverse import Tape
+
         self._tape = Tape([node_of(x) for x in variables], outputs)
         self.outputs = [Tensor(node) for node in self._tape.outputs]
 
     def pull_back(self, cotangents: Sequence[Tensor | None], have_holes: bool = False) -> Any:
         """With ``have_holes``, a zero cotangent adds nothing, not even NaN."""
+        from tecgen.autodiff.scatter import Share
+
         shares = [
             None
             if g is None

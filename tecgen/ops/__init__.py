@@ -1,3 +1,7 @@
 """The operators, one family a file. Each is its contract, its checks and its formula."""
 
-from tecgen.ops import large_on_gpu, methods, pullbacks  # noqa: F401  (they register what they define)
+from tecgen.jit import registry
+from tecgen.ops import methods  # noqa: F401  (it adds them to Tensor)
+
+registry.pullback.package = f"{__name__}.pullbacks"
+registry.expansion.package = f"{__name__}.large_on_gpu"

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tecgen.ir.graph import Primitive, Program, Step
-from tecgen.schedules import chains, cpu, cuda
+from tecgen.schedules import chains, cpu
 from tecgen.schedules.chains import Chain
-from tecgen.schedules.cuda import items
-from tecgen.schedules.cuda.target import GpuTarget
 from tecgen.schedules.rule import Rule
 from tecgen.schedules.stage import Stage
-from tecgen.schedules.target import Target
+from tecgen.schedules.target import GpuTarget, Target
 
 # The items in a group of a chain, at the widest default.
 _WIDEST_GROUP = 16
@@ -18,7 +16,11 @@ _WIDEST_GROUP = 16
 
 def rules_for(subject: Stage | Primitive | Chain, target: Target) -> Sequence[Rule[Any]]:
     """In order of preference."""
-    return (cuda if isinstance(target, GpuTarget) else cpu).RULES[type(subject)]  # type: ignore[no-any-return]
+    if isinstance(target, GpuTarget):
+        from tecgen.schedules import cuda
+
+        return cuda.RULES[type(subject)]
+    return cpu.RULES[type(subject)]
 
 
 def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator[Step | Chain]:
@@ -26,6 +28,8 @@ def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator
         return rules_for(step, target)[0].matches(step, target)
 
     if isinstance(target, GpuTarget):
+        from tecgen.schedules.cuda import items
+
         return chains.grouped(program, steps, fits, items.pays_in_threads, items.MAX_CHAIN_BYTES)
     room = target.l2_bytes // 2 // _WIDEST_GROUP
     return chains.grouped(program, steps, fits, chains.pays_in_lanes, room)

@@ -1,7 +1,7 @@
 """What a schedule knows about the machine."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tecgen.ir.dtypes import DType, real_part
 from tecgen.runtime import features, host
@@ -22,6 +22,17 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """Elements in a vector. A complex vector is two registers, of this many parts each."""
         return min(self.vector_bytes // real_part(dtype).itemsize, 16)
+
+
+@dataclass(frozen=True)
+class GpuTarget(Target):
+    """Compiled code depends on the architecture alone, and tuning on the model too."""
+
+    architecture: str = ""
+    identity: str = field(default="", repr=False)
+
+    def lanes(self, dtype: DType) -> int:
+        return 1
 
 
 def vector_unit(features: frozenset[str], is_arm: bool) -> tuple[int, int]:

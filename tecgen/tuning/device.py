@@ -15,8 +15,8 @@ from tecgen.runtime.arrays import Array
 from tecgen.runtime.cuda import driver, memory
 from tecgen.runtime.cuda.arrays import DeviceLibrary
 from tecgen.runtime.cuda.memory import DEFAULT_STREAM
-from tecgen.schedules.cuda.target import GpuTarget, gpu_target
-from tecgen.schedules.target import Target, host_target
+from tecgen.schedules.cuda.target import gpu_target
+from tecgen.schedules.target import GpuTarget, Target, host_target
 
 
 def runnable_target(name: str) -> Target:

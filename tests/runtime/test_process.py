@@ -13,6 +13,14 @@ def test_importing_tecgen_loads_no_heavy_package():
     assert python("print({'tvm', 'tvm_ffi', 'scipy', 'torch'} & sys.modules.keys())") == "set()"
 
 
+def test_a_plain_call_loads_no_code_for_gradients_gpus_or_export():
+    assert python("""
+        tg.det(np.eye(3))
+        late = ("autodiff", "ops.pullbacks", "ops.large_on_gpu", "export.writer", "export.loader")
+        print([name for name in late if f"tecgen.{name}" in sys.modules])
+    """) == "[]"  # fmt: skip
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
 def test_compiling_and_running_leave_the_host_as_it_was():
     assert python("""

@@ -13,7 +13,7 @@ from tecgen.ir.graph import Program
 from tecgen.runtime.cuda import nvrtc
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice
-from tecgen.schedules.cuda.target import GpuTarget
+from tecgen.schedules.target import GpuTarget
 
 _KERNEL = 'extern "C" __global__'
 _ONLY_PRINT = "TVM_COMPILE_FORCE_FALLBACK"

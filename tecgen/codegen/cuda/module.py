@@ -15,7 +15,7 @@ from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Node, Program
 from tecgen.ir.index import Index
 from tecgen.schedules.choose import Choice
-from tecgen.schedules.cuda.target import GpuTarget
+from tecgen.schedules.target import GpuTarget
 
 # cuSOLVER may count on what cudaMalloc gives.
 _ALIGNMENT = 256

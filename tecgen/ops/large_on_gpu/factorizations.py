@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from tecgen.ir.dtypes import real_part
-from tecgen.jit.expansions import expansion
 from tecgen.jit.notation import compute
+from tecgen.jit.registry import expansion
 from tecgen.ops.elementwise import where
 from tecgen.ops.large_on_gpu.routines import (
     COLUMN,

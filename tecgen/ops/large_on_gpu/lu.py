@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tecgen.ir.dtypes import widest
-from tecgen.jit.expansions import expansion
 from tecgen.jit.notation import compute
+from tecgen.jit.registry import expansion
 from tecgen.ops.elementwise import maximum, minimum, where
 from tecgen.ops.large_on_gpu.routines import (
     COLUMN,

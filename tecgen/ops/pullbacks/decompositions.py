@@ -12,7 +12,7 @@ from tecgen.errors import OptionError
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import position
 from tecgen.ir.index import Var
-from tecgen.jit.pullbacks import pullback
+from tecgen.jit.registry import pullback
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.decompositions import qr, svd
 from tecgen.ops.matrices import hermitian_from_lower, upper_triangle

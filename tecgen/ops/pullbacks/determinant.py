@@ -8,7 +8,7 @@ import numpy as np
 from tecgen.autodiff.products import product_of_others
 from tecgen.ir.dtypes import widest
 from tecgen.jit.notation import compute
-from tecgen.jit.pullbacks import pullback
+from tecgen.jit.registry import pullback
 from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.decompositions import svd
 from tecgen.ops.elementwise import where

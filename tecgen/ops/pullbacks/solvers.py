@@ -6,7 +6,7 @@ from typing import Any
 
 from tecgen.ir.dtypes import FLOAT32, real_part
 from tecgen.ir.scalar import power_of_two
-from tecgen.jit.pullbacks import pullback
+from tecgen.jit.registry import pullback
 from tecgen.jit.tensor import Tensor, mapped
 from tecgen.ops.elementwise import where
 from tecgen.ops.norms import vector_norm

@@ -1,24 +1,11 @@
 """What a schedule knows about a GPU."""
 
 import re
-from dataclasses import dataclass, field
 
 from tecgen.errors import OptionError
-from tecgen.ir.dtypes import DType
-from tecgen.schedules.target import Target
+from tecgen.schedules.target import GpuTarget
 
 WARP, BLOCK = 32, 256
-
-
-@dataclass(frozen=True)
-class GpuTarget(Target):
-    """Compiled code depends on the architecture alone, and tuning on the model too."""
-
-    architecture: str = ""
-    identity: str = field(default="", repr=False)
-
-    def lanes(self, dtype: DType) -> int:
-        return 1
 
 
 def gpu_target(architecture: str | None = None, device: int = 0) -> GpuTarget:

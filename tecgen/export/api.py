@@ -1,0 +1,28 @@
+"""``export`` and ``load``. Importing them imports little, since most processes need neither."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tecgen.export.loader import ExportedModule
+    from tecgen.export.writer import Functions
+
+
+def export(folder: str | os.PathLike[str], functions: Functions, target: str = "cpu") -> None:
+    """Compile ``{"name": (function, [spec, ...]), ...}`` into a C library in ``folder``.
+
+    The folder's own name, NAME, gives ``libNAME.so``, ``libNAME.a``, ``NAME.h`` and the prefix of
+    every symbol. An earlier export there is replaced; any other folder with files is left alone.
+    """
+    from tecgen.export.writer import write_module
+
+    write_module(folder, functions, target)
+
+
+def load(folder: str | os.PathLike[str]) -> ExportedModule:
+    """Open an exported module, without TVM. It is native code: load only what you trust."""
+    from tecgen.export.loader import open_module
+
+    return open_module(folder)
