@@ -37,7 +37,8 @@ class ItemPerLane(Rule[Chain]):
                 key=lambda knobs: knobs["width"][0],
             )
         lanes = min(target.lanes(node.dtype) for node in stage.made)
-        return {"width": (4 * lanes, 2 * lanes, lanes, 8 * lanes), "grain": GRAINS}
+        # A second vector hides latency. More than that only makes the transposes dearer.
+        return {"width": (2 * lanes, lanes, 4 * lanes, 8 * lanes), "grain": GRAINS}
 
     def apply(self, module: Module, stage: Chain, knobs: Any) -> None:
         work = sum(Stage(s).work if isinstance(s, Compute) else lane_work(s) for s in stage.steps)
