@@ -20,8 +20,8 @@ except SetupError as error:
 
 # With the benchmarks, these use every rule and every dtype's spelling.
 EXTRA = ["half", "integers", "tiled_in_pieces", "shared_matrix", "large_lu", "huge_product"]
-# Each takes seconds, and is made of the rules that the others are.
-BENCHMARKS = [case for case in TIMED if case.group != "large" and not case.deficient]
+# A rank-deficient case has the same kernel as its full-rank twin.
+BENCHMARKS = [case for case in TIMED if not case.deficient]
 
 
 def compiled(function, specs, architecture):
