@@ -11,6 +11,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tecgen.errors import KindError
+
 Index: TypeAlias = "int | Term"
 Shape: TypeAlias = "tuple[Index, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -76,6 +78,17 @@ class Term:
 
     def __rmod__(self, other: int) -> Index:
         return _divide(other, self)[1] if isinstance(other, int) else NotImplemented
+
+    def _needs_a_value(self, other: object) -> Any:
+        if not isinstance(other, int | float | complex | Term):
+            return NotImplemented
+        raise KindError(
+            f"the size {self} is not known until run time, so it takes only +, -, *, // and %",
+            "Combine it with a tensor, as in x.sum() / n.",
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = _needs_a_value
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _needs_a_value
 
 
 class Sum(Term):

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tecgen.errors import KindError, ShapeError
+from tecgen.ir import bounds, scalar
 from tecgen.ir import index as ix
-from tecgen.ir import scalar
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
 from tecgen.jit import notes
@@ -27,8 +27,8 @@ def permuted(node: Node, order: Sequence[int]) -> Node:
 
 def wrapped(index: Any, extent: Index, axis: int) -> Index:
     """A fixed position along an axis. A negative one counts from the end."""
-    if isinstance(index, Term) and not isinstance(extent, int):
-        return index
+    if isinstance(index, Term):
+        return index + extent if _counts_from_the_end(index) else index
     if not hasattr(index, "__index__") or getattr(index, "ndim", 0) > 0:
         raise KindError(
             f"a tensor cannot be indexed by a {type(index).__name__}",
@@ -38,6 +38,13 @@ def wrapped(index: Any, extent: Index, axis: int) -> Index:
     if isinstance(extent, int) and not -extent <= number < extent:
         raise IndexingError(f"the index {number} is off axis {axis}, whose length is {extent}")
     return number + extent if number < 0 else number
+
+
+def _counts_from_the_end(index: Term) -> bool:
+    """Whether ``index`` is negative for large sizes. Sizes that give the other sign are refused."""
+    is_negative = ix.estimate(index) < 0
+    notes.require_not_negative(-1 - index if is_negative else index)
+    return is_negative
 
 
 def indexed(node: Node, key: tuple[Any, ...]) -> Node:
@@ -87,6 +94,9 @@ def _slice(item: slice, extent: Index) -> tuple[Index, int, Index]:
             return default
         index = value if isinstance(value, Term) else as_int(value, "a slice's bound")
         if isinstance(index, Term):
+            # In x[: n - 1] the sign does not matter: counting from the end passes the start too.
+            can_wrap = not bounds.proves(low - index - extent, [-1 - index])
+            index = wrapped(index, extent, 0) if can_wrap else index
             return ix.minimum(ix.maximum(index, low), high)
         return ix.maximum(index + extent, low) if index < 0 else ix.minimum(index, high)
 

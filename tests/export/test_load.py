@@ -189,6 +189,22 @@ def test_the_current_folder_stays_and_checks_wait_for_the_run_time_sizes(tmp_pat
             function(np.ones(length))
 
 
+def test_a_run_time_size_counts_from_the_end_where_it_is_negative(tmp_path):
+    def ends(x, w):
+        n, k = x.shape[0], w.shape[0]
+        return x[-k:], x[:-k], x[-k], x[: n - 1], x[-(n // 2) :], x[n - 3 :], x[-k::-2]
+
+    tg.export(tmp_path / "ends", {"f": (ends, [VECTOR, tg.Spec("k", float)])})
+    function = tg.load(tmp_path / "ends").f
+    for arrays in [(np.arange(7.0), np.ones(2)), (np.arange(3.0), np.ones(3))]:
+        for result, expected in zip(function(*arrays), ends(*arrays), strict=True):
+            assert_array_equal(result, expected, strict=True)
+    with pytest.raises(ValueError, match="n - 3 is negative"):
+        function(np.ones(2), np.ones(1))
+    with pytest.raises(TypeError, match="the size n is not known until run time"):
+        tg.lower(lambda x: x if x.shape[0] > 2 else -x, VECTOR)
+
+
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
 def test_a_folder_that_is_not_an_export_is_left_alone(tmp_path, name):
     (tmp_path / name).write_text("{}")
