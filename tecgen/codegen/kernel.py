@@ -34,6 +34,8 @@ _STACK_BYTES = 32 << 10
 
 
 class Kernel(NativeFunction, StageBuilder):
+    module: Module
+
     def __init__(self, module: Module) -> None:
         super().__init__(module.for_reading)
         self.module, self.target = module, module.target

@@ -139,7 +139,7 @@ class Module(Stages):
     def pointer(self, node: Node) -> Expr:
         if node in self._pointers:
             return self._pointers[node]
-        return tirx.handle_add_byte_offset(self._scratch, self.main.index(self.arena.places[node]))
+        return tirx.handle_add_byte_offset(self._scratch, self.main.index(self.arena.place(node)))
 
     def new_counter(self) -> Expr:
         """The address of an int64 that is zero when the current stage starts."""

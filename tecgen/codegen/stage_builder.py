@@ -13,7 +13,7 @@ from tecgen.codegen.expressions import Known, Point
 from tecgen.codegen.folds import Fold, ScaledProduct
 from tecgen.codegen.memory import Array
 from tecgen.codegen.small.packing import Problem
-from tecgen.codegen.stages import CACHE_LINE
+from tecgen.codegen.stages import CACHE_LINE, Stages
 from tecgen.codegen.values import Expr, Value, transpose
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType
@@ -26,6 +26,7 @@ from tecgen.schedules.target import Target
 
 
 class StageBuilder(Builder, ABC):
+    module: Stages
     target: Target
 
     def __init__(self, for_reading: bool) -> None:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from tecgen.ir import index as ix
 from tecgen.ir import printer
 from tecgen.ir.dtypes import DType
-from tecgen.ir.graph import Input, Node, Program
+from tecgen.ir.graph import Input, Node, Program, reads
 from tecgen.ir.index import Index, Shape
 from tecgen.schedules.choose import Choice
 
@@ -25,7 +25,13 @@ class Arena:
         self.places: dict[Node, Index] = {}
         self._free: dict[Index, list[Index]] = {}
 
-    def reserve(self, node: Node) -> None:
+    def place(self, node: Node) -> Index:
+        """A tensor gets its place when code first refers to it."""
+        if node not in self.places:
+            self._reserve(node)
+        return self.places[node]
+
+    def _reserve(self, node: Node) -> None:
         if free := self._free.get(self._bytes(node)):
             self.places[node] = free.pop()
         else:
@@ -44,6 +50,7 @@ class Stages:
     def __init__(self, program: Program, for_reading: bool, alignment: int = CACHE_LINE) -> None:
         self.symbols, self.for_reading = program.symbols, for_reading
         self.arguments: list[Node] = [*program.inputs, *program.outputs]
+        self.used = {*program.outputs, *(node for step in program.steps for node in reads(step))}
         self.arena = Arena(alignment)
         self._names = printer.tensor_names(program)
 
@@ -53,16 +60,11 @@ class Stages:
 
     def temporary(self, shape: Shape, dtype: DType) -> Input:
         """Memory that all threads see, until the current stage ends."""
-        node = Input("partials", shape, dtype)
-        self.arena.reserve(node)
-        return node
+        return Input("partials", shape, dtype)
 
     def emit_stages(self, choices: Sequence[Choice]) -> None:
         last_use = {node: n for n, choice in enumerate(choices) for node in choice.reads}
         for number, choice in enumerate(choices):
-            for node in choice.writes:
-                if node not in self.arguments:
-                    self.arena.reserve(node)
             choice.rule.apply(self, choice.subject, SimpleNamespace(**choice.knobs))
             for node in list(self.arena.places):
                 if last_use.get(node, number) == number:

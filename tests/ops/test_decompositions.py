@@ -133,3 +133,11 @@ def test_mistakes_are_named(mistake, error, message):
 def test_qr_follows_lapack_at_a_negative_zero(solve_by):
     x = -np.eye(2)[::-1]
     assert_close(solve_by(tg.qr, x).R, np.linalg.qr(x).R)
+
+
+@pytest.mark.parametrize("op", [tg.svd, tg.eigh, tg.qr])
+def test_a_factor_is_the_same_when_the_others_are_not_used(op):
+    x = random((40, 3, 3), "complex64")
+    for number, expected in enumerate(op(x)):
+        alone = tg.jit(lambda x, number: op(x)[number])(x, number)
+        np.testing.assert_array_equal(alone, expected)

@@ -4,6 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import INEXACT, assert_close, eps, random, wide
 
 import tecgen as tg
+from tecgen.jit.function import trace_specs
+from tecgen.jit.plan import Plan
 
 DRIVERS = [None, "gels", "gelsy", "gelsd", "gelss"]
 
@@ -213,3 +215,9 @@ def test_a_tiny_rcond_resolves_a_tiny_block(solve_by, dtype, scale):
     x[0, 0], x[1:3, 1:3] = 1, np.array([[1, 1], [0, 1]]) * scale
     expected[0, 0], expected[1:3, 1:3] = 1, np.array([[1, -1], [0, 1]]) / scale
     assert_close(solve_by(tg.pinv, x, rcond=scale / 1000), expected)
+
+
+def test_results_that_are_not_used_take_no_scratch_memory():
+    specs = tg.Spec((5, 3), "float64"), tg.Spec((1_000_000, 5, 2), "float64")
+    plan = Plan("solution", trace_specs(lambda x, y: tg.lstsq(x, y).solution, specs))
+    assert plan._scratch_bytes < 100_000

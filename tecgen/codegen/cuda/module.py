@@ -70,7 +70,7 @@ class GpuModule(Stages):
     def _place(self, node: Node) -> dict[str, Any]:
         if node in self.arguments:
             return {"argument": self.arguments.index(node)}
-        return {"scratch": self._size(self.arena.places[node])}
+        return {"scratch": self._size(self.arena.place(node))}
 
     def _size(self, size: Index) -> int | str:
         if isinstance(size, int):

@@ -19,13 +19,16 @@ def _scaled_tall(problem: Problem) -> tuple[Array, Value]:
     return (a if problem.rows >= problem.columns else a.transposed()), problem.lanes.normalize(a)
 
 
-def svdvals(problem: Problem) -> None:
+def svdvals(problem: Problem, result: int = 0) -> None:
     a, size = _scaled_tall(problem)
     values = jacobi.orthogonalize(problem.lanes, a, None)
-    problem.store(0, lambda i: values[i] * size)
+    problem.store(result, lambda i: values[i] * size)
 
 
 def svd(problem: Problem, *, full: bool) -> None:
+    if not problem.is_used(0) and not problem.is_used(2):
+        svdvals(problem, result=1)
+        return
     b = problem.lanes
     short, long = sorted((problem.rows, problem.columns))
     a, size = _scaled_tall(problem)
@@ -59,8 +62,9 @@ def qr(problem: Problem, *, mode: str) -> None:
 def eigh(problem: Problem) -> None:
     b, a = problem.lanes, problem.matrix()
     size = b.normalize(a)
-    vectors = b.identity(problem.rows, problem.rows, a.dtype)
+    vectors = b.identity(problem.rows, problem.rows, a.dtype) if problem.is_used(1) else None
     values = jacobi.diagonalize(b, a, vectors)
     one = _one_or_nan(values[0] * size)
     problem.store(0, lambda i: values[i] * size)
-    problem.store(1, lambda i, j: vectors[i, j] * one)
+    if vectors is not None:
+        problem.store(1, lambda i, j: vectors[i, j] * one)

@@ -106,10 +106,10 @@ def _make_unit(b: Lanes, x: Array) -> Value:
     return length * size
 
 
-def diagonalize(b: Lanes, a: Array, v: Array) -> Array:
+def diagonalize(b: Lanes, a: Array, v: Array | None) -> Array:
     """The eigenvalues of a Hermitian ``a``, ascending; NaN if it fails.
 
-    ``v`` must be the identity, and becomes the eigenvectors.
+    ``v``, if given, must be the identity, and becomes the eigenvectors.
     """
     order, eps = a.shape[0], _eps(a.dtype)
     values = b.tabulate((order,), real_part(a.dtype), lambda i: a[i, i].real)
@@ -132,10 +132,11 @@ def diagonalize(b: Lanes, a: Array, v: Array) -> Array:
                 a[q, p], a[p, p], a[q, q] = a[p, q].conj(), zero, zero
                 for i in b.range(order):
                     a[p, i], a[q, i] = a[i, p].conj(), a[i, q].conj()
-                rotation.apply(b, v.column(p), v.column(q))
+                if v is not None:
+                    rotation.apply(b, v.column(p), v.column(q))
 
     b.assign(values, lambda i: nan_unless(~busy.value, values[i]))
-    _sort(b, values, [v], descending=False)
+    _sort(b, values, [] if v is None else [v], descending=False)
     return values
 
 

@@ -52,6 +52,9 @@ class _Group:
     def __init__(self, k: StageBuilder, primitive: Primitive, width: int) -> None:
         self._k, self._primitive, self.lanes = k, primitive, Lanes(k, width)
 
+    def is_used(self, result: int) -> bool:
+        return self._primitive.results[result] in self._k.module.used
+
     def _load(self, operand: Compute, locate: Locator) -> Array:
         k, width = self._k, self.lanes.width
         own = [axis for axis, index in zip(operand.axes, locate(0), strict=True) if index is None]
@@ -70,6 +73,8 @@ class _Group:
         return target
 
     def _store(self, result: int, locate: Locator, element: Callable[..., Value]) -> None:
+        if not self.is_used(result):
+            return
         k, width = self._k, self.lanes.width
         out = k.array(self._primitive.results[result])
         whole = out.part(*locate(k.lane(width)))
