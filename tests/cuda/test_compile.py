@@ -44,6 +44,13 @@ def test_a_check_compiles(name, architecture):
     compiled(*CHECKS[name], architecture)
 
 
+def test_a_chain_with_many_dtypes_fits_in_shared_memory():
+    def function(x):
+        return tuple(map(tg.pinv(x).astype, ["f8", "f4", "c8", "c16", "i4", "i8"]))
+
+    compiled(function, [tg.Spec(("n", 6, 6), "float64")], "sm_90")
+
+
 def test_those_cover_every_rule():
     entries = [*(timed_entry(c) for c in BENCHMARKS if c.group in ("contract", "stream"))]
     entries += [timed_entry(TIMED[0]), *(CHECKS[name] for name in EXTRA)]

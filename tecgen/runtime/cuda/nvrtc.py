@@ -33,7 +33,8 @@ def compile_source(source: str, architecture: str) -> Cubin:
     nvcc = _nvcc_instead()
     cubin = _with_nvcc(nvcc, source, options) if nvcc else _with_nvrtc(source, options)
     if not cubin.image:
-        reason = " ".join(cubin.log.split())[:1000]
+        errors = (line for line in cubin.log.splitlines() if "error" in line)
+        reason = " ".join((" ".join(errors) or cubin.log).split())[:1000]
         raise SetupError(f"{describe()} could not compile for {architecture}: {reason}")
     return cubin
 

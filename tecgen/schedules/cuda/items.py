@@ -28,6 +28,7 @@ _COPIES = 8
 _WORKSPACE_BYTES = 256 << 20
 _MAX_BYTES_IN_REGISTERS = 144
 _SEGMENT_BYTES = 128
+_SHARED_BYTES, _LARGEST_ELEMENT = 48 << 10, 16
 
 
 def suits_a_thread(primitive: Primitive) -> bool:
@@ -123,21 +124,24 @@ class ItemPerThread(Rule[Chain]):
                     transfer.store(stored[node], own[node], first)
 
 
-def _segment(item: Array) -> int:
-    return min(_SEGMENT_BYTES // item.dtype.itemsize, WARP, ix.estimate(item.shape[0]))
-
-
 class _Transfer:
     def __init__(self, k: GpuKernel, batch: Index, items: Sequence[Array]) -> None:
         self._k, self._batch = k, batch
         self._tiles: dict[DType, Array] = {}
+        # Each dtype has a tile, and together they must fit in a block's shared memory.
+        room = _SHARED_BYTES // k.threads // len({item.dtype for item in items})
+        self._segment_bytes = min(_SEGMENT_BYTES, room - _LARGEST_ELEMENT)
         for item in sorted(items, key=lambda item: -ix.estimate(item.shape[0])):
             if item.dtype not in self._tiles:
                 # An odd width puts each thread's row in another bank.
-                self._tiles[item.dtype] = k.shared((k.threads, _segment(item) | 1), item.dtype)
+                self._tiles[item.dtype] = k.shared((k.threads, self._length(item) | 1), item.dtype)
+
+    def _length(self, item: Array) -> int:
+        fitting = max(self._segment_bytes // item.dtype.itemsize, 1)
+        return min(fitting, WARP, ix.estimate(item.shape[0]))
 
     def _segments(self, own: Array) -> Iterator[tuple[Array, Index, int]]:
-        for start, count in self._k.chunks(Span.whole(own.shape[0]), _segment(own)):
+        for start, count in self._k.chunks(Span.whole(own.shape[0]), self._length(own)):
             yield self._tiles[own.dtype], start, count
             self._k.barrier()
 
