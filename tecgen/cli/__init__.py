@@ -25,7 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    # Only a parser without subcommands lets options stand between FUNCTION and its SPECs.
+    if words and words[0] in commands.choices:
+        arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        arguments = parser.parse_args(words)
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

@@ -62,7 +62,7 @@ def _literal(text: str) -> Any:
         return float(text)
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text
 
 

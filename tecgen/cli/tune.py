@@ -1,6 +1,7 @@
 """Search for the fastest schedule on this machine, and record it for later calls."""
 
 import argparse
+import os
 import shlex
 import sys
 import warnings
@@ -14,10 +15,13 @@ from tecgen.cli.arguments import add_call, checked_call, parse_options
 from tecgen.errors import OptionError, UsageError
 from tecgen.ir.index import estimate
 from tecgen.jit.gradients import backward_pass
+from tecgen.jit.plan import lowered_for
 from tecgen.schedules import lookup
+from tecgen.schedules.target import Target
 from tecgen.tuning import device, plot, report, workload
 from tecgen.tuning.log import TuningLog
 from tecgen.tuning.session import DEFAULT_SECONDS, Budget, Result, Session
+from tecgen.tuning.space import Space
 from tecgen.tuning.worker import TuningError
 from tecgen.tuning.workload import Workload
 
@@ -43,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     target = device.runnable_target(arguments.target)
     if arguments.plot:
         plot.require_possible(arguments.plot)
-    calls = _calls(arguments)
+    calls = _calls(arguments, target)
     log, progress, results = TuningLog(arguments.log), report.Progress(), []
 
     def say(message: object, *_: object, **__: object) -> None:
@@ -77,22 +81,22 @@ def _summarize(results: Sequence[Result], log: Path) -> None:
         print(f"{result.label}: {result.schedule}")
     print(f"Recorded in {log}")
     with warnings.catch_warnings(action="ignore"):
-        is_read = log.resolve() in (path.resolve() for path in lookup.paths())
+        is_read = os.path.realpath(log) in map(os.path.realpath, lookup.paths())
     if not is_read:
         print(f"Calls use it with TECGEN_TUNING_LOGS={shlex.quote(str(log.resolve()))}")
     elif not all(result.is_in_effect for result in results):
         print("Another record for the same step comes before it, so calls do not use all of it.")
 
 
-def _calls(arguments: argparse.Namespace) -> list[list[Workload]]:
+def _calls(arguments: argparse.Namespace, target: Target) -> list[list[Workload]]:
     """The passes of each call. All are checked before any is tuned."""
     if (arguments.function is None) == (arguments.workloads is None):
         raise OptionError("give either a FUNCTION or --workloads FILE")
     if arguments.workloads is None:
-        return [_passes(arguments)]
+        return [_passes(arguments, target)]
     if arguments.arg or arguments.grad:
         raise OptionError("with --workloads, put --arg and --grad on the lines of the file")
-    return _read_calls(arguments.workloads)
+    return _read_calls(arguments.workloads, target)
 
 
 class _LineParser(argparse.ArgumentParser):
@@ -100,7 +104,7 @@ class _LineParser(argparse.ArgumentParser):
         raise OptionError(message)
 
 
-def _read_calls(path: Path) -> list[list[Workload]]:
+def _read_calls(path: Path, target: Target) -> list[list[Workload]]:
     add_call(parser := _LineParser(add_help=False))
     try:
         lines = path.read_text("utf-8-sig").splitlines()
@@ -110,7 +114,7 @@ def _read_calls(path: Path) -> list[list[Workload]]:
     for number, line in enumerate(lines, 1):
         try:
             if words := shlex.split(line, comments=True):
-                calls.append(_passes(parser.parse_intermixed_args(words)))
+                calls.append(_passes(parser.parse_intermixed_args(words), target))
         except (UsageError, ValueError) as error:
             raise OptionError(f"{path}, line {number}: {str(error).removesuffix('.')}") from None
     if not calls:
@@ -118,7 +122,7 @@ def _read_calls(path: Path) -> list[list[Workload]]:
     return calls
 
 
-def _passes(call: argparse.Namespace) -> list[Workload]:
+def _passes(call: argparse.Namespace, target: Target) -> list[Workload]:
     function, specs = checked_call(call)
     name = " ".join([call.function, *call.arg])
     forward = workload.of_call(function, specs, name)
@@ -126,5 +130,13 @@ def _passes(call: argparse.Namespace) -> list[Workload]:
     operands = tuple((node.dtype.name, tuple(map(estimate, node.shape))) for node in inputs)
     passes = [replace(forward, peer=Case(call.function, operands, parse_options(call.arg)))]
     if call.grad:
-        passes.append(workload.of_call(*backward_pass(function, specs), f"backward of {name}"))
+        plain, for_torch = (
+            workload.of_call(*backward_pass(function, specs, have_holes), f"{label} of {name}")
+            for have_holes, label in ((False, "backward"), (True, "autograd"))
+        )
+        own, masked = (
+            set(Space(lowered_for(work.program, target), target).steps)
+            for work in (plain, for_torch)
+        )
+        passes += [plain] if masked <= own else [plain, for_torch]
     return passes

@@ -42,6 +42,8 @@ def find_target(name: str) -> Target:
         if kind == "cpu" and wanted in llvm.llvm_get_cpu_archlist(family):
             described = tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": wanted})
             features = frozenset(map(str, llvm.llvm_get_cpu_features(described)))
+            if triple.startswith("x86") and "64bit" not in features:  # LLVM would end the process
+                raise OptionError(f"target={name!r} is a 32-bit CPU, which is not supported")
             return Target(wanted, triple, *vector_unit(features, triple.startswith("aarch64")))
     raise OptionError(
         f"target={name!r} is not known",

@@ -25,7 +25,7 @@ def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
     with tracing.blame("load"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
-        place = Path(folder).resolve(strict=True)
+        place = Path(os.path.realpath(folder, strict=True))
         manifest = manifests.read(place)
         if "programs" in manifest:
             from tecgen.export.cubins import Cubins

@@ -56,7 +56,10 @@ _DEBIAN = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def _find(setting: str, choices: Sequence[str], what: str, packages: str) -> list[str]:
-    chosen = shlex.split(os.environ.get(setting, ""))
+    try:
+        chosen = shlex.split(os.environ.get(setting, ""))
+    except ValueError as error:
+        raise SetupError(f"{setting} is not a command: {error}") from None
     for program, *options in [chosen] if chosen else ([name] for name in choices):
         if path := shutil.which(program):
             return [os.path.abspath(path), *options]

@@ -23,7 +23,7 @@ def write_module(folder: str | os.PathLike[str], functions: Functions, target: s
     with tracing.blame("export"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
-        module, place = os.path.basename(os.path.abspath(folder)), Path(folder).resolve()
+        module, place = os.path.basename(os.path.abspath(folder)), Path(os.path.realpath(folder))
         require_identifier(module, "the folder's name")
         _check(functions)
         folders.replaceable_files(place)

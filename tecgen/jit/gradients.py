@@ -187,11 +187,13 @@ def _matched(cotangent: Any, output: Any) -> Iterator[Any]:
     yield cotangent
 
 
-def backward_pass(function: Function, specs: Sequence[Spec]) -> tuple[Function, list[Spec]]:
+def backward_pass(
+    function: Function, specs: Sequence[Spec], have_holes: bool = False
+) -> tuple[Function, list[Spec]]:
     """``function``'s pullback as a function by itself, and its specs.
 
     It takes the arguments and then a cotangent for each float or complex output, and returns a
-    gradient for each float or complex argument.
+    gradient for each float or complex argument. ``have_holes`` gives the one that PyTorch runs.
     """
     trace = trace_specs(function, specs)
     program = trace.program
@@ -206,7 +208,7 @@ def backward_pass(function: Function, specs: Sequence[Spec]) -> tuple[Function, 
             notes.require_not_negative(margin)
         given = iter(tensors[len(inputs) :])
         cotangents = [next(given) if node in used else None for node in program.outputs]
-        return pull_back_program(program, tensors[: len(inputs)], cotangents, wanted, False)
+        return pull_back_program(program, tensors[: len(inputs)], cotangents, wanted, have_holes)
 
     names = [re.sub(r"\W", "", node.name) for node in inputs]
     names += [f"cotangent{number}" for number in range(len(used))]

@@ -23,7 +23,7 @@ def cache_max_bytes() -> int:
         megabytes = float(text)
     except ValueError:
         megabytes = math.nan
-    if not 0 <= megabytes < math.inf:
+    if not 0 <= megabytes * 2**20 < math.inf:
         raise OptionError(f"TECGEN_CACHE_MAX_MB must be a number, 0 or more, not {text!r}")
     return int(megabytes * 2**20)
 

@@ -66,7 +66,8 @@ def read(path: Path, kind: str, parse: Callable[[Fields, int], T]) -> Iterator[T
     unwanted = as_line(TRIAL if kind == SCHEDULE else SCHEDULE, {}).removesuffix(b"}\n")
     skipped = 0
     for number, line in enumerate(content[: uncut_length(content)].splitlines(), 1):
-        if line.startswith(unwanted) or not _bare(line):
+        is_whole = line.count(b'"format"') == 1 and line.endswith(b"}")
+        if (line.startswith(unwanted) and is_whole) or not _bare(line):
             continue
         try:
             if (fields := _fields(line))["kind"] == kind:

@@ -3,6 +3,7 @@
 import datetime
 import fcntl
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tecgen.tuning.search import OK, STATUSES, Trial
 
 # No record that tecgen writes is nearly this long.
 _TAIL_BYTES = 1 << 20
+_RECORD = re.compile(r'\{.*"format"\s*:\s*\d')
 
 
 class TuningLog:
@@ -23,7 +25,7 @@ class TuningLog:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise KindError(f"log must be a path, not {path!r}")
-        self.path = settings.user_tuning_log() if path is None else Path(path).expanduser()
+        self.path = settings.user_tuning_log() if path is None else Path(os.path.expanduser(path))
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.open("ab").close()
@@ -31,7 +33,7 @@ class TuningLog:
         except OSError as error:
             raise OptionError(f"cannot write the log {self.path}: {error.strerror}") from None
         others = content[: records.uncut_length(content)].decode("utf-8-sig", "replace")
-        if others.strip() and '"format"' not in others:
+        if others.strip() and not _RECORD.search(others):
             raise OptionError(f"{self.path} is not a tuning log in UTF-8", "Name another file.")
 
     def trials(self, search: str) -> list[Trial]:

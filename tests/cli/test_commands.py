@@ -25,7 +25,7 @@ def command(capsys):
     ("line", "text"),
     [
         ("show matmul f32:512,512 f32:512,512", "sum(x[i, k] * y[k, j], k < 512)"),
-        ("show norm c64:n,3 --arg p=inf --arg axis=-1", "p=inf"),
+        ("show norm --arg p=inf c64:n,3 --arg axis=-1", "p=inf"),
         ("show lstsq float64:n,6,3 f64:6 --arg driver=gels", "by_column=True"),
         (
             "show matmul f32:n,3 f32:3,4 --grad",
@@ -75,6 +75,8 @@ def test_show_finds_a_function_in_the_current_folder(command, tmp_path, monkeypa
         ("show norm f32:3 --arg p", "NAME=VALUE"),
         ("show norm f32:3 --arg q=1", "unexpected keyword"),
         ("show norm f32:3 --target gpu", "not known"),
+        ("show norm f32:3 --target cpu:i686", "32-bit"),
+        ("show norm f32:3 --arg p={[1]:2}", "not the order"),
         ("bench norm f32:n,3", "a number for every size"),
         ("cache purge", "invalid choice"),
     ],

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+import tecgen as tg
 from tecgen.cli import main
 
 
@@ -30,9 +31,18 @@ def test_a_file_of_workloads_with_grad_and_a_users_function(
     assert recorded == {
         "dot float64:9 float64:9",
         "backward of dot float64:9 float64:9 float64:",
+        "autograd of dot float64:9 float64:9 float64:",
         "tuned_model:double float32:n,3",
     }
     assert "TECGEN_TUNING_LOGS=" in capsys.readouterr().out and not logs.user.exists()
+
+
+def test_the_backward_pass_of_pytorch_uses_what_grad_tunes(machine, logs, caplog):
+    torch = pytest.importorskip("torch")
+    assert main(["tune", "pinv", "--grad", "f64:100,2,2", "--trials", "0"]) == 0
+    with caplog.at_level("INFO", "tecgen"):
+        tg.pinv(torch.rand(100, 2, 2, dtype=torch.float64, requires_grad=True)).sum().backward()
+    assert "pinv_backward" in caplog.messages[-1] and str(logs.user) in caplog.messages[-1]
 
 
 def test_ctrl_c_says_how_to_resume(machine, logs, capsys):
@@ -65,6 +75,7 @@ def test_plot_draws_the_search(machine, tmp_path):
         ("t f32:5,5 --seconds -1", "seconds must be"),
         ("t f32:5,5 --target cpu:aarch64", "cannot be tuned here"),
         ("t f32:5,5 --log list.txt", "not a tuning log"),
+        ("t f32:5,5 --log manifest.json", "not a tuning log"),
         ("t f32:5,5 --log .", "cannot write the log"),
         ("t f32:5,5 --plot search.png", "needs matplotlib"),
     ],
@@ -75,6 +86,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     (tmp_path / "list.txt").write_text(text := "t f32:5,5\nmatmul f32:4,5 f32:4,5")
+    (tmp_path / "manifest.json").write_text('{\n  "format": "tecgen-export"\n}\n')
     with pytest.raises(SystemExit, match="2"):
         main(["tune", *arguments.split()])
     (error,) = capsys.readouterr().err.splitlines()

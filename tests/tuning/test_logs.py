@@ -230,3 +230,9 @@ def test_a_shipped_log_is_not_stale(path):
     steps = {fingerprint(c.step): c for p in programs for c in default_choices(p, host_target())}
     for record in found:
         with_setting(steps[record.step], record.setting, host_target())
+
+
+def test_a_record_joined_to_a_cut_trial_is_reported(logs):
+    logs.user.write_text('{"format": 1, "kind": "trial", "sea' + line())
+    with pytest.warns(UserWarning, match="line 1: skipped"):
+        assert grain() == 100
