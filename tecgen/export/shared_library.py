@@ -32,7 +32,8 @@ class SharedLibrary:
                 "Export it for this machine, or for an older CPU such as cpu:x86-64-v2.",
             )
         self._symbol("set_num_threads")(threads.count())
-        for number, routine in enumerate(manifest["needs"]["lapack"]):
+        self._routines = manifest["needs"]["lapack"]
+        for number, routine in enumerate(self._routines):
             self._symbol("bind_routine", None)(number, ctypes.c_void_p(lapack.address(routine)))
 
     def _symbol(self, name: str, returns: Any = ctypes.c_int) -> Any:
@@ -51,7 +52,9 @@ class SharedLibrary:
         if library.device is not None:
             raise OptionError("the module is for a CPU, but the arrays are on a GPU")
         pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*inputs, *outputs))
-        if status := self._symbol(name)(*map(ctypes.c_int64, sizes.values()), *pointers):
+        run = self._symbol(name)
+        run = lapack.apart_from_forks(run) if self._routines else run
+        if status := run(*map(ctypes.c_int64, sizes.values()), *pointers):
             is_memory = status == STATUSES["ERROR_MEMORY"][0]
             text = self._symbol("error_text", ctypes.c_char_p)(status).decode()
             raise MemoryError(f"{name}: {text}") if is_memory else ShapeError(text)

@@ -3,7 +3,11 @@
 import ctypes
 import functools
 import importlib
+import os
 import sys
+import threading
+import time
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -14,6 +18,36 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 )
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+_callers: set[int] = set()
+_entrance = threading.Lock()
+
+
+def apart_from_forks(run: Callable[..., Any]) -> Callable[..., Any]:
+    """OpenBLAS ends its threads before a fork, which would hang a call that is using them."""
+
+    def call(*arguments: Any) -> Any:
+        thread = threading.get_ident()
+        try:
+            with _entrance:
+                _callers.add(thread)
+            return run(*arguments)
+        finally:
+            _callers.discard(thread)
+
+    return call
+
+
+def _wait_for_callers() -> None:
+    _entrance.acquire()
+    while _callers - {threading.get_ident()}:
+        time.sleep(0.001)
+
+
+os.register_at_fork(
+    before=_wait_for_callers, after_in_parent=_entrance.release, after_in_child=_entrance.release
 )
 
 

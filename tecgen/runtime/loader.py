@@ -38,7 +38,8 @@ class Kernel:
         self._addresses = [lapack.address(routine) for routine in artifact.details]
         # The loader would ask a C++ compiler for its runtime library, which kernels do not need.
         self._module = _session().load_module(artifact.object_code, cxx=os.devnull)
-        self.run = self._module.get_function("run")
+        run = self._module.get_function("run")
+        self.run = lapack.apart_from_forks(run) if self._addresses else run
         self.scratch_bytes = self._module.get_function("scratch_bytes")
         if threads.needs_code() and self._module.implements_function("lend_pool_code"):
             threads.adopt(self._module.get_function("lend_pool_code"), (self._module, _session()))

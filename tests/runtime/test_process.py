@@ -62,6 +62,29 @@ def test_threads_and_forked_children_share_one_compile_and_one_pool():
     assert printed.splitlines() == ["1 2", "3000.0 1000000.0", "7 1000.0 2000.0"]
 
 
+def test_a_fork_waits_for_lapack_in_another_thread():
+    assert python("""
+        import os, signal, threading
+
+        def spin():
+            while not done.is_set():
+                tg.svdvals(x)
+
+        x, done, statuses = np.random.default_rng(0).random((150, 150)), threading.Event(), []
+        tg.svdvals(x)
+        (spinner := threading.Thread(target=spin, daemon=True)).start()
+        for _ in range(8):
+            done.wait(0.02)
+            if (child := os.fork()) == 0:
+                signal.alarm(15)
+                os._exit(tg.svdvals(x).size - 150)
+            statuses.append(os.waitpid(child, 0)[1])
+        done.set()
+        spinner.join()
+        print(set(statuses))
+    """) == "{0}"  # fmt: skip
+
+
 def test_running_out_of_memory_is_a_memory_error_for_results_and_for_scratch():
     @tg.jit
     def small_result(x):
