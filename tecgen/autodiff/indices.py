@@ -21,6 +21,8 @@ from tecgen.ir.index import Atom, Index, Positive, Quotient, Remainder, Var
 
 # Each min or max in an index doubles the cases. Those beyond this many stay unsolved.
 _MAX_SPLITS = 8
+# A solution is dropped if it has this many times the plain sum's terms, at one of these sizes.
+_MAX_EXCESS, _SIZES = 4, (16, None)
 # The product of two remainders must fit in int64.
 _MAX_MODULUS = 1 << 31
 
@@ -37,9 +39,9 @@ class Preimage:
     guards: tuple[Index, ...] = ()
     equations: tuple[Index, ...] = ()
 
-    @property
-    def work(self) -> int:
-        return math.prod(ix.estimate(var.extent) for var in self.summed)
+    def work(self, size: int | None = None) -> int:
+        """The number of terms, if every run-time size is ``size`` or else its likely value."""
+        return math.prod(ix.evaluate(v.extent, lambda n: size or n.hint) for v in self.summed)
 
     def requiring(self, equation: Index) -> Preimage:
         return replace(self, guards=(*self.guards, equation, -equation))
@@ -70,11 +72,15 @@ def preimages(
     for var in variables:
         system, values[var] = system.with_variable(var.extent)
     equations = tuple(ix.substitute(e, values) - u for e, u in zip(indices, point, strict=True))
-    for case in _linear_cases(replace(system, values=values, equations=equations), _MAX_SPLITS):
-        solved = _solved(case)
-        guards = tuple(guard for guard in dict.fromkeys(solved.guards) if not bounds.proves(guard))
+    system = replace(system, values=values)
+    solved = [*map(_solved, _linear_cases(replace(system, equations=equations), _MAX_SPLITS))]
+    # A quotient that could not be eliminated may have far more values than the variables have.
+    if any(case.work(size) > _MAX_EXCESS * system.work(size) for case in solved for size in _SIZES):
+        solved = [_solved(replace(system, equations=equations))]
+    for case in solved:
+        guards = tuple(guard for guard in dict.fromkeys(case.guards) if not bounds.proves(guard))
         if not guards or not bounds.proves(-1, guards):
-            yield replace(solved, guards=guards)
+            yield replace(case, guards=guards)
 
 
 def _linear_cases(system: Preimage, splits: int) -> Iterator[Preimage]:
@@ -129,7 +135,7 @@ def _solved(system: Preimage) -> Preimage:
         unknowns = set(system.summed)
         simplest, *rest = sorted(system.equations, key=lambda e: len(ix.variables(e) & unknowns))
         options = _eliminations(replace(system, equations=tuple(rest)), simplest)
-        system = min(options, key=lambda option: option.work)
+        system = min(options, key=Preimage.work)
     return system
 
 

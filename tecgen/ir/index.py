@@ -191,7 +191,10 @@ def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     low, high = interval(rest)
     if low >= 0 and high < divisor:
         return whole, rest
-    return whole + Quotient(rest, divisor), Remainder(rest, divisor)
+    # Huge factors, as in a hash, are reduced first so that the remainder cannot overflow.
+    small = from_terms({m: f % divisor if abs(f) >> 31 else f for m, f in terms(rest).items()})
+    remainder = Remainder(rest, divisor) if small == rest else _divide(small, divisor)[1]
+    return whole + Quotient(rest, divisor), remainder
 
 
 def maximum(a: Index, b: Index) -> Index:
@@ -336,6 +339,19 @@ def replaced(index: Index, values: Mapping[Atom, Index]) -> Index:
 def estimate(size: Index) -> int:
     """The likely value of a size."""
     return int(evaluate(size, lambda symbol: symbol.hint))
+
+
+def magnitude(index: Index) -> int:
+    """A bound on the absolute value of ``index`` and of its terms, at the likely sizes."""
+
+    def largest(atom: Atom) -> int:
+        if not atom.operands:
+            return estimate(atom.extent if isinstance(atom, Var) else atom)
+        if isinstance(atom, Quotient):
+            return magnitude(atom.operands[0]) // max(abs(estimate(atom.operands[1])), 1) + 1
+        return magnitude(atom.operands[-1])
+
+    return sum(abs(f) * math.prod(map(largest, m)) for m, f in terms(index).items())
 
 
 def stride(index: Index, var: Var) -> Index | None:

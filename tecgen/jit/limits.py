@@ -1,6 +1,7 @@
 """The limits on a traced program. Past them, compiling would take very long."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from tecgen.ir.scalar import Position, Scalar
 MAX_RANK = 64  # NumPy's
 MAX_DEPTH = 5_000
 MAX_INDEX_PARTS = 128
+MAX_INTEGER = 2**63 - 1
 MAX_TENSORS = 50_000
 MAX_REDUCTIONS = 5_000
 _ADVICE = "A Python loop is unrolled: jit its body, and loop outside."
@@ -32,6 +34,8 @@ def counting() -> Iterator[None]:
 def check_tensor(node: Node) -> None:
     if len(node.shape) > MAX_RANK:
         raise LimitError(f"a tensor has {len(node.shape)} axes, but the limit is {MAX_RANK}")
+    if math.prod(size for size in node.shape if isinstance(size, int)) > MAX_INTEGER // 16:
+        raise LimitError(f"a tensor of shape {node.shape} is too large for any memory")
     if (made := _made.get()) and next(made) > MAX_TENSORS:
         raise LimitError(f"the program makes more than the limit of {MAX_TENSORS} tensors", _ADVICE)
 
@@ -40,10 +44,13 @@ def check_element(node: Scalar) -> None:
     if node.depth > MAX_DEPTH:
         advice = "Use tg.reduce_axis in place of a Python loop."
         raise LimitError(f"an expression is nested beyond the limit of {MAX_DEPTH}", advice)
-    if isinstance(node, Position) and any(
-        itertools.islice(ix.atoms(node.index), MAX_INDEX_PARTS, None)
-    ):
+    if not isinstance(node, Position):
+        return
+    if any(itertools.islice(ix.atoms(node.index), MAX_INDEX_PARTS, None)):
         raise LimitError(f"an index has more than the limit of {MAX_INDEX_PARTS} parts")
+    # Bounds are proved for exact integers. Only a sum or a product may wrap on the way.
+    if any(ix.magnitude(x) > MAX_INTEGER for atom in ix.atoms(node.index) for x in atom.operands):
+        raise LimitError("an index can overflow 64 bits", "Apply % to the factors first.")
 
 
 def check_program(program: Program) -> None:

@@ -163,6 +163,17 @@ def test_an_adjoint_holds_for_every_run_time_size(function, length):
     np.testing.assert_allclose(result, interpreted(gradient)(x))
 
 
+@pytest.mark.parametrize("index", [lambda i: i * i, lambda i: (i * 1103515245 + 1) % 2147483647])
+def test_an_unsolved_map_costs_no_more_than_the_plain_sum_at_run_time_sizes(index):
+    def loss(x):
+        return tg.compute(x.shape, lambda i: x[index(i) % x.shape[0]]).sum()
+
+    program = trace_specs(tg.grad(loss), [tg.Spec("n", float)]).program
+    assert [str(r.length) for step in program.steps for r in step.reductions] == ["n"]
+    expected = np.bincount(index(np.arange(7)) % 7, minlength=7)
+    np.testing.assert_array_equal(interpret(program, [np.ones(7)])[0], expected)
+
+
 def test_the_gradient_of_a_matmul_is_two_plain_contractions():
     def pull_back(x, y, g):
         return tg.vjp(tg.matmul, x, y)[1](g)

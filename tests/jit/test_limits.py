@@ -26,6 +26,8 @@ def repeated(step, count=None):
         (repeated(lambda x: -x), "limit of 6000 tensors"),
         (lambda x: tg.compute(3, lambda i: repeated(lambda v: v * v)(x[i])), "limit of 5000"),
         (lambda x: tg.compute(3, lambda i: x[repeated(lambda j: (j * j + 1) % 3)(i)]), "128 parts"),
+        (lambda x: tg.compute(10**5, lambda i: x[i**4 % 3]), "overflow 64 bits"),
+        (lambda x: tg.compute((2**40, 2**40), lambda i, j: x[0]), "too large for any memory"),
         (lambda x: repeated(tg.pinv, 101)(x[:, None]), "101 reductions"),
     ],
 )
@@ -34,6 +36,14 @@ def test_a_program_past_a_limit_is_refused_even_if_it_never_ends(monkeypatch, fu
     monkeypatch.setattr(limits, "MAX_REDUCTIONS", 100)
     with pytest.raises(ValueError, match=message):
         tg.jit(function)(np.ones(3))
+
+
+def test_a_hash_of_an_index_is_exact_beyond_64_bits():
+    def hashed(i):
+        return ((i * 1103515245 + 12345) * 1103515245 + 12345) % 2147483647 % 1009
+
+    result = tg.jit(lambda x: tg.compute(1000, lambda i: x[hashed(i)]))(np.arange(1009))
+    assert result.tolist() == [*map(hashed, range(1000))]
 
 
 def test_the_highest_rank_and_a_deep_index_compile():
