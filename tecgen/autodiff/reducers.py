@@ -63,9 +63,10 @@ def _norm_slope(stage: Compute, node: Reduce, g: Scalar) -> Scalar:
     if p == 1:
         return g * sign(x)
     if 0 < p < 1:
-        # The ratio could underflow, though this power of it is large.
-        slope = sign(x) * abs(x) ** (p - 1) * _stored(stage, norm ** (1 - p))
-        return where(equal(x, 0), 0, g * slope)
+        # The ratio can underflow, though this power of it is large.
+        ratio, apart = abs(x) / norm, abs(x) ** (p - 1) * norm ** (1 - p)
+        power = scalar.rescued(ratio >= sys.float_info.min, ratio ** (p - 1), apart)
+        return where(equal(x, 0), 0, g * (sign(x) * power))
     if real_part(node.source.dtype) == FLOAT64:
         x, norm = _within_range(stage, node)
     elif p == 2:
@@ -83,8 +84,7 @@ def _within_range(stage: Compute, node: Reduce) -> tuple[Scalar, Scalar]:
     lift = where(equal(norm, math.inf), 1 / _LIFT, where(is_subnormal, _LIFT, one))
     lift = _stored(stage, lift)
     again = scalar.with_operands(node, [node.source * lift])
-    lifted = scalar.Apply(scalar.Op.RESCUE, (equal(lift, 1), norm, again), FLOAT64)
-    return node.source * lift, _stored(stage, lifted)
+    return node.source * lift, _stored(stage, scalar.rescued(equal(lift, 1), norm, again))
 
 
 def _other_factors(stage: Compute, node: Reduce) -> Scalar:

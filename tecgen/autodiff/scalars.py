@@ -73,6 +73,7 @@ PULLBACKS: dict[Op, Callable[..., Sequence[Scalar | None]]] = {
     Op.MINIMUM: _tie,
     Op.WHERE: lambda g, out, condition, x, y: (None, g, g),
     Op.RESCUE: lambda g, out, trusted, quick, careful: (None, g, g),
+    Op.STAND_IN: lambda g, out, value, twin: (None, g),
     Op.MASKED: lambda g, out, use, x: (None, g),
 }
 

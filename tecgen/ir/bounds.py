@@ -56,6 +56,11 @@ def proves(margin: Index, facts: Sequence[Index] = ()) -> bool:
     return ix.interval(margin)[0] >= 0 or _contradict([-margin - 1, *facts], _QUICK_FACTS)
 
 
+def implies(facts: Sequence[Index], condition: Scalar) -> bool:
+    """Whether ``condition`` can be shown quickly to hold, wherever all the facts are >= 0."""
+    return all(proves(-1, [*facts, *case]) for case in _cases(condition, False))
+
+
 def _needs_guard(load: Load, cases: Sequence[Case]) -> bool:
     relies = False
     for axis, (index, extent) in enumerate(zip(load.indices, load.tensor.shape, strict=True)):

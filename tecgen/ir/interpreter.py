@@ -20,6 +20,7 @@ Array: TypeAlias = NDArray[Any]
 _NOT_IN_NUMPY: dict[Op, Callable[..., Any]] = {
     Op.CAST: lambda x: x,
     Op.FIXED: lambda x: x,
+    Op.STAND_IN: lambda value, twin: value,
     Op.RESCUE: np.where,
     Op.MASKED: lambda use, x: np.where((use == 0) & np.isnan(x), 0, x),
     Op.EXPONENT: lambda x: np.where((x > 0) & (x < np.inf), np.frexp(x)[1] - 1, 0),

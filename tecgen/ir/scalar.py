@@ -56,6 +56,7 @@ class Op(enum.Enum):
     # These appear only in gradients.
     MASKED = "masked"
     FIXED = "fixed"  # its operand, with no derivative
+    STAND_IN = "stand_in"  # (value, twin): `value`, with the derivative of its costlier equal
     EXPONENT = "exponent"
     POWER_OF_TWO = "power_of_two"
     # The rest appear only in lowered programs.
@@ -228,6 +229,10 @@ def where(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
 
 def equal(a: Operand, b: Operand) -> Scalar:
     return apply(Op.EQ, a, b)
+
+
+def rescued(trusted: Scalar, quick: Scalar, careful: Scalar) -> Scalar:
+    return Apply(Op.RESCUE, (trusted, quick, careful), quick.dtype)
 
 
 def masked(use: Scalar, value: Scalar) -> Scalar:

@@ -3,10 +3,12 @@
 from tecgen.ir.graph import Program
 from tecgen.lowering.arithmetic import expand_arithmetic
 from tecgen.lowering.fusion import fuse
+from tecgen.lowering.padding import pad_guarded_sums
 from tecgen.lowering.reductions import make_reductions_safe
 from tecgen.lowering.sizes import generalize
 from tecgen.lowering.stages import (
     drop_empty_work,
+    drop_twins,
     hoist_reductions,
     separate_outputs,
     split_masked_products,
@@ -15,6 +17,7 @@ from tecgen.lowering.stages import (
 
 def lower(program: Program) -> Program:
     """A program with the same results in the same memory layout, though not the same shapes."""
-    program = generalize(split_masked_products(fuse(hoist_reductions(program))))
+    program = fuse(hoist_reductions(drop_twins(program)))
+    program = generalize(split_masked_products(pad_guarded_sums(program)))
     program = expand_arithmetic(make_reductions_safe(program))
     return separate_outputs(drop_empty_work(program))

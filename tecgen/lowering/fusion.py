@@ -88,11 +88,19 @@ def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Lo
         else:
             inside = any(load in scalar.loads(part) for part in node.reductions)
             fits = load.free >= (loops if inside else set(spatial))
+            fits = fits and not (inside and _is_reread(load))
         if fits and len(producer.parts) <= room:
             chosen.append(load)
             room -= len(producer.parts)
             may_reduce = may_reduce and not producer.reductions
     return chosen
+
+
+def _is_reread(load: Load) -> bool:
+    """Whether it reads the same elements over and over, as ``x[i + k]`` does."""
+    points = ix.product([axis.extent for axis in load.free])
+    slides = any(len(ix.variables(index)) > 1 for index in load.indices)
+    return slides and ix.estimate(points) > 2 * ix.estimate(ix.product(load.tensor.shape))
 
 
 def _inlined(node: Compute, chosen: list[Load]) -> Compute:

@@ -11,7 +11,7 @@ import numpy as np
 from tecgen.ir import scalar
 from tecgen.ir.dtypes import FLOAT64, DType, is_complex, is_integer, real_part, widest, working
 from tecgen.ir.graph import Program
-from tecgen.ir.scalar import Apply, Const, Op, Reduce, Reducer, Scalar, apply, cast, where
+from tecgen.ir.scalar import Apply, Op, Reduce, Reducer, Scalar, apply, cast, where
 
 # A total above this is not affected by terms that underflowed.
 _TRUSTED = 2.0**-900
@@ -26,8 +26,6 @@ def _safe(node: Reduce) -> Scalar:
     if node.reducer is Reducer.NORM:
         return cast(_norm(node), node.dtype)
     source = cast(node.source, working(node.source.dtype))
-    if node.reducer is Reducer.SUM and isinstance(source, Const) and source.value == 1:
-        return cast(scalar.Position(node.length), node.dtype)
     if node.reducer in (Reducer.MAX, Reducer.MIN) or is_integer(node.dtype):
         return cast(scalar.reduce(node.reducer, node.axes, source), node.dtype)
     if node.reducer is Reducer.SUM:
@@ -41,8 +39,7 @@ def _powers_fit(dtype: DType, power: float) -> bool:
 
 
 def _rescued(total: Scalar, quick: Scalar, careful: Scalar) -> Scalar:
-    trusted = (total >= _TRUSTED) & (total < math.inf)
-    return Apply(Op.RESCUE, (trusted, quick, careful), quick.dtype)
+    return scalar.rescued((total >= _TRUSTED) & (total < math.inf), quick, careful)
 
 
 def _product(node: Reduce) -> Scalar:

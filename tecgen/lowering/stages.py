@@ -1,9 +1,21 @@
 """Brings a program to the form that schedules expect: one loop nest for each stored tensor."""
 
 from tecgen.ir import scalar
-from tecgen.ir.graph import Compute, Input, Node, Program, position, view
+from tecgen.ir.graph import Compute, Input, Node, Program, expressions, position, view
 from tecgen.ir.index import Var, offset, product, row_major_strides
 from tecgen.ir.scalar import Apply, Load, Op, Reduce, Scalar
+
+
+def drop_twins(program: Program) -> Program:
+    """Remove the formulas that were there only to be differentiated."""
+
+    def is_stand_in(part: Scalar) -> bool:
+        return isinstance(part, Apply) and part.op is Op.STAND_IN
+
+    parts = (part for step in program.steps for node in expressions(step) for part in node.parts)
+    if not any(map(is_stand_in, parts)):
+        return program
+    return program.with_scalars(lambda part: part.operands[0] if is_stand_in(part) else part)
 
 
 def hoist_reductions(program: Program) -> Program:
@@ -39,13 +51,18 @@ def split_masked_products(program: Program) -> Program:
                 return part
             if not isinstance(term := part.source, Apply) or term.op is not Op.MASKED:
                 return part
-            axes = tuple(axis for axis in node.axes if axis in part.free)
-            quick = scalar.load(Compute(axes, scalar.with_operands(part, term.operands[1:])), axes)
-            return Apply(Op.RESCUE, (scalar.equal(quick, quick), quick, part), part.dtype)
+            return unless_nan(scalar.with_operands(part, term.operands[1:]), part, node)
 
         return Compute(node.axes, scalar.rewrite(node.body, rule))
 
     return program.rewritten(split)
+
+
+def unless_nan(quick: Scalar, careful: Scalar, stage: Compute) -> Scalar:
+    """``quick`` from a stage of its own, and ``careful`` where that is NaN."""
+    axes = tuple(axis for axis in stage.axes if axis in quick.free)
+    stored = scalar.load(Compute(axes, quick), axes)
+    return scalar.rescued(scalar.equal(stored, stored), stored, careful)
 
 
 def drop_empty_work(program: Program) -> Program:

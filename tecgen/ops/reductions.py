@@ -7,6 +7,7 @@ import numpy as np
 
 from tecgen.errors import KindError, ShapeError
 from tecgen.ir.dtypes import BOOL, INT64, DType, as_dtype, inexact, is_complex, is_integer, widest
+from tecgen.ir.index import product
 from tecgen.ir.scalar import Reducer
 from tecgen.jit import notes
 from tecgen.jit.notation import compute, fold, is_reduce_axis, reduce_axis
@@ -55,13 +56,15 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean; NaN of nothing. Integers become float64."""
     dtype = inexact(x.dtype)
+    axes = several_axes(axis, x.ndim)
+    count: Any = product([x.shape[axis] for axis in axes])
+    # A kernel gets a captured array at run time, so it is not tied to one batch size.
+    count = np.array(count, float) if isinstance(count, int) else count
 
     def average(term: Any, axes: Sequence[Any]) -> Any:
-        # Counted by a sum, so that the count is not fixed into a kernel for one batch size.
-        count = fold(Reducer.SUM, np.float64(1), axes)
         return (fold(Reducer.SUM, term.astype(widest(dtype)), axes) / count).astype(dtype)
 
-    return reduce_over(x, several_axes(axis, x.ndim), keepdims, average)
+    return reduce_over(x, axes, keepdims, average)
 
 
 @op("x", elements=True, aliases={"input": "x", "dim": "axis"}, out=True)

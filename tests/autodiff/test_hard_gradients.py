@@ -108,6 +108,14 @@ def test_det_has_a_second_derivative_at_any_rank(rank, dtype):
         assert_is_gradient([interpreted(tg.grad(slope))(x)], interpreted(slope), [x])
 
 
+@pytest.mark.parametrize("p", [0.5, 2, 3])
+def test_the_second_derivative_of_a_norm_scales_with_its_argument(p):
+    curvature = tg.grad(lambda x: tg.grad(lambda x: tg.norm(x, p))(x)[0])
+    x = np.array([3.0, 4])
+    for scale in (2.0**700, 2.0**-700):
+        assert_allclose(curvature(x * scale) * scale, curvature(x), rtol=1e-13)
+
+
 def test_a_smooth_function_of_a_zero_singular_value_has_a_second_derivative():
     slope = tg.grad(lambda a: (tg.svdvals(a) ** 2).sum())
     assert interpreted(tg.grad(lambda a: slope(a)[2, 2]))(np.diag([2.0, 1, 0]))[2, 2] == 2

@@ -167,3 +167,11 @@ class TestPyTorch:
         x = torch.ones(2, requires_grad=True)
         tg.sqrt(x).mul_(4).sum().backward()
         assert x.grad.tolist() == [2, 2]
+
+
+def test_the_gradient_of_a_mean_serves_every_batch_size():
+    gradient = tg.grad(lambda x: (x * x).mean())
+    gradient(np.ones((1000, 3)))
+    before = tg.cache_info().compiles
+    np.testing.assert_allclose(gradient(np.ones((1001, 3))), np.full((1001, 3), 2 / 3003))
+    assert tg.cache_info().compiles == before

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import random
+from support import assert_close, interpreted, random
 
 import tecgen as tg
 from tecgen import lowering
 from tecgen.ir import printer, scalar
 from tecgen.jit.function import trace_specs
+from tecgen.schedules.stage import Stage
 
 
 def lowered(function, *shapes):
@@ -64,3 +65,38 @@ def test_a_long_chain_needs_no_recursion():
 def test_batch_axes_merge_into_one_run_time_size(function, shapes, expected):
     inputs = lowered(function, *shapes).inputs
     assert [printer.show_type(x.shape, x.dtype).removeprefix("float32") for x in inputs] == expected
+
+
+def convolve(x, w, pad):
+    (channel, k), length = map(tg.reduce_axis, w.shape[1:]), x.shape[-1]
+
+    def element(out, i):
+        place = i + k - pad
+        term = tg.where((place >= 0) & (place < length), x[channel, place], 0)
+        return tg.sum(term * w[out, channel, k], axis=(channel, k))
+
+    return tg.compute((w.shape[0], length + 2 * pad - w.shape[-1] + 1), element)
+
+
+def convolution_and_gradients(x, w, pad):
+    y, pullback = tg.vjp(lambda x, w: convolve(x, w, pad), x, w)
+    return y, *pullback(y * 0 + 1)
+
+
+@pytest.mark.parametrize("pad", [0, 2])
+@pytest.mark.parametrize("length", [100, "n"])
+def test_the_loops_of_a_convolution_and_its_gradients_have_no_guards(pad, length):
+    program = lowered(lambda x, w: convolution_and_gradients(x, w, pad), (4, length), (4, 4, 5))
+    sums = [stage for stage in map(Stage, program.steps) if not stage.is_map]
+    assert len(sums) == 3 and not any(load.guarded for s in sums for load in s.hot_loads)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_padding_spreads_no_nan(dtype, channels):
+    x, w = random((channels, 50), dtype), random((2, channels, 9), dtype)
+    w[0, 0, 0] = np.nan
+    gradient = tg.grad(lambda x, w: convolve(x, w, 0).real.sum())
+    result = gradient(x, w)
+    assert np.isnan(result[0]).tolist() == [True] * 42 + [False] * 8
+    assert_close(result, interpreted(gradient)(x, w))

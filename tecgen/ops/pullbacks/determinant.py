@@ -13,7 +13,7 @@ from tecgen.jit.tensor import Tensor, node_of
 from tecgen.ops.decompositions import svd
 from tecgen.ops.elementwise import where
 from tecgen.ops.matrices import identity, zeros
-from tecgen.ops.pullbacks.helpers import columns, diagonal, fixed, masked, with_diagonal
+from tecgen.ops.pullbacks.helpers import columns, diagonal, fixed, masked, stand_in, with_diagonal
 from tecgen.ops.solvers import det, solve
 
 
@@ -66,7 +66,8 @@ def _by_svd(a: Any) -> Any:
     core = with_diagonal(masked(change.mT, -change.mT * but_two), _others(s + diagonal(change)))
     # This is 0, but makes the next derivative infinite rather than wrong.
     core = core + change**1.5
-    return det(u @ vh)[..., None, None] * (u.conj() @ core @ vh.conj())
+    left = stand_in(u.conj() * columns(_others(s)), u.conj() @ core)
+    return det(u @ vh)[..., None, None] * (left @ vh.conj())
 
 
 def _others(x: Tensor) -> Any:

@@ -42,5 +42,10 @@ def fixed(x: Tensor) -> Any:
     return mapped(lambda value: scalar.Apply(scalar.Op.FIXED, (value,), x.dtype), x)
 
 
+def stand_in(value: Tensor, twin: Tensor) -> Any:
+    """``value``, differentiated as ``twin``, which equals it and is computed only for that."""
+    return mapped(lambda *both: scalar.Apply(scalar.Op.STAND_IN, both, value.dtype), value, twin)
+
+
 def diagonal(x: Tensor) -> Any:
     return compute(x.shape[:-1], lambda *at: x[*at, at[-1]])
