@@ -79,13 +79,14 @@ class Fold:
                 yield self._expanded(outer, group)
 
     def along_lanes(
-        self, rows: Sequence[Point], span: Span, width: int, run: int, apart: bool = False
+        self, rows: Sequence[Point], span: Span, width: int, run: int, streams: int = 1
     ) -> list[Value]:
         """The total for each of ``rows``, with the lanes along the terms.
 
-        The vectors of a run are neighbours, or with ``apart`` each is from a stream of its own.
+        The vectors of a run come in equal shares from ``streams`` places that lie far apart.
         """
         k, run = self._k, 1 if self._record else run
+        pace = max(run // streams, 1) * width
 
         def add(
             sums: Sequence[Variable], outer: Point, starts: Sequence[Index], lanes: int
@@ -98,12 +99,12 @@ class Fold:
         totals = [k.variable(self.identity(width)) for _ in rows]
         for outer, inner in self._rows(span):
             count = k.whole_steps(inner, run * width)
-            pace, gap = (width, count * width) if apart else (run * width, width)
+            offsets = [n // pace * pace * count + n % pace for n in range(0, run * width, width)]
             for block in k.blocks(Span.whole(count), _RUNS_IN_BLOCK) if count else ():
                 sums = [k.variable(self.identity(width)) for _ in rows]
                 for number in k.loop(block.start, block.stop):
                     first = inner.start + number * pace
-                    add(sums, outer, [first + n * gap for n in range(run)], width)
+                    add(sums, outer, [first + offset for offset in offsets], width)
                 for total, part in zip(totals, sums, strict=True):
                     total.value = self.combine(total.value, part.value)
             for first, length in k.remainder(inner, run * width, finer=width):

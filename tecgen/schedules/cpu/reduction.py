@@ -1,7 +1,7 @@
 """Reductions. The order of the terms depends on the shape alone, never on the thread count.
 
-A long reduction is cut into pieces of a fixed length, which threads share; a second pass combines
-the pieces. That is all that a reduction of a whole array needs.
+A long reduction is cut into pieces, which threads share; a second pass combines the pieces.
+That is all that a reduction of a whole array needs.
 """
 
 from __future__ import annotations
@@ -25,17 +25,23 @@ if TYPE_CHECKING:
     from tecgen.codegen.values import Value
 
 _TERMS_IN_PIECE = 1 << 16
+# Each piece restarts the prefetcher, so those of a whole array grow once there are enough.
+_ENOUGH_PIECES, _MAX_GROWTH = 64, 8
 # A run is summed in the terms' own type: a longer one could cost float32 its 1e-6.
 _MAX_RUN = 8
 # A product with more rows and more columns than this needs register tiles.
 _MAX_THIN = 16
 _LONG_ROW = 768
+# Memory delivers about this many streams fastest, counted over all operands.
+_STREAMS = 4
 
 
 class _Pass:
     """One sweep over a reduction: where its totals go, and which terms each one takes."""
 
-    def __init__(self, stage: Stage, reduction: Reduce, piece: int, partials: Input | None) -> None:
+    def __init__(
+        self, stage: Stage, reduction: Reduce, piece: Index, partials: Input | None
+    ) -> None:
         self.stage, self.reduction, self._piece, self._partials = stage, reduction, piece, partials
         self.pieces: tuple[Var, ...] = () if partials is None else (Var(partials.shape[0]),)
 
@@ -57,17 +63,19 @@ class _Pass:
 class _Reduction(Rule[Stage]):
     def apply(self, module: Module, stage: Stage, knobs: Any) -> None:
         reduction = reduction_of(stage)
-        partials = None
+        extent, piece, partials = reduction.axes[0].extent, knobs.piece, None
         if knobs.piece:
-            count = ix.ceil_div(reduction.axes[0].extent, knobs.piece)
+            if not stage.axes:
+                piece *= ix.minimum(ix.maximum(extent // (_ENOUGH_PIECES * piece), 1), _MAX_GROWTH)
+            count = ix.ceil_div(extent, piece)
             partials = module.temporary((count, *stage.output.shape), reduction.dtype)
         work = grained(stage.work, knobs.grain) if stage.axes or partials else 0
         with module.threads(work) as k:
-            self._sweep(k, _Pass(stage, reduction, knobs.piece, partials), knobs)
+            self._sweep(k, _Pass(stage, reduction, piece, partials), knobs)
         if partials is not None:
-            piece = Var(partials.shape[0])
+            number = Var(partials.shape[0])
             merged = scalar.reduce(
-                reduction.reducer, [piece], scalar.load(partials, (piece, *stage.axes))
+                reduction.reducer, [number], scalar.load(partials, (number, *stage.axes))
             )
             with module.threads(Stage(Compute(stage.axes, merged)).work if stage.axes else 0) as k:
                 self._sweep(k, _Pass(stage, merged, 0, None), knobs)
@@ -91,11 +99,13 @@ class InnerReduction(_Reduction):
         piece = _piece_length(reduction_of(stage).axes[1:])
         # A run-time length is always cut, so that one kernel serves short and long arrays.
         is_short = isinstance(first, int) and first <= piece
+        operands = len({load.tensor for load in stage.hot_loads}) or 1
+        streams = max(_STREAMS // operands, 1)
         return {
             "width": (lanes, 2 * lanes, lanes // 2),
             "run": (4, 2, _MAX_RUN, 1),
             "rows": (2, 4, 1, 8) if stage.axes else (1,),
-            "apart": (0,) if stage.axes else (1, 0),
+            "streams": (1,) if stage.axes else trying(streams, 2, 1, _STREAMS),
             "piece": (0,) if is_short else trying(piece, 4 * piece, piece // 4, 16 * piece),
             "grain": GRAINS,
         }
@@ -104,7 +114,7 @@ class InnerReduction(_Reduction):
         fold = k.fold(sweep.reduction)
         for rows in self._row_groups(k, sweep, knobs.rows):
             totals = fold.along_lanes(
-                rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.apart
+                rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.streams
             )
             for at, total in zip(rows, totals, strict=True):
                 sweep.store(k, at, total)
