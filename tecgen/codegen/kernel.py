@@ -149,20 +149,22 @@ class Kernel(NativeFunction, StageBuilder):
             ticket.value = self.atomic("add", counter, 1) + self.number(self._tasks)
             going.value = ticket.value < self.number(count)
 
-    def share(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
+    def share(
+        self, extents: Sequence[Index], grain: int, parts: int = _PARTS
+    ) -> Iterator[tuple[Shape, Span]]:
         """Like ``segments``, but a short last axis is left whole."""
         *outer, length = extents
         if not outer or not isinstance(length, int) or length > _MAX_UNSPLIT:
-            yield from self.segments(extents, grain)
+            yield from self.segments(extents, grain, parts)
             return
-        for indices in self.each(outer):
+        for indices in self.each(outer, parts):
             yield indices, Span.whole(length)
 
-    def each(self, extents: Sequence[Index]) -> Iterator[Shape]:
+    def each(self, extents: Sequence[Index], parts: int = _PARTS) -> Iterator[Shape]:
         if not extents:
             with self.when(self.at_least(0, self._task)):
                 yield ()
             return
-        for outer, span in self.segments(extents, 1):
+        for outer, span in self.segments(extents, 1, parts):
             for last in self.loop(span.start, span.stop):
                 yield (*outer, last)

@@ -107,24 +107,28 @@ class InnerReduction(_Reduction):
             "rows": (2, 4, 1, 8) if stage.axes else (1,),
             "streams": (1,) if stage.axes else trying(streams, 2, 1, _STREAMS),
             "piece": (0,) if is_short else trying(piece, 4 * piece, piece // 4, 16 * piece),
+            # With one part each, a core meets the same data in every call, some of it still cached.
+            "parts": (8, 1) if stage.axes else (1, 8),
             "grain": GRAINS,
         }
 
     def _sweep(self, k: Kernel, sweep: _Pass, knobs: Any) -> None:
         fold = k.fold(sweep.reduction)
-        for rows in self._row_groups(k, sweep, knobs.rows):
+        for rows in self._row_groups(k, sweep, knobs.rows, knobs.parts):
             totals = fold.along_lanes(
                 rows, sweep.terms(rows[0]), knobs.width, knobs.run, knobs.streams
             )
             for at, total in zip(rows, totals, strict=True):
                 sweep.store(k, at, total)
 
-    def _row_groups(self, k: Kernel, sweep: _Pass, size: int) -> Iterator[list[dict[Var, Index]]]:
+    def _row_groups(
+        self, k: Kernel, sweep: _Pass, size: int, parts: int
+    ) -> Iterator[list[dict[Var, Index]]]:
         axes = (*sweep.pieces, *sweep.stage.axes)
         if not axes:
             yield [{}]
             return
-        for outer, span in k.share([axis.extent for axis in axes], size):
+        for outer, span in k.share([axis.extent for axis in axes], size, parts):
             for group in k.streams(span, size):
                 yield [dict(zip(axes, (*outer, row), strict=True)) for row in group]
 
