@@ -164,9 +164,9 @@ def test_long_rows_with_little_between_the_steps_stay_where_they_lie(function):
     assert "ItemPerLane" not in rules(function, tg.Spec(("n", 100), "float32"))
 
 
-@pytest.mark.parametrize("length", [2**23 - 1, 2**23, 3 * 2**22 + 77, 9 * 2**22 + 5])
+@pytest.mark.parametrize("length", [2**23 - 1, 2**23, 2**24 + 77, 2**26 + 5])
 def test_a_long_sum_takes_each_term_once_as_its_pieces_grow(length):
     x = np.random.default_rng(length).integers(1, 8, length, np.int8)
     assert tg.sum(x) == x.sum()
-    x = x[: 3 * 2**22 + 77].astype("float64")
+    x = x[: 2**24 + 77].astype("float64")
     assert tg.dot(x, x + 1) == x @ (x + 1)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _TERMS_IN_PIECE = 1 << 16
 # Each piece restarts the prefetcher, so those of a whole array grow once there are enough.
-_ENOUGH_PIECES, _MAX_GROWTH = 64, 8
+_ENOUGH_PIECES, _MAX_GROWTH = 128, 8
 # A run is summed in the terms' own type: a longer one could cost float32 its 1e-6.
 _MAX_RUN = 8
 # A product with more rows and more columns than this needs register tiles.
@@ -66,7 +66,7 @@ class _Reduction(Rule[Stage]):
         extent, piece, partials = reduction.axes[0].extent, knobs.piece, None
         if knobs.piece:
             if not stage.axes:
-                piece *= ix.minimum(ix.maximum(extent // (_ENOUGH_PIECES * piece), 1), _MAX_GROWTH)
+                piece *= ix.minimum(extent // (_ENOUGH_PIECES * piece) + 1, _MAX_GROWTH)
             count = ix.ceil_div(extent, piece)
             partials = module.temporary((count, *stage.output.shape), reduction.dtype)
         work = grained(stage.work, knobs.grain) if stage.axes or partials else 0
