@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import tecgen as tg
+import tecgen.numpy as tnp
 
 
 def specs(dtype, *shapes):
@@ -42,6 +43,49 @@ def gradient(function):
 def decorated(x, factor=2):
     return tg.norm(x) * factor
 
+
+def filtered(state, readings):
+    def step(x, z):
+        x = x + 0.25 * (z - x)
+        return x, x
+
+    return tg.scan(step, state, readings)[1]
+
+
+def square_root(a):
+    return tg.while_loop(lambda x: abs(x * x - a) > 1e-14 * a, lambda x: (x + a / x) / 2, a)
+
+
+def looked_up(table, rows):
+    return {"picked": table[rows], "count": (rows > 0).sum()}
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def pose(angle):
+    turn = tnp.eye(3)
+    turn[:2, :2] = tnp.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return np.linalg.inv(turn)
+
+
+def in_tiles(schedule):
+    rows, _ = schedule.get_loops(schedule.get_sblock("doubled"))
+    schedule.split(rows, [None, 2])
+
+
+def doubled(x):
+    return tg.compute(x.shape, lambda i, j: 2 * x[i, j], "doubled")
+
+
+@tg.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, None), lambda _, g: (g / 2,))
 
 TUNED = {
     "matmul": (tg.matmul, specs("float32", (130, 170), (170, 90))),
@@ -81,6 +125,16 @@ TUNED = {
         gradient(functools.partial(tg.matrix_norm, ord=1)),
         specs("float64", (200, 4, 4)),
     ),
+    "cholesky": (tg.cholesky, specs("float64", (200, 4, 4))),
+    "expm": (tg.expm, specs("float64", (200, 3, 3))),
+    "softmax": (softmax, specs("float32", (300, 200))),
+    "numpy means": (lambda x: x.mean(0) + np.std(x, axis=0), specs("float32", (300, 200))),
+    "cumsum": (functools.partial(np.cumsum, axis=1), specs("float64", (300, 200))),
+    "gather": (looked_up, [*specs("float32", (500, 8)), *specs("int64", (900,))]),
+    "mapped scan": (tg.vmap(filtered), specs("float64", (200, 3), (200, 50, 3))),
+    "mapped while": (tg.vmap(lambda a: square_root(1 + a * a)), specs("float64", (900,))),
+    "mapped pose": (tg.vmap(pose), specs("float64", (900,))),
+    "grad mapped scan": (gradient(tg.vmap(filtered)), specs("float64", (200, 3), (200, 50, 3))),
 }
 
 EXPORTED = {
@@ -98,4 +152,11 @@ EXPORTED_FOR_GPU = {
     "qr": (tg.qr, specs("complex64", (20, 18))),
     "eigh": (tg.eigh, specs("complex64", (18, 18))),
     "solve": (tg.solve, specs("float64", (18, 18), (18, "k"))),
+}
+
+# From commit 6efc974 on, for a CPU and for a GPU
+EXPORTED_WITH_LOOPS = {
+    "filtered": (tg.vmap(filtered), specs("float64", ("n",), ("n", "steps"))),
+    "square_root": (tg.vmap(square_root), specs("float64", ("n",))),
+    "looked_up": (looked_up, [*specs("float32", (3, 2)), *specs("int64", ("n",))]),
 }

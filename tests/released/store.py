@@ -11,6 +11,7 @@ import numpy as np
 import programs
 
 import tecgen as tg
+import tecgen.numpy as tnp
 from tecgen import compute
 from tecgen.codegen.target import host_target
 
@@ -18,6 +19,8 @@ from tecgen.codegen.target import host_target
 def main(folder):
     tg.export(folder / "fitting", programs.EXPORTED, "cpu:x86-64-v2")
     tg.export(folder / "on_gpu", programs.EXPORTED_FOR_GPU, "cuda:sm_90")
+    tg.export(folder / "loops", programs.EXPORTED_WITH_LOOPS, "cpu:x86-64-v2")
+    tg.export(folder / "loops_on_gpu", programs.EXPORTED_WITH_LOOPS, "cuda:sm_90")
     for function, specs in programs.TUNED.values():
         tuned = tg.tune(function, *specs, trials=1, log=folder / "tuning.jsonl")
     (folder / "machine.json").write_text(json.dumps(dataclasses.asdict(host_target())) + "\n")
@@ -39,8 +42,26 @@ def main(folder):
         kept["error"] = error
     (folder / "functions.pickle").write_bytes(pickle.dumps(kept))
 
-    scope = {"compute": compute, "tg": tg}
-    squares = eval("lambda x: compute(x.shape, lambda i: x[i] * tg.abs(x[i]))", scope)
+    loaded = tg.load(folder / "loops")
+    transforms = {
+        "vmap": tg.jit(tg.vmap(programs.filtered, (0, 1), 1)),
+        "jacfwd": tg.jacfwd(programs.shifted),
+        "jacrev": tg.jacrev(programs.shifted, 0, False),
+        "hessian": tg.hessian(tg.squared_l2_norm),
+        "custom_vjp": tg.grad(programs.clipped),
+        "scheduled": tg.jit(programs.doubled, programs.in_tiles),
+        "numpy": [tg.jit(tnp.sin), tnp.linalg.inv],
+        "loaded": loaded.square_root,
+        "results": [tg.eig(x), tg.slogdet(x), tg.polar(x)],
+    }
+    (folder / "transforms.pickle").write_bytes(pickle.dumps(transforms))
+
+    scope = {"compute": compute, "tg": tg, "np": tnp, "scan": tg.scan, "absolute": tnp.abs}
+    squares = eval(
+        "lambda x: compute(x.shape, lambda i: x[i] * tg.abs(x[i]))"
+        " + np.zeros(2) * scan(lambda c, y: (c, absolute(y)), 0, x)[1]",
+        scope,
+    )
     (folder / "closure-3.11.pickle").write_bytes(cloudpickle.dumps(tg.jit(squares)))
 
 

@@ -34,6 +34,25 @@ def release(request):
     return request.param
 
 
+def stored(name):
+    """Runs a test on each release that stored something of this name."""
+    paths = sorted(HERE.glob(f"*/{name}"))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.parent.name)
+
+
+def for_the_mock(module, tmp_path):
+    """The mock cannot run cubins, so it gets the same source from its own compiler."""
+    folder = Path(shutil.copytree(module, tmp_path / module.name))
+    contents = json.loads((folder / manifest.FILE).read_text())
+    for source in folder.glob("*.cu"):
+        image = mock_gpu.compile_source(source.read_text(), "sm_90").image
+        source.with_suffix(".cubin").write_bytes(image)
+        contents["files"][source.with_suffix(".cubin").name] = manifest._digest(image)
+    contents["checksum"] = manifest._checksum(contents)
+    (folder / manifest.FILE).write_text(json.dumps(contents))
+    return folder
+
+
 @needs("cc", "ar")
 def test_a_script_over_the_public_api_runs():
     assert "exported dot and dot_grad" in run(sys.executable, HERE / "script.py")
@@ -42,7 +61,7 @@ def test_a_script_over_the_public_api_runs():
 def test_every_tuning_record_finds_its_step(release, monkeypatch):
     monkeypatch.setenv("TECGEN_TUNING_LOGS", str(log := release / "tuning.jsonl"))
     machine = Target(**json.loads((release / "machine.json").read_text()))
-    lowered = (lowering.lower(trace_specs(*call).program) for call in programs.TUNED.values())
+    lowered = (lowering.lower(trace_specs(*call).checked) for call in programs.TUNED.values())
     choices = (choice for program in lowered for choice in choose(program, machine))
     used = {fingerprint(choice.step) for choice in choices if choice.log}
     assert used == {record.step for record in read_schedules(log)} != set()
@@ -78,15 +97,7 @@ def test_a_new_export_has_the_same_c_signatures(release, tmp_path):
 
 @needs("g++")
 def test_a_module_for_a_gpu_runs_every_routine(release, tmp_path):
-    folder = Path(shutil.copytree(release / "on_gpu", tmp_path / "on_gpu"))
-    # The mock cannot run cubins, so it gets the same source from its own compiler.
-    contents = json.loads((folder / manifest.FILE).read_text())
-    for source in folder.glob("*.cu"):
-        image = mock_gpu.compile_source(source.read_text(), "sm_90").image
-        source.with_suffix(".cubin").write_bytes(image)
-        contents["files"][source.with_suffix(".cubin").name] = manifest._digest(image)
-    contents["checksum"] = manifest._checksum(contents)
-    (folder / manifest.FILE).write_text(json.dumps(contents))
+    folder = for_the_mock(release / "on_gpu", tmp_path)
 
     def call(name, *arrays):
         results = getattr(tg.load(folder), name)(*map(mock_gpu.to_gpu, arrays))
@@ -102,6 +113,47 @@ def test_a_module_for_a_gpu_runs_every_routine(release, tmp_path):
     assert_close(v * w @ v.mT.conj(), h, ulps=100)
     assert_close(values, np.linalg.svdvals(z), ulps=100)
     assert_allclose(a[:18] @ x, a[2:, :3], atol=1e-10)
+
+
+def assert_loops_work(module, there=np.asarray, back=np.asarray):
+    assert back(module.filtered(there(np.zeros(1)), there(np.full((1, 2), 4.0)))).tolist() == [
+        [1, 1.75]
+    ]
+    assert_allclose(back(module.square_root(there(np.array([4.0, 9])))), [2, 3])
+    table = there(np.arange(6, dtype="f4").reshape(3, 2))
+    found = module.looked_up(table, there(np.array([2, 0])))
+    assert (back(found["picked"]).tolist(), back(found["count"])) == ([[4, 5], [0, 1]], 1)
+    with pytest.raises(IndexError):
+        module.looked_up(table, there(np.array([3])))
+
+
+@on_x86
+@stored("loops")
+def test_a_module_with_loops_and_checks_runs(path):
+    assert_loops_work(tg.load(path))
+
+
+@needs("g++")
+@stored("loops_on_gpu")
+def test_a_module_with_loops_and_checks_runs_on_a_gpu(path, tmp_path):
+    folder = for_the_mock(path, tmp_path)
+    with mock_gpu.installed():
+        assert_loops_work(tg.load(folder), mock_gpu.to_gpu, mock_gpu.to_host)
+
+
+@on_x86
+@stored("transforms.pickle")
+def test_pickled_transforms_open(path):
+    kept, x = pickle.loads(path.read_bytes()), np.diag([3.0, 2])
+    assert kept["vmap"](np.zeros(1), np.full((2, 1), 4.0)).tolist() == [[1], [1.75]]
+    assert kept["jacfwd"](np.ones(3)).tolist() == kept["jacrev"](np.ones(3)).tolist()
+    assert kept["hessian"](np.ones(2)).tolist() == [[2, 0], [0, 2]]
+    assert kept["custom_vjp"](1.0) == 0.5
+    assert kept["scheduled"](x).tolist() == [[6, 0], [0, 4]]
+    sine, inverse = kept["numpy"]
+    assert (sine(np.zeros(1)).tolist(), inverse) == ([0], tg.numpy.linalg.inv)
+    assert_allclose(kept["loaded"](np.array([16.0])), [4])
+    assert [*map(type, kept["results"])] == [*map(type, [tg.eig(x), tg.slogdet(x), tg.polar(x)])]
 
 
 def test_pickles_open(release):
