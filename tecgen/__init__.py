@@ -5,9 +5,9 @@ from typing import Any
 
 from tecgen import former_modules, version
 from tecgen.export.api import export as export, load as load
-from tecgen.frontend.function import Spec as Spec, jit as jit, lower as lower
-from tecgen.frontend.notation import compute as compute, reduce_axis as reduce_axis
-from tecgen.frontend.tensor import Tensor as Tensor
+from tecgen.frontend.calls.function import Spec as Spec, jit as jit, lower as lower
+from tecgen.frontend.tensors.notation import compute as compute, reduce_axis as reduce_axis
+from tecgen.frontend.tensors.tensor import Tensor as Tensor
 from tecgen.ops.products import (
     bmm as bmm,
     cross as cross,
@@ -20,11 +20,11 @@ from tecgen.runtime.cache import cache_info as cache_info
 
 # Each of these modules is imported when one of its names is first used.
 _LATER = {
-    "frontend.control": "cond fori_loop scan while_loop",
-    "frontend.custom": "custom_vjp",
-    "frontend.gradients": "grad value_and_grad vjp",
-    "frontend.jacobians": "hessian jacfwd jacrev jvp stop_gradient",
-    "frontend.mapping": "vmap",
+    "frontend.transforms.control": "cond fori_loop scan while_loop",
+    "frontend.transforms.custom": "custom_vjp",
+    "frontend.transforms.gradients": "grad value_and_grad vjp",
+    "frontend.transforms.jacobians": "hessian jacfwd jacrev jvp stop_gradient",
+    "frontend.transforms.mapping": "vmap",
     "ops.elementwise": "abs erf exp log maximum minimum sign sqrt tanh where",
     "ops.linalg.cholesky": "cholesky cholesky_solve",
     "ops.linalg.det": "det",

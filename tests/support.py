@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.interpreter import interpret
 
 _SOURCE = b"".join(map(Path.read_bytes, sorted(Path(tg.__file__).parent.rglob("*.py"))))

@@ -17,8 +17,8 @@ from timed import TIMED
 
 import tecgen as tg
 from tecgen.codegen.cpu.build import find_target
-from tecgen.frontend.dispatch import forget_plans
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.dispatch import forget_plans
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.interpreter import interpret
 from tecgen.tools.bench.cases import Case
 

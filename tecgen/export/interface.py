@@ -9,8 +9,8 @@ from typing import Any
 from tecgen.errors import KindError
 from tecgen.export.names import parameter_names
 from tecgen.frontend import trees
-from tecgen.frontend.arguments import Arguments, Slot, Static
-from tecgen.frontend.function import Call, is_spec, trace_specs
+from tecgen.frontend.calls.function import Call, is_spec, trace_specs
+from tecgen.frontend.tracing.arguments import Arguments, Slot, Static
 from tecgen.ir import graph, index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Input, Node, Program

@@ -9,8 +9,9 @@ from tecgen.errors import KindError
 from tecgen.export.manifest import Contents
 from tecgen.export.shared_library import SharedLibrary
 from tecgen.export.signatures import Signature
-from tecgen.frontend import dispatch, tracing
-from tecgen.frontend.frameworks import hidden_from_dynamo
+from tecgen.frontend.calls import dispatch
+from tecgen.frontend.interop import hidden_from_dynamo
+from tecgen.frontend.tracing import tracer
 from tecgen.runtime import arrays, devices
 
 
@@ -22,7 +23,7 @@ class ExportedModule(SimpleNamespace):
 
 
 def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
-    with tracing.blame("load"):
+    with tracer.blame("load"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
         contents = Contents(Path(os.path.realpath(folder, strict=True)))
@@ -32,7 +33,7 @@ def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
 
 
 def _code(contents: Contents) -> Any:
-    with tracing.blame("load"):
+    with tracer.blame("load"):
         if "programs" not in contents.manifest:
             return SharedLibrary(contents)
         from tecgen.export.cubins import Cubins
@@ -51,7 +52,7 @@ class ExportedFunction:
 
     @hidden_from_dynamo
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with tracing.blame(self.__name__):
+        with tracer.blame(self.__name__):
             given = self._signature.arrays(args, kwargs)
             library = devices.common_library(given)
             if library.is_torch and dispatch.is_intercepted(given.values()):

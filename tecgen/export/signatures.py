@@ -10,7 +10,7 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.tensor import not_an_array
+from tecgen.frontend.tensors.tensor import not_an_array
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType, array_dtype
 from tecgen.ir.index import value_of

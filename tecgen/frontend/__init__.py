@@ -1,1 +1,4 @@
-"""What users' functions meet: tensors, tracing, dispatch, ``jit`` and ``grad``."""
+"""What users' functions meet. Each room imports only those before it:
+
+``tensors``, ``tracing``, ``calls``, ``transforms``, ``interop``.
+"""

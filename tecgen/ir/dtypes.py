@@ -30,7 +30,7 @@ _SUPPORTED = {
 
 @dataclass
 class BfloatStandIn:
-    """The IR has no bfloat16. ``frontend/tracing.py`` says what takes its place."""
+    """The IR has no bfloat16. ``frontend/tracing/tracer.py`` says what takes its place."""
 
     dtype: DType
     is_used: bool = False

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.errors import OptionError, ShapeError
-from tecgen.frontend.notation import compute, element_of, fold, reduce_axis
-from tecgen.frontend.shapes import as_tuple, several_axes
-from tecgen.frontend.tensor import Tensor, derived, turned
+from tecgen.frontend.tensors.notation import compute, element_of, fold, reduce_axis
+from tecgen.frontend.tensors.shapes import as_tuple, several_axes
+from tecgen.frontend.tensors.tensor import Tensor, derived, turned
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, INT64, working
 from tecgen.ir.scalar import Reducer

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend import constants, notes
-from tecgen.frontend.numbers import WeakNumber
-from tecgen.frontend.sizes import Size
-from tecgen.frontend.tensor import Expr, Tensor, Traced, as_tensor, mapped, typed_scalar
+from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, mapped, typed_scalar
 from tecgen.ir.dtypes import DType, as_dtype
 from tecgen.ir.index import Shape, Term, symbol_names
 from tecgen.ops.shape import broadcast_to
@@ -33,7 +33,7 @@ def as_operand(value: Any, dtype: Any = None) -> Tensor:
     if isinstance(value, Expr):
         raise KindError("an element of tg.compute is not an array", "Use it in ufuncs and where.")
     if isinstance(value, Size):
-        notes.current().guesses.as_arrays.update(symbol_names(value.index))
+        context.current().guesses.as_arrays.update(symbol_names(value.index))
     if isinstance(value, Size | Term):
         value = mapped(lambda: typed_scalar(value))
     elif arrays.is_array(value) and not isinstance(value, np.ndarray | np.generic):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend import constants, shapes
-from tecgen.frontend.notation import compute
-from tecgen.frontend.shapes import as_int, as_size, as_tuple
-from tecgen.frontend.sizes import as_index, for_user
-from tecgen.frontend.tensor import Expr, Tensor, Traced, node_of
+from tecgen.frontend.tensors import constants, shapes
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.shapes import as_int, as_size, as_tuple
+from tecgen.frontend.tensors.sizes import as_index, for_user
+from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, node_of
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import as_dtype, is_supported
 from tecgen.numpy.conversion import as_operand, assignable, is_symbolic, leaves

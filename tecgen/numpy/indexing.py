@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import IndexingError, KindError, ShapeError
-from tecgen.frontend import checks, constants, views
-from tecgen.frontend.elements import as_place
-from tecgen.frontend.jacobians import stop_gradient
-from tecgen.frontend.notation import compute, element_of, unchecked
-from tecgen.frontend.numbers import WeakNumber
-from tecgen.frontend.shapes import broadcast_shapes, one_axis
-from tecgen.frontend.tensor import Tensor, derived, detached, is_number, mapped, node_of
+from tecgen.frontend.tensors import checks, constants, views
+from tecgen.frontend.tensors.elements import as_place
+from tecgen.frontend.tensors.notation import compute, element_of, unchecked
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
+from tecgen.frontend.tensors.tensor import Tensor, derived, detached, is_number, mapped, node_of
+from tecgen.frontend.transforms.jacobians import stop_gradient
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, working
 from tecgen.ir.index import product, row_major_strides

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError, ShapeError
-from tecgen.frontend import notes
-from tecgen.frontend.notation import compute
-from tecgen.frontend.shapes import one_axis
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.shapes import one_axis
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.numpy.conversion import as_operand, assignable, is_symbolic, leaves
 from tecgen.numpy.rearranging import along, fixed_places
 from tecgen.numpy.registry import implements, require_default
@@ -133,7 +133,7 @@ class Joiner:
         self._original = original
 
     def __getitem__(self, key: Any) -> Any:
-        if not notes.is_tracing():
+        if not context.is_tracing():
             return self._original[key]
         if not any(map(is_symbolic, leaves(key))):
             return as_operand(self._original[key])

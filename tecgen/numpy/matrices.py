@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import OptionError, ShapeError
-from tecgen.frontend.shapes import as_int, several_axes
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.shapes import as_int, several_axes
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import FLOAT64
 from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import implements, require_default

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import OptionError, ShapeError
-from tecgen.frontend import constants
-from tecgen.frontend.notation import compute, element_of, unchecked
-from tecgen.frontend.shapes import one_axis, several_axes
-from tecgen.frontend.tensor import Tensor, node_of
+from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors.notation import compute, element_of, unchecked
+from tecgen.frontend.tensors.shapes import one_axis, several_axes
+from tecgen.frontend.tensors.tensor import Tensor, node_of
 from tecgen.ir.dtypes import BOOL, BYTE, FLOAT64, INT32, INT64
 from tecgen.ir.index import product
 from tecgen.numpy.conversion import as_operand, promoted

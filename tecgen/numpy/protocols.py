@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError, UsageError
-from tecgen.frontend import constants, notes, tracing, trees
-from tecgen.frontend.tensor import Tensor, detached, node_of
+from tecgen.frontend import trees
+from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.tensor import Tensor, detached, node_of
+from tecgen.frontend.tracing import tracer
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import (  # noqa: F401
     contractions,
@@ -74,7 +76,7 @@ def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         advice = "Write it with other functions, or call it outside the traced function."
         raise KindError(f"{shown} is not implemented for tensors", advice).at_users_line()
     try:
-        with tracing.blame(shown):
+        with tracer.blame(shown):
             return _by_formula(found, args, kwargs)
     except UsageError as error:
         raise error.at_users_line() from None
@@ -155,7 +157,7 @@ def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
                 else trees.like(value, map(traced, value))
             )
         is_held = type(value) is np.ndarray and is_supported(value.dtype)
-        return asarray(value) if is_held and notes.is_tracing() else value
+        return asarray(value) if is_held and context.is_tracing() else value
 
     result = original(*map(known, args), **{name: known(x) for name, x in kwargs.items()})
     for tensor, array, before in copies:
@@ -220,7 +222,7 @@ class _Function:
         self.__doc__ = original.__doc__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if notes.is_tracing():
+        if context.is_tracing():
             return call(self.__wrapped__, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 

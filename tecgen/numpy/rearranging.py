@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend import constants
-from tecgen.frontend.notation import compute
-from tecgen.frontend.shapes import (
+from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.shapes import (
     as_int,
     as_size,
     as_tuple,
@@ -15,7 +15,7 @@ from tecgen.frontend.shapes import (
     one_axis,
     several_axes,
 )
-from tecgen.frontend.tensor import Tensor, derived, node_of, reshaped, turned
+from tecgen.frontend.tensors.tensor import Tensor, derived, node_of, reshaped, turned
 from tecgen.ir import index as ix
 from tecgen.numpy.conversion import as_operand, assignable, is_symbolic, leaves
 from tecgen.numpy.registry import depends_on_data, implements, require_default

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.errors import KindError
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.numpy.conversion import as_operand
 from tecgen.ops.define import Formula
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import ShapeError
-from tecgen.frontend import notes
-from tecgen.frontend.notation import compute, fold, reduce_axis
-from tecgen.frontend.shapes import as_size, one_axis, several_axes
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.notation import compute, fold, reduce_axis
+from tecgen.frontend.tensors.shapes import as_size, one_axis, several_axes
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, working
 from tecgen.ir.scalar import Reducer
@@ -138,7 +138,7 @@ def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Any:
     x, w = (w, x) if ix.estimate(w.shape[0]) > ix.estimate(x.shape[0]) else (x, w)
     (n,), (m,), dtype = x.shape, w.shape, np.result_type(x.dtype, w.dtype)
     if mode != "full":
-        notes.require_not_negative(n - m)
+        context.require_not_negative(n - m)
     start, length = {
         "full": (0, n + m - 1),
         "same": ((m - 1) // 2, n),

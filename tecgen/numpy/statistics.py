@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import OptionError, ShapeError
-from tecgen.frontend.notation import fold
-from tecgen.frontend.shapes import several_axes
-from tecgen.frontend.sizes import Sizes, for_user
-from tecgen.frontend.tensor import Tensor, as_tensor
+from tecgen.frontend.tensors.notation import fold
+from tecgen.frontend.tensors.shapes import several_axes
+from tecgen.frontend.tensors.sizes import Sizes, for_user
+from tecgen.frontend.tensors.tensor import Tensor, as_tensor
 from tecgen.ir import scalar
 from tecgen.ir.dtypes import (
     BOOL,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend.shapes import one_axis, several_axes
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.shapes import one_axis, several_axes
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.index import product
 from tecgen.numpy import indexing
 from tecgen.numpy.conversion import as_operand

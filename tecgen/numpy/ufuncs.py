@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend.tensor import Expr, Traced, elementwise, is_number
+from tecgen.frontend.tensors.tensor import Expr, Traced, elementwise, is_number
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_bfloat16, is_complex, is_integer
 from tecgen.numpy.conversion import as_operand

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 
 
 def as_flag(value: Any, name: str) -> bool:

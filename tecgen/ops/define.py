@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError
-from tecgen.frontend import constants, tracing
-from tecgen.frontend.dispatch import Dispatcher, is_in_a_graph, is_traced
-from tecgen.frontend.numbers import WeakNumber
-from tecgen.frontend.sizes import as_index
-from tecgen.frontend.tensor import (
+from tecgen.frontend.calls.dispatch import Dispatcher, is_in_a_graph, is_traced
+from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sizes import as_index
+from tecgen.frontend.tensors.tensor import (
     OPS,
     Expr,
     Tensor,
@@ -23,6 +23,7 @@ from tecgen.frontend.tensor import (
     node_of,
     not_an_array,
 )
+from tecgen.frontend.tracing import tracer
 from tecgen.ir.dtypes import BOOL
 from tecgen.runtime import arrays, devices
 
@@ -134,7 +135,7 @@ class _Definition:
         raise not_an_array(value, name)
 
     def trace(self, values: dict[str, Any]) -> Any:
-        with tracing.blame(self._formula.__name__, values):
+        with tracer.blame(self._formula.__name__, values):
             for name in (*self._operands, *self.scalars):
                 if name in self._sequences:
                     values[name] = tuple(self._tensor(name, item) for item in values[name])

@@ -5,7 +5,7 @@ Each scalar function that has a ``doc`` is an attribute of this module.
 
 from typing import Any
 
-from tecgen.frontend.tensor import elementwise
+from tecgen.frontend.tensors.tensor import elementwise
 from tecgen.ir import functions as fn
 from tecgen.ir.scalar import FUNCTIONS
 from tecgen.ops.define import Formula, op

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tecgen.errors import DefinitionError, require_parts
-from tecgen.frontend import tracing
-from tecgen.frontend.tensor import Tensor, node_of
+from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tracing import tracer
 from tecgen.ir.graph import Form, Node, Primitive, PrimitiveDef, reads, view
 
 
@@ -24,7 +24,7 @@ class Differentiable(PrimitiveDef):
     def pulled_back(self, step: Primitive, given: Sequence[Node | None]) -> list[Node | None]:
         cotangents, results = [g and Tensor(g) for g in given], [*map(Tensor, step.results)]
         operands = reads(step)[: -len(results) if self.is_composite else None]
-        with tracing.blame(f"the gradient of {self.name}"):
+        with tracer.blame(f"the gradient of {self.name}"):
             found = self.pullback(cotangents, results, *map(Tensor, operands), **step.options)
         nodes = [None if g is None else node_of(g) for g in found]
         return nodes + [None] * (len(step.operands) - len(nodes))

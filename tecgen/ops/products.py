@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError, ShapeError
-from tecgen.frontend import notes
-from tecgen.frontend.notation import compute, fold, reduce_axis
-from tecgen.frontend.shapes import broadcast_shapes, one_axis, pad
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.notation import compute, fold, reduce_axis
+from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis, pad
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import DType, working
 from tecgen.ir.scalar import Reducer
 from tecgen.ops.checks import as_flag, require_axes, require_scalar
@@ -124,7 +124,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
             raise ShapeError("x and y have no common axis of length 3")
         axis = lengths.index((3, 3))
         if shape.count(3) > 1:
-            notes.warn_on_each_call(
+            context.warn_on_each_call(
                 f"cross: more than one axis of {shape} has length 3, and axis {axis} is used. "
                 "Pass axis= to choose."
             )

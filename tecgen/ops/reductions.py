@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend import notes
-from tecgen.frontend.notation import compute, fold, is_reduce_axis, reduce_axis
-from tecgen.frontend.shapes import as_tuple, several_axes
-from tecgen.frontend.tensor import Expr, Tensor, typed_scalar, var_of
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.notation import compute, fold, is_reduce_axis, reduce_axis
+from tecgen.frontend.tensors.shapes import as_tuple, several_axes
+from tecgen.frontend.tensors.tensor import Expr, Tensor, typed_scalar, var_of
 from tecgen.ir.dtypes import BOOL, INT64, DType, as_dtype, inexact, is_complex, is_integer, widest
 from tecgen.ir.index import product
 from tecgen.ir.scalar import Reducer
@@ -97,7 +97,7 @@ def _extreme(reducer: Reducer) -> Reduction:
         if any(var_of(axis).extent == 0 for axis in axes):
             raise ShapeError(f"an axis of length 0 has no {reducer.value}imum")
         for axis in axes:
-            notes.require_not_negative(var_of(axis).extent - 1)
+            context.require_not_negative(var_of(axis).extent - 1)
         return result
 
     return pick

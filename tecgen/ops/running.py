@@ -8,8 +8,8 @@ import numpy as np
 
 from tecgen.codegen.hints import SerialProblem
 from tecgen.codegen.loops import Span
-from tecgen.frontend.notation import compute, unchecked
-from tecgen.frontend.tensor import Tensor, mapped
+from tecgen.frontend.tensors.notation import compute, unchecked
+from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir.dtypes import BOOL, BYTE, is_integer, widest, working
 from tecgen.ir.functions import FIXED, MASKED
 from tecgen.ir.index import product

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import ShapeError
-from tecgen.frontend import constants, views
-from tecgen.frontend.notation import compute
-from tecgen.frontend.shapes import broadcast_indices, one_axis, several_axes
-from tecgen.frontend.tensor import Tensor, node_of
+from tecgen.frontend.tensors import constants, views
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.shapes import broadcast_indices, one_axis, several_axes
+from tecgen.frontend.tensors.tensor import Tensor, node_of
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
 

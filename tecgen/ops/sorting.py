@@ -6,8 +6,8 @@ import numpy as np
 
 from tecgen.codegen.hints import Array, SerialProblem, StageBuilder
 from tecgen.errors import KindError
-from tecgen.frontend.notation import element_of, fold, reduce_axis, unchecked
-from tecgen.frontend.tensor import Expr, Tensor
+from tecgen.frontend.tensors.notation import element_of, fold, reduce_axis, unchecked
+from tecgen.frontend.tensors.tensor import Expr, Tensor
 from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, is_complex, working
 from tecgen.ir.index import Index, minimum
 from tecgen.ir.scalar import Reducer, const

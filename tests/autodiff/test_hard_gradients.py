@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_is_gradient, interpreted, random
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.index import estimate, product
 from tecgen.transforms import lowering
 

@@ -9,7 +9,7 @@ import pytest
 from support import interpreted, random, rules
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Compute
 from tecgen.ir.interpreter import interpret

@@ -2,7 +2,7 @@
 
 from tecgen.codegen.cpu.build import find_target
 from tecgen.compiler.pipeline import Pipeline
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.index import value_of
 
 MAX_LOCAL_BYTES = 512

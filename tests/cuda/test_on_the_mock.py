@@ -12,7 +12,7 @@ from support import LAYOUTS, assert_close, interpreted, random
 
 import tecgen as tg
 from tecgen.compiler.gpu_plan import GpuPlan
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.runtime import devices
 from tecgen.runtime.cuda import driver, libraries, memory, nvrtc
 from tecgen.schedules.choose import choose

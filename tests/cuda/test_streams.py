@@ -16,7 +16,7 @@ from support import assert_close, random
 import tecgen as tg
 from tecgen.errors import PACKAGE
 from tecgen.export import manifest
-from tecgen.frontend.dispatch import forget_plans
+from tecgen.frontend.calls.dispatch import forget_plans
 from tecgen.runtime import cache
 from tecgen.runtime.cuda import driver
 

@@ -5,7 +5,7 @@ import pytest
 from support import interpreted
 
 import tecgen as tg
-from tecgen.frontend import limits
+from tecgen.frontend.tensors import limits
 
 
 def repeated(step, count=None):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import random
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 
 # In every list the simplest comes first, which is where a failure shrinks to.
 SMALL = [3, 2, 1, 4, 5, 7, 8, 9, 3, 2, 4, 17, 0]

@@ -12,7 +12,7 @@ from random_programs import SMALL, WIDE, programs
 from support import LAYOUTS, SEED, eps, interpreted, needs, random
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir import graph
 from tecgen.ir.index import estimate
 from tecgen.ir.interpreter import interpret

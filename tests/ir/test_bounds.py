@@ -4,7 +4,7 @@ import random
 import pytest
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 
 
 def trace(element, size, extent=lambda n: n):

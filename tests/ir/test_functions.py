@@ -5,7 +5,7 @@ import pytest
 from support import assert_close, assert_is_gradient, interpreted, random
 
 import tecgen as tg
-from tecgen.frontend.tensor import mapped
+from tecgen.frontend.tensors.tensor import mapped
 from tecgen.ir.scalar import FUNCTIONS
 
 CASES = [

@@ -5,7 +5,7 @@ import pytest
 from support import assert_close, random
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.interpreter import interpret
 
 

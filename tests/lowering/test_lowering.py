@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from support import assert_close, interpreted, random
 
 import tecgen as tg
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir import printer, scalar
 from tecgen.schedules.stage import Stage
 from tecgen.transforms import lowering

@@ -9,7 +9,7 @@ from support import SEED, assert_is_gradient, interpreted, random, rules
 
 import tecgen as tg
 import tecgen.numpy as tnp
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 
 
 def function_of(source):

@@ -5,7 +5,7 @@ from support import INEXACT, assert_close, eps, random, wide
 
 import tecgen as tg
 from tecgen.compiler.plan import Plan
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 
 DRIVERS = [None, "gels", "gelsy", "gelsd", "gelss"]
 

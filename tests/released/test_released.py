@@ -17,7 +17,7 @@ from support import assert_close, needs, random, run
 import tecgen as tg
 from tecgen.codegen.target import Target
 from tecgen.export import manifest
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.schedules.choose import choose
 from tecgen.schedules.fingerprint import fingerprint
 from tecgen.schedules.records import read_schedules

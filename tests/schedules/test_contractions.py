@@ -11,7 +11,7 @@ from support import assert_close, interpreted, random, rules, wide
 import tecgen as tg
 from tecgen.codegen.target import Target
 from tecgen.compiler.plan import Plan
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.runtime import arrays
 from tecgen.schedules.choose import choose
 

@@ -7,7 +7,7 @@ from support import assert_close, interpreted, random, rules, wide
 
 import tecgen as tg
 from tecgen.codegen.target import Target, host_target
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.runtime import loader
 from tecgen.schedules.choose import choose
 from tecgen.transforms import lowering

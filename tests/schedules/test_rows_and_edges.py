@@ -10,7 +10,7 @@ from support import assert_close, random, rules, wide
 import tecgen as tg
 from tecgen.codegen.target import host_target
 from tecgen.compiler.plan import Plan
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir import index as ix, scalar
 from tecgen.runtime import arrays, host
 from tecgen.schedules.interior import interior_of

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tecgen.codegen.target import host_target
-from tecgen.frontend import dispatch
+from tecgen.frontend.calls import dispatch
 from tecgen.runtime import settings
 from tecgen.schedules import lookup
 from tecgen.tools.tuning import session

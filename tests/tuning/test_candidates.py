@@ -6,7 +6,7 @@ from support import random
 
 import tecgen as tg
 from tecgen.codegen.target import host_target
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.runtime import disk
 from tecgen.schedules.cpu.maps import Map
 from tecgen.tools import worker

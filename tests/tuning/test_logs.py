@@ -12,8 +12,8 @@ from support import python, random
 
 import tecgen as tg
 from tecgen.codegen.target import host_target
-from tecgen.frontend import dispatch
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls import dispatch
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.schedules import records
 from tecgen.schedules.choose import choose, default_choices, with_setting
 from tecgen.schedules.fingerprint import fingerprint, machine

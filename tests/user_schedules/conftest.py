@@ -5,7 +5,7 @@ import mock_gpu
 import pytest
 from mock_gpu import routing
 
-from tecgen.frontend import dispatch
+from tecgen.frontend.calls import dispatch
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -15,7 +15,7 @@ from tecgen.codegen.lanes.lanes import squared_magnitude
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.vectors import normalize
 from tecgen.codegen.scaling import nan_unless
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, DType
 from tecgen.ops.checks import as_flag
 from tecgen.ops.define import op

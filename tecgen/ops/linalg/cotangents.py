@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import OptionError
-from tecgen.frontend.tensor import Tensor, mapped, node_of
+from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import FLOAT32
 from tecgen.ir.graph import AnyCotangent, Program, position

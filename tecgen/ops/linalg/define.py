@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tecgen.errors import require_parts
-from tecgen.frontend import notes
-from tecgen.frontend.tensor import Tensor, node_of
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.tensor import Tensor, node_of
 from tecgen.ir.dtypes import INT32, DType
 from tecgen.ir.graph import Form, Node, Primitive, PrimitiveDef, with_axis_moved
 from tecgen.ops.linalg.matrices import identity, is_empty, zeros
@@ -51,7 +51,7 @@ class MatrixFunction(Differentiable):
         ]
 
     def for_cusolver(self, step: Primitive) -> list[Node]:
-        with notes.taken():
+        with context.taken():
             results = self.gpu(*map(Tensor, step.operands), **step.options)
         return [*map(node_of, results)]
 

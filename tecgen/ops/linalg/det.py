@@ -9,8 +9,8 @@ from tecgen.codegen.hints import Array, LaneProblem, Value
 from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.scaling import RunningProduct, Scaled
-from tecgen.frontend.notation import compute
-from tecgen.frontend.tensor import Tensor, mapped, node_of
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import INT32, widest
 from tecgen.ops.define import op

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.frontend.notation import compute
-from tecgen.frontend.pullbacks import Linearized, variable
-from tecgen.frontend.tensor import Tensor, node_of
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tracing.pullbacks import Linearized, variable
 from tecgen.ops.elementwise import maximum, minimum, where
 from tecgen.ops.linalg.matrices import columns, rows, zeros
 from tecgen.ops.linalg.ranges import MATRIX, peaks

@@ -9,7 +9,7 @@ from tecgen.codegen.hints import Array, LaneProblem, Value
 from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import along, normalize
 from tecgen.codegen.scaling import excess, nan_unless, one_or_nan, power_near
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Form
 from tecgen.ops.define import op

@@ -9,7 +9,7 @@ from tecgen.codegen.hints import Array, Batch, LaneProblem, Solver
 from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import normalize
 from tecgen.codegen.scaling import excess, nan_unless, one_or_nan
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import INT32, real_part
 from tecgen.ops.checks import require_one_of
 from tecgen.ops.define import op

@@ -14,7 +14,7 @@ import numpy as np
 from tecgen.codegen.hints import Array, LaneProblem, Value
 from tecgen.codegen.lanes.lanes import Lanes, total_size
 from tecgen.codegen.scaling import nan_unless
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, FLOAT32, real_part
 from tecgen.ir.index import Index
 from tecgen.ops.define import op

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
-from tecgen.frontend.notation import compute, reduce_axis
-from tecgen.frontend.pullbacks import variable
-from tecgen.frontend.tensor import Tensor, mapped, node_of
+from tecgen.frontend.tensors.notation import compute, reduce_axis
+from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
+from tecgen.frontend.tracing.pullbacks import variable
 from tecgen.ir import functions as fn, graph
 from tecgen.ir.dtypes import FLOAT64
 from tecgen.ops import reductions

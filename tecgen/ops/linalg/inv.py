@@ -10,7 +10,7 @@ from tecgen.codegen.lanes.lanes import Lanes, as_column
 from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import along
 from tecgen.codegen.scaling import nan_unless
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import real_part
 from tecgen.ops.define import op
 from tecgen.ops.linalg import closed_forms, lu

@@ -11,7 +11,7 @@ from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.right_sides import RightSides
 from tecgen.codegen.lapack.vectors import squared_length
 from tecgen.codegen.scaling import nan_unless, times_ratio
-from tecgen.frontend.tensor import Tensor, mapped
+from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn, index as ix
 from tecgen.ir.dtypes import FLOAT32, FLOAT64, INT64, real_part
 from tecgen.ir.graph import Form

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend.notation import compute
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, DType, inexact
 from tecgen.ops.checks import require_axes
 from tecgen.ops.elementwise import where

@@ -4,7 +4,7 @@ from typing import Any
 
 from tecgen.codegen.hints import LaneProblem
 from tecgen.codegen.lapack.problem import LapackProblem
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import INT64
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where

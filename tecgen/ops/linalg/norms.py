@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import OptionError, ShapeError
-from tecgen.frontend.notation import fold
-from tecgen.frontend.shapes import several_axes
-from tecgen.frontend.tensor import Tensor, elementwise
+from tecgen.frontend.tensors.notation import fold
+from tecgen.frontend.tensors.shapes import several_axes
+from tecgen.frontend.tensors.tensor import Tensor, elementwise
 from tecgen.ir.dtypes import inexact, is_complex, real_part, widest, working
 from tecgen.ir.functions import GAP
 from tecgen.ir.scalar import Reducer

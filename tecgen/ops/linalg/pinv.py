@@ -8,7 +8,7 @@ from tecgen.codegen.hints import LaneProblem
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.vectors import along
 from tecgen.codegen.scaling import nan_unless
-from tecgen.frontend.tensor import Tensor, mapped
+from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import real_part
 from tecgen.ops.checks import as_flag

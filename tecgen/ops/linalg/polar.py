@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tecgen.errors import KindError
-from tecgen.frontend.notation import compute
-from tecgen.frontend.tensor import Tensor, mapped
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import is_complex
 from tecgen.ops.checks import as_flag

@@ -10,8 +10,8 @@ from tecgen.codegen.hints import Batch, LaneProblem, Solver
 from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import normalize_columns
 from tecgen.codegen.scaling import nan_unless, one_or_nan
-from tecgen.frontend.notation import compute
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.graph import Form
 from tecgen.ops.checks import require_one_of
 from tecgen.ops.define import op

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tecgen.frontend.tensor import Tensor, mapped
+from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import is_complex, widest
 from tecgen.ops.elementwise import maximum, where

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend.tensor import Tensor, as_tensor
+from tecgen.frontend.tensors.tensor import Tensor, as_tensor
 from tecgen.ir.dtypes import FLOAT64, is_complex
 from tecgen.ops.checks import require_scalar
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tecgen.codegen.hints import Array, LaneProblem, Value
 from tecgen.codegen.lapack.problem import LapackProblem, runs_unthreaded
 from tecgen.codegen.lapack.vectors import along, normalize_columns, squared_length
-from tecgen.frontend.control import cond
+from tecgen.frontend.transforms.control import cond
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, real_part, widest
 from tecgen.ir.index import Index
 from tecgen.ops.elementwise import where

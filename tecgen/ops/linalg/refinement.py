@@ -12,7 +12,7 @@ import numpy as np
 
 from tecgen.codegen.hints import Array, LaneProblem, RightSide, Value
 from tecgen.codegen.lanes.lanes import Lanes, larger, total_size
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, is_complex, real_part
 from tecgen.ir.graph import Form
 from tecgen.ir.index import Index

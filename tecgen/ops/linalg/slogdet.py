@@ -9,7 +9,7 @@ import numpy as np
 from tecgen.codegen.hints import LaneProblem, Value
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.scaling import STEP_BITS, Scaled
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import FLOAT64, is_complex, real_part, widest
 from tecgen.ir.graph import Form
 from tecgen.ops.define import op

@@ -10,7 +10,7 @@ from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.right_sides import RightSides
 from tecgen.codegen.scaling import excess
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ops.define import op
 from tecgen.ops.linalg import lu
 from tecgen.ops.linalg.cotangents import masked, nonzeros_by_column

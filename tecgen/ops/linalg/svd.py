@@ -10,7 +10,7 @@ from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import normalize
 from tecgen.codegen.scaling import nan_unless, one_or_nan, power_near
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, INT32, is_complex, real_part
 from tecgen.ir.graph import Form
 from tecgen.ir.index import estimate

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import ShapeError
-from tecgen.frontend.shapes import broadcast_shapes, pad
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.shapes import broadcast_shapes, pad
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.index import product
 from tecgen.ops.checks import require_axes
 from tecgen.ops.linalg.matrices import as_matrices

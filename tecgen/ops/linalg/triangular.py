@@ -13,8 +13,8 @@ from tecgen.codegen.lapack.right_sides import RightSides
 from tecgen.codegen.lapack.vectors import normalize_columns
 from tecgen.codegen.loops import Span
 from tecgen.codegen.scaling import excess, safe_range
-from tecgen.frontend.notation import compute
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.index import Index
 from tecgen.ops.checks import as_flag

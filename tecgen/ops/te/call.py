@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError
-from tecgen.frontend import statics, tracing, trees
-from tecgen.frontend.dispatch import Dispatcher
-from tecgen.frontend.frameworks import is_read_by_dynamo
-from tecgen.frontend.plans import remember
-from tecgen.frontend.tensor import Tensor
+from tecgen.frontend import trees
+from tecgen.frontend.calls.dispatch import Dispatcher
+from tecgen.frontend.calls.plans import remember
+from tecgen.frontend.interop import is_read_by_dynamo
+from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.frontend.tracing import statics, tracer
 from tecgen.ir import index as ix
 from tecgen.ops.te.guards import guarding
 from tecgen.ops.te.nodes import ops_behind
@@ -55,7 +56,7 @@ def _prepare(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[di
 
 
 def _trace(values: Mapping[str, Any]) -> Any:
-    with tracing.blame("call_te"):
+    with tracer.blame("call_te"):
         given, result = _built(values)
         reader, tensors = StageReader(given.tensors, given.sizes), trees.leaves(result)
         made = reader.read(tensors)

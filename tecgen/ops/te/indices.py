@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tecgen.frontend import limits
+from tecgen.frontend.tensors import limits
 from tecgen.ir import bounds, index as ix, scalar
 from tecgen.ir.dtypes import BOOL, INT32, INT64, DType
 from tecgen.ir.index import Atom, Index, Positive, Quotient, Var

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from typing import Any
 
 from tecgen.errors import KindError
-from tecgen.frontend import notes
-from tecgen.frontend.numbers import WeakNumber
-from tecgen.frontend.sizes import as_index
-from tecgen.frontend.tensor import Expr, Tensor, as_tensor, node_of
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sizes import as_index
+from tecgen.frontend.tensors.tensor import Expr, Tensor, as_tensor, node_of
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.index import Index, Term
@@ -66,7 +66,7 @@ class Placeholders:
             self.sizes[variable.id_] = size
             # TOPI squeezes and broadcasts an axis only if it can see that its length is 1.
             if is_guessed(size):
-                notes.require_not_negative(size - 2)
+                context.require_not_negative(size - 2)
         return self._variables[size.key]
 
     def used_by(self, results: Sequence[TeNode]) -> list[bool]:
@@ -98,11 +98,11 @@ class Placeholders:
         gap = ExpressionReader(self.sizes, self.tensors.__getitem__).value(a - b)
         if not isinstance(gap, int | Term) or not ix.terms(gap):
             raise unreadable("a comparison of run-time sizes in Python", "Give them as numbers.")
-        notes.require_not_negative(ix.absolute(gap) - 1)
+        context.require_not_negative(ix.absolute(gap) - 1)
 
 
 def is_guessed(size: Index) -> bool:
-    return not ix.symbol_names(size).isdisjoint(notes.current().guesses.names)
+    return not ix.symbol_names(size).isdisjoint(context.current().guesses.names)
 
 
 def _sample_of(size: Index) -> dict[str, int]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend import checks, limits, notes
+from tecgen.frontend.tensors import checks, context, limits
 from tecgen.ir import bounds, functions as fn, graph, origins, scalar
 from tecgen.ir.graph import Compute, Node
 from tecgen.ir.index import Index, Term, Var
@@ -89,7 +89,7 @@ def _stage(op: TeNode, axes: tuple[Var, ...], body: Scalar) -> Compute:
     limits.check_element(body)
     try:
         with origins.named(str(op.name)):
-            stage = bounds.checked(Compute(axes, body), notes.require_not_negative)
+            stage = bounds.checked(Compute(axes, body), context.require_not_negative)
     except ShapeError as error:
         advice = "Check the shapes, or guard the load with te.if_then_else on its indices."
         raise ShapeError(error.args[0], advice) from None

@@ -10,8 +10,8 @@ import numpy as np
 from tecgen.codegen.target import host_target
 from tecgen.compiler.pipeline import Trace, lowered_for
 from tecgen.compiler.plan import Plan
-from tecgen.frontend import tracing
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
+from tecgen.frontend.tracing import tracer
 from tecgen.runtime import arrays
 from tecgen.runtime.arrays import HostArray
 from tecgen.schedules.choose import plainest_choices
@@ -50,4 +50,4 @@ def is_right(case: Case) -> bool:
 
 
 def _leaves(tree: Any) -> list[HostArray]:
-    return [*map(np.asarray, tracing.tensors_in(tree))]
+    return [*map(np.asarray, tracer.tensors_in(tree))]

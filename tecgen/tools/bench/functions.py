@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tecgen.errors import OptionError
-from tecgen.frontend.function import jit
-from tecgen.frontend.gradients import grad
-from tecgen.frontend.tensor import OPS
+from tecgen.frontend.calls.function import jit
+from tecgen.frontend.tensors.tensor import OPS
+from tecgen.frontend.transforms.gradients import grad
 from tecgen.tools.bench.cases import Case
 
 

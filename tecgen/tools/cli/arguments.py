@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecgen.errors import OptionError, UsageError
-from tecgen.frontend.function import Spec, trace_specs
+from tecgen.frontend.calls.function import Spec, trace_specs
 from tecgen.tools.bench import functions
 
 _KINDS = {"f": "float", "c": "complex", "i": "int", "u": "uint", "bf": "bfloat"}

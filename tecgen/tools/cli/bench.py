@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tecgen.errors import OptionError
-from tecgen.frontend.function import trace_specs
+from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.dtypes import is_bfloat16
 from tecgen.runtime import settings
 from tecgen.tools.bench import functions, peers

@@ -11,7 +11,7 @@ import numpy as np
 
 from tecgen.codegen.target import host_target
 from tecgen.errors import SetupError
-from tecgen.frontend.function import lower
+from tecgen.frontend.calls.function import lower
 from tecgen.ops.linalg.pinv import pinv
 from tecgen.ops.products import dot, matmul
 from tecgen.runtime import devices, host, settings

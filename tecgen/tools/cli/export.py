@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from tecgen.export.api import export
-from tecgen.frontend.gradients import backward_pass
+from tecgen.frontend.transforms.gradients import backward_pass
 from tecgen.tools.cli.arguments import add_call, add_target, checked_call
 
 

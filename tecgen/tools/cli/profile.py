@@ -2,7 +2,7 @@
 
 import argparse
 
-from tecgen.frontend.gradients import backward_pass
+from tecgen.frontend.transforms.gradients import backward_pass
 from tecgen.tools.cli.arguments import add_call, checked_call
 from tecgen.tools.profiler import profile
 

@@ -2,8 +2,8 @@
 
 import argparse
 
-from tecgen.frontend.function import lower, text_of
-from tecgen.frontend.gradients import backward_pass
+from tecgen.frontend.calls.function import lower, text_of
+from tecgen.frontend.transforms.gradients import backward_pass
 from tecgen.tools.cli.arguments import add_call, add_target, checked_call
 
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from tecgen.codegen.target import Target
 from tecgen.compiler.pipeline import lowered_for
 from tecgen.errors import OptionError, UsageError
-from tecgen.frontend.gradients import backward_pass
+from tecgen.frontend.transforms.gradients import backward_pass
 from tecgen.ir.index import estimate
 from tecgen.schedules import lookup
 from tecgen.tools import table

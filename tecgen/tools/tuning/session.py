@@ -11,7 +11,7 @@ from typing import Self
 from tecgen.codegen.target import Target
 from tecgen.compiler.pipeline import lowered_for
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend import dispatch
+from tecgen.frontend.calls import dispatch
 from tecgen.runtime import settings
 from tecgen.schedules.choose import choose
 from tecgen.schedules.fingerprint import digest, machine

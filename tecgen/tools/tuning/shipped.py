@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tecgen.codegen.target import Target
 from tecgen.errors import UsageError
-from tecgen.frontend.function import Spec, trace_specs
+from tecgen.frontend.calls.function import Spec, trace_specs
 from tecgen.schedules import lookup, records
 from tecgen.schedules.fingerprint import machine
 from tecgen.tools import table

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from mock_gpu import to_gpu, to_host
-from tecgen.frontend import dispatch, notes, trees
+from tecgen.frontend import trees
+from tecgen.frontend.calls import dispatch
+from tecgen.frontend.tensors import context
 from tecgen.runtime.cuda.memory import DeviceArray
 
 
@@ -30,7 +32,7 @@ def routed():
     def call_on_gpu(self, args, kwargs, *_):
         values = trees.leaves((*args, *kwargs.values()))
         is_foreign = any(hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray) for x in values)
-        if notes.is_tracing() or is_foreign:
+        if context.is_tracing() or is_foreign:
             return call(self, args, kwargs, None, [])
         sent = {name: _sent(value) for name, value in kwargs.items()}
         result = call(self, _sent(args), sent, None, [])

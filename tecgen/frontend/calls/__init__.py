@@ -1,0 +1,1 @@
+"""From a call on arrays to its kernel: dispatch, plans and ``jit``."""

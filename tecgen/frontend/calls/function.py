@@ -1,0 +1,223 @@
+"""``jit`` and ``lower``: a user's function as one compiled program."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tecgen.compiler.pipeline import Pipeline, Trace
+from tecgen.errors import KindError, ShapeError
+from tecgen.frontend import trees
+from tecgen.frontend.calls import scheduling
+from tecgen.frontend.calls.batches import Guesser
+from tecgen.frontend.calls.compiled import Compiled
+from tecgen.frontend.calls.dispatch import Dispatcher, is_compiled, is_traced
+from tecgen.frontend.calls.promotions import promotion_report
+from tecgen.frontend.calls.scheduling import UserSchedules
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.shapes import as_size, as_tuple
+from tecgen.frontend.tensors.tensor import as_tensor, detached, is_number, not_an_array
+from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing.arguments import Arguments
+from tecgen.frontend.tracing.guesses import WrongGuess, attempt
+from tecgen.ir import graph, printer
+from tecgen.ir.dtypes import DType, array_dtype
+from tecgen.ir.graph import Input, Program
+from tecgen.ir.index import Symbol
+from tecgen.ir.scalar import Load, Scalar
+from tecgen.runtime import arrays, cache, float_mode
+
+
+def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
+    """Compile ``function`` as one program, traced once for each signature.
+
+    Arrays and NumPy scalars become tensors, also within trees. Integers, strings and ``None`` are
+    static, and a new value is a new signature. So are a Python float and a batch size, but only if
+    the function needs their values. Arrays that it closes over are copied when it is traced, and it
+    is traced again when a name or an attribute that it reads has a new value.
+
+    ``schedule`` gets a ``tvm.s_tir.Schedule`` whose blocks are the named stages, and arranges their
+    loops. A dict gives one for ``"cpu"`` and one for ``"cuda"``. Given alone, it makes a decorator.
+    """
+    if schedule is None:
+        return Compiled(Call(function, "jit").dispatcher().entry(), jit, function)
+    schedules = scheduling.by_target(schedule)
+    if function is None:
+        return functools.partial(jit, schedule=schedules)
+    return Compiled(Call(function, "jit", schedules).dispatcher().entry(), jit, function, schedules)
+
+
+class Call:
+    """Names a function's arguments, and calls it with them again."""
+
+    def __init__(self, function: Any, caller: str, schedules: UserSchedules | None = None) -> None:
+        if not callable(function):
+            with tracer.blame(caller):
+                raise KindError(f"a function is needed, not {function!r}")
+        self._function, self._schedules = function, schedules
+        self.name: str = getattr(function, "__name__", "function")
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:
+            parameters = []
+        self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    def dispatcher(self) -> Dispatcher:
+        def prepare(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], None]:
+            return refusing_lists(self.named(args, kwargs)), None
+
+        function = self._function
+        guesser = Guesser(function.mapped_axes) if isinstance(function, Compiled) else Guesser()
+        return Dispatcher(self.name, prepare, self, function, guesser)
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Keywords end in ``=``, so that the call can be repeated just as it was made."""
+        names = [*self._names, *(f"args[{n}]" for n in range(len(args) - len(self._names)))]
+        return dict(zip(names, args, strict=False)) | {f"{n}=": v for n, v in kwargs.items()}
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        # Called from another traced function, it can get arrays, and must not change its tensors.
+        values = {name: as_tensors(value, name) for name, value in values.items()}
+        args = [value for name, value in values.items() if not name.endswith("=")]
+        kwargs = {name[:-1]: value for name, value in values.items() if name.endswith("=")}
+        if self._schedules:
+            return scheduling.scheduled(lambda: self._function(*args, **kwargs), self._schedules)
+        return self._function(*args, **kwargs)
+
+
+def as_tensors(tree: Any, name: str) -> Any:
+    def converted(name: str, leaf: Any) -> Any:
+        return as_tensor(leaf, name) if arrays.is_array(leaf) else detached(leaf)
+
+    is_static = trees.is_record(tree) and not is_traced(tree)
+    return tree if is_static else trees.mapped_with_names(converted, tree, name)
+
+
+def refusing_lists(values: dict[str, Any]) -> dict[str, Any]:
+    """A list of nothing but numbers is far more often meant for an array than for a tree."""
+    for name, value in values.items():
+        leaves = trees.leaves(value) if isinstance(value, list) and not context.is_tracing() else []
+        if leaves and all(map(is_number, leaves)) and not isinstance(value[0], dict):
+            raise not_an_array(value, name.rstrip("="))
+    return values
+
+
+@dataclass(frozen=True, init=False)
+class Spec(trees.Leaf):
+    """The shape and dtype of an argument. A string in ``shape`` is a size given at run time."""
+
+    shape: tuple[int | str, ...]
+    dtype: DType
+
+    def __init__(self, shape: Sequence[int | str] | int | str, dtype: Any) -> None:
+        with tracer.blame("Spec"):
+            object.__setattr__(self, "shape", tuple(map(_spec_size, as_tuple(shape))))
+            object.__setattr__(self, "dtype", array_dtype(dtype))
+
+
+def _spec_size(size: Any) -> Any:
+    if isinstance(size, str) and not (size.isidentifier() and size.isascii()):
+        raise ShapeError(f"the run-time size {size!r} must be a plain name, such as 'n'")
+    return size if isinstance(size, str) else as_size(size, "a size in shape")
+
+
+class Lowered:
+    """A program at three stages. Each text is made when it is first read."""
+
+    def __init__(self, program: Program, target: str) -> None:
+        from tecgen.codegen.cpu.build import find_target
+        from tecgen.schedules.summary import loop_report, stage_report
+
+        self._program, pipeline = program, Pipeline("", program, machine := find_target(target))
+        self._stages, self._build = (
+            stage_report(pipeline.lowered, pipeline.choices),
+            pipeline.build(),
+        )
+        remarks = *promotion_report(program), *loop_report(pipeline.choices, machine)
+        self._remarks = "".join(f"# {line}\n" for line in remarks)
+
+    @functools.cached_property
+    @float_mode.standard()
+    def expression(self) -> str:
+        """The program as it was traced, in index notation."""
+
+        def without_copy(part: Scalar) -> Scalar:
+            if not isinstance(part, Load):
+                return part
+            return Load(graph.original(part.tensor), part.indices, part.guarded)
+
+        def plain(program: Program) -> Program:
+            return program.with_scalars(without_copy)
+
+        return self._remarks + printer.show(plain(self._program.with_bodies(plain)))
+
+    @functools.cached_property
+    @float_mode.standard()
+    def schedule(self) -> str:
+        """The scheduled TIR, under each stage's rule, name and line."""
+        stages = "".join(f"# {line}\n" for line in self._stages)
+        return stages + self._remarks + str(self._build.tir())
+
+    @functools.cached_property
+    @float_mode.standard()
+    def source(self) -> str:
+        """The assembly, or CUDA C."""
+        with cache.lock:  # LLVM's options are global
+            return str(self._build.source())
+
+
+def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Lowered:
+    """Trace and schedule ``function`` for arguments like ``specs``, and run nothing.
+
+    Each is a ``Spec``, an example array, or a static value.
+    """
+    program = trace_specs(function, specs).checked
+    with tracer.blame("lower"):
+        return Lowered(program, target)
+
+
+def text_of(lowered: Lowered, stage: str) -> str:
+    """Source alone must compile, so only this puts the remarks before it."""
+    return (lowered._remarks if stage == "source" else "") + str(getattr(lowered, stage))
+
+
+def is_spec(value: Any) -> bool:
+    return isinstance(value, Spec) or arrays.is_array(value)
+
+
+def trace_specs(function: Callable[..., Any], specs: Sequence[Any], caller: str = "lower") -> Trace:
+    call = Call(function, caller)
+    with tracer.blame(caller):
+        arguments = Arguments(call.named(specs, {}), is_spec)
+        inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
+    return tracer.trace(lambda tensors: call(arguments.filled(tensors)), inputs)
+
+
+def trace_as_called(
+    function: Callable[..., Any], specs: Sequence[Any], caller: str
+) -> tuple[Trace, list[Any]]:
+    """With the floats that a call would pass at run time. Also gives a spec for each input."""
+    call, is_op = (
+        Call(function, caller),
+        is_compiled(function) and not isinstance(function, Compiled),
+    )
+    fixed = None if is_op else frozenset[str]()
+    while True:
+        with tracer.blame(caller):
+            arguments = Arguments(call.named(specs, {}), is_spec, fixed)
+            inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
+        try:
+            trace, _ = attempt(call, arguments, inputs)
+        except WrongGuess as wrong:
+            fixed = wrong.names.union(fixed or ())
+        else:
+            assert trace
+            return trace, [*arguments.arrays.values()]
+
+
+def _input(name: str, spec: Spec) -> Input:
+    shape = tuple(Symbol(n) if isinstance(n, str) else n for n in spec.shape)
+    return tracer.argument(name, shape, spec.dtype)

@@ -1,0 +1,155 @@
+"""A size that is given at run time, as a user's function sees it.
+
+tecgen's own code compares sizes by their form. A user's ``n == 1`` asks about the value, so where
+that is not known it must be an error: either answer would be wrong for some ``n``.
+"""
+
+import importlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tecgen.errors import KindError, is_called_from_within
+from tecgen.frontend.tensors import context
+from tecgen.ir import index as ix
+from tecgen.ir.index import Index, Term
+
+_MAX_EXACT = 1 << 24
+
+
+def _arithmetic(combine: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:
+    def method(size: Any, other: Any) -> Any:
+        a, b = size.index, as_index(other)
+        if not isinstance(b, int | float | complex | Term):
+            return NotImplemented
+        a, b = (b, a) if swap else (a, b)
+        if isinstance(other, np.generic) or (isinstance(other, int) and abs(other) > _MAX_EXACT):
+            context.demand_size(size.index)  # Python's result would be NumPy's, or need more bits
+        is_fraction = combine is operator.truediv or float in (type(a), type(b))
+        if combine in (operator.lt, operator.pow):
+            context.demand_size(size.index)
+        elif is_fraction and (number := _as_float(size)) is not None:
+            return combine(other, number) if swap else combine(number, other)
+        if combine in (operator.floordiv, operator.mod) and isinstance(b, Term):
+            context.require_not_negative(ix.absolute(b) - 1)
+        return for_user(combine(a, b))
+
+    return method
+
+
+def _as_float(size: "Size") -> Any:
+    """A size that the user wrote as a number goes on as a Python float would."""
+    if not ix.symbol_names(size.index) <= context.current().guesses.names:
+        return None
+    return importlib.import_module("tecgen.frontend.tensors.numbers").of_size(size.index, float)
+
+
+class Size:
+    __array_ufunc__ = None
+
+    def __init__(self, index: Term) -> None:
+        self.index = index
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, swap=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, swap=True)
+    # An index refuses all of these alike.
+    __lt__ = __le__ = __gt__ = __ge__ = _arithmetic(operator.lt)
+    __pow__ = __rpow__ = _arithmetic(operator.pow)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
+
+    def __neg__(self) -> Any:
+        return for_user(-self.index)
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, int | float | np.number | Size):
+            return NotImplemented
+        if not context.is_tracing():  # it was kept from a call, and is that call's size
+            return ix.estimate(self.index) == other
+        if (answer := _are_equal(self, other)) is None:
+            self._refuse(f"whether it equals {other}")
+        return answer
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __hash__(self) -> int:
+        self._refuse("whether a set or a dict has it")
+
+    def __int__(self) -> int:
+        self._refuse("its value")
+
+    @property
+    def __array_interface__(self) -> Any:
+        """NumPy asks for this before it makes an array of objects, where it would have ints."""
+        context.demand_size(self.index)
+        raise AttributeError("a size is no array")
+
+    def __repr__(self) -> str:
+        context.demand_size(self.index)
+        return repr(self.index)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """``isinstance`` asks for this, and would be told that a size is no int."""
+        if not is_called_from_within():
+            context.demand_size(self.index)
+        return Size
+
+    def _refuse(self, question: str) -> NoReturn:
+        context.demand_size(self.index)
+        raise KindError(
+            f"the size {self} is not known until run time, and so neither is {question}",
+            "Give that size as a number, or choose with tg.where on a tensor that holds it.",
+        )
+
+
+class Sizes(tuple[Any, ...]):
+    """A shape, which is known to differ from another if its length or a fixed size does."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple) or len(self) != len(other):
+            return False
+        return False not in map(_are_equal, self, other) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Sizes(found) if isinstance(key, slice) else found
+
+
+def _are_equal(a: Any, b: Any) -> bool | None:
+    a, b = (int(x) if isinstance(x, float | np.floating) and x % 1 == 0 else x for x in (a, b))
+    a, b = as_index(a), as_index(b)
+    if not isinstance(a, int | Term) or not isinstance(b, int | Term):
+        return False
+    low, high = ix.interval(a - b)
+    return True if a == b else None if low <= 0 <= high else False
+
+
+def note_beside(operands: Sequence[Any]) -> None:
+    """A size promotes as a Python int does only beside the widest dtypes, and float32."""
+    if sizes := [x for x in operands if type(x) is Size]:
+        dtypes = {np.dtype(x.dtype).name for x in operands if hasattr(type(x), "dtype")}
+        if not dtypes <= {"bool", "int64", "float32", "float64", "complex64", "complex128"}:
+            context.demand(*ix.symbol_names(*(size.index for size in sizes)))
+
+
+def for_user(index: Index) -> Any:
+    return Size(index) if isinstance(index, Term) else index
+
+
+def as_index(value: Any) -> Any:
+    """A size or a NumPy integer as an index. Anything else is left as it is."""
+    if isinstance(value, Size):
+        return value.index
+    return int(value) if isinstance(value, np.integer) else value

@@ -1,0 +1,276 @@
+"""What a tensor's elements are now. Assignment and views end here, and the IR stays pure.
+
+A write makes a new node of the old one. Writes of a few elements gather in one table first, so that
+a chain of them compiles in linear time, and a read of such an element costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tecgen.errors import KindError
+from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.views import Window
+from tecgen.ir import bounds, graph, index as ix, origins, scalar
+from tecgen.ir.graph import Compute, Node
+from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.scalar import Const, Load, Scalar
+from tecgen.ir.tables import CellKey, Table, table_of
+
+Element = Callable[[Sequence[Index]], Scalar]
+# A read or a write of more cells than this is a loop.
+_MAX_CELLS = 32
+_MAX_LOOKS = 16
+
+
+class Storage(ABC):
+    shape: Shape
+    dtype: Any
+
+    @property
+    @abstractmethod
+    def version(self) -> object:
+        """Differs after each write."""
+
+    @abstractmethod
+    def read(self, window: Window | None) -> Node: ...
+
+    @abstractmethod
+    def write(self, window: Window, value: Node) -> None:
+        """``value`` has the window's shape, and the dtype of this."""
+
+    @abstractmethod
+    def doubt(self, error: Exception) -> None:
+        """From now on reading it raises ``error``."""
+
+
+class Owned(Storage):
+    """``origin`` is the node whose formula tells how NumPy would lay it out, if not by rows."""
+
+    def __init__(self, node: Node, origin: Node | None) -> None:
+        self._node, self.origin, self.shape, self.dtype = node, origin, node.shape, node.dtype
+        self._writes, self._serial = 0, origins.next_serial()
+        self._error: Exception | None = None
+        self._axes: tuple[int, ...] = ()
+        self._cells: dict[CellKey, Element] = {}
+
+    @property
+    def version(self) -> object:
+        return self._writes
+
+    def doubt(self, error: Exception) -> None:
+        self._writes, self._error = self._writes + 1, error
+
+    def read(self, window: Window | None) -> Node:
+        if self._error:
+            raise self._error
+        if window and self._cells and self._count(window, self._axes) <= _MAX_CELLS:
+            moving = sorted(window.walks[a].axis for a in self._axes if window.length(a) != 1)
+            keys = itertools.product(*(range(ix.estimate(window.shape[a])) for a in moving))
+            cells = dict.fromkeys(keys, lambda at: self._element(window.outer(at)))
+            return _tabled(window.shape, moving, cells, lambda _: scalar.const(0, self.dtype))
+        node = self._flushed()
+        if window is None or window == Window.whole(self.shape):
+            return node
+        return _tabled(window.shape, (), {}, lambda at: _seen(node, window.outer(at)))
+
+    def write(self, window: Window, value: Node) -> None:
+        if 0 in window.shape:
+            return
+        if self._serial < context.current().floor:
+            raise KindError(
+                "the body of a loop, a branch or a map writes to a tensor from outside it",
+                "Carry the tensor or return the value, or write to a copy.",
+            ).at_users_line()
+        self._writes += 1
+        axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)
+        if (
+            self._cells
+            and {*axes} <= {*self._axes}
+            and self._count(window, self._axes) <= _MAX_CELLS
+        ):
+            axes = self._axes
+        if axes != self._axes:
+            self._flushed()
+        if not axes or self._count(window, axes) > _MAX_CELLS:
+            self._node = _overwritten(self._flushed(), window, value)
+            return
+        self._axes = axes
+        places = (
+            [window.walks[a].start + window.walks[a].step * n for n in range(window.length(a))]  # type: ignore[arg-type]
+            for a in axes
+        )
+        for key in itertools.product(*places):
+            self._cells[key] = lambda at: _seen(value, window.inner(at), through_views=True)  # type: ignore[index]
+
+    def _count(self, window: Window, axes: Sequence[int]) -> float:
+        """The number of cells along ``axes`` that it covers, or inf if they are not fixed."""
+        numbers = (
+            n for a in axes for n in (self.shape[a], window.walks[a].start, window.length(a))
+        )
+        if not all(type(n) is int for n in numbers):
+            return float("inf")
+        return ix.estimate(ix.product([*map(window.length, axes)]))
+
+    def _element(self, at: Sequence[Index]) -> Scalar:
+        cell = self._cells.get(tuple(ix.estimate(at[axis]) for axis in self._axes))
+        return cell(at) if cell else _seen(self._node, at)
+
+    def _flushed(self) -> Node:
+        if self._cells:
+            default = functools.partial(_seen, self._node)
+            self._node = _tabled(self.shape, self._axes, self._cells, default)
+            self._axes, self._cells = (), {}
+        return self._node
+
+
+class Derived(Storage):
+    """A view that is no window, such as a reshape. ``put`` makes its parent of its new elements.
+
+    ``shares`` says whether NumPy would have made a view or a copy, or returns the error for not
+    knowing. It is asked only once a write makes the difference.
+    """
+
+    def __init__(
+        self,
+        parent: Place,
+        take: Callable[[Node], Node],
+        put: Callable[[Node], Node],
+        shares: Callable[[], bool | Exception] = lambda: True,
+    ) -> None:
+        self.parent, self._take, self._put, self._shares = (
+            parent,
+            take,
+            put,
+            functools.cache(shares),
+        )
+        self._own, self._seen = Owned(constants.folded(take(parent.node)), None), parent.version
+        self.shape, self.dtype = self._own.shape, self._own.dtype
+
+    @property
+    def version(self) -> object:
+        return self.parent.version, self._own.version
+
+    def doubt(self, error: Exception) -> None:
+        self._own.doubt(error)
+        if self._shares() is not False:
+            self.parent.storage.doubt(error)
+
+    def read(self, window: Window | None) -> Node:
+        return self._current().read(window)
+
+    def write(self, window: Window, value: Node) -> None:
+        self._current().write(window, value)
+        if isinstance(shares := self._shares(), Exception):
+            self.parent.storage.doubt(shares)
+        elif shares:
+            self.parent.assign(constants.folded(self._put(self._own.read(None))))
+        self._seen = self.parent.version
+
+    def _current(self) -> Owned:
+        if self._seen != self.parent.version:
+            self._seen = self.parent.version
+            if isinstance(shares := self._shares(), Exception):
+                self._own.doubt(shares)
+            elif shares:
+                self._own = Owned(constants.folded(self._take(self.parent.node)), None)
+        return self._own
+
+
+class Place:
+    """A window on a storage, or all of it."""
+
+    def __init__(self, storage: Storage, window: Window | None = None) -> None:
+        self.storage, self.window = storage, window
+        self.shape = storage.shape if window is None else window.shape
+        self._kept: tuple[object, Node] | None = None
+
+    @property
+    def version(self) -> object:
+        return self.storage.version
+
+    @property
+    def node(self) -> Node:
+        if self._kept is None or self._kept[0] != self.version:
+            node = self.storage.read(self.window)
+            self._kept = self.version, node
+        return self._kept[1]
+
+    def through(self, window: Window) -> Place:
+        return Place(self.storage, self.window.then(window) if self.window else window)
+
+    def assign(self, value: Node) -> None:
+        self.storage.write(self.window or Window.whole(self.shape), value)
+
+
+def _seen(node: Node, at: Sequence[Index], through_views: bool = False) -> Scalar:
+    """One element, as what a table or a literal has there if that can be told."""
+    element = scalar.load(node, at)
+    for _ in range(_MAX_LOOKS):
+        if not isinstance(element, Load):
+            break
+        node, at = element.tensor, element.indices
+        if isinstance(node, constants.Fill):
+            return node.body
+        if (
+            isinstance(node, constants.Literal)
+            and node.value is not None
+            and _are_inside(at, node.shape)
+        ):
+            return Const(node.value[at].item(), node.dtype)  # type: ignore[index]
+        if not isinstance(node, Compute):
+            break
+        values, body = dict(zip(node.axes, at, strict=True)), node.body
+        if table := table_of(node):
+            key: Any = tuple(values[axis] for axis in table.axes)
+            if not _are_inside(key, [axis.extent for axis in table.axes]):
+                break
+            body = table.cells.get(key, table.default)
+        elif not through_views or isinstance(node, graph.Independent):
+            break
+        if not isinstance(body, Const | Load) or (isinstance(body, Load) and body.guarded):
+            break
+        element = scalar.substitute(body, values)
+    return element
+
+
+def _are_inside(at: Sequence[Index], shape: Sequence[Index]) -> bool:
+    return all(type(i) is int and 0 <= i < ix.estimate(n) for i, n in zip(at, shape, strict=True))
+
+
+def _tabled(
+    shape: Shape, fixed: Sequence[int], cells: dict[CellKey, Element], default: Element
+) -> Node:
+    axes = tuple(map(Var, shape))
+    at = [*map(graph.position, axes)]
+
+    def located(key: CellKey) -> list[Index]:
+        places = dict(zip(fixed, key, strict=True))
+        return [places.get(axis, i) for axis, i in enumerate(at)]
+
+    elements = {key: cell(located(key)) for key, cell in cells.items()}
+    node = Table(tuple(axes[a] for a in fixed), elements, default(at)).over(axes)
+    if node.loads:
+        return constants.folded(node)
+    if isinstance(node.body, Const):
+        return constants.Fill(axes, node.body)
+    return constants.evaluated(node)
+
+
+def _overwritten(old: Node, window: Window, value: Node) -> Node:
+    if window == Window.whole(old.shape):
+        return value
+
+    def element(*at: Index) -> Scalar:
+        tests = [scalar.guard(m) for m in window.margins(at) if not bounds.proves(m)]
+        if not tests:
+            return scalar.load(value, window.inner(at))
+        new = scalar.load(value, window.inner(at), guarded=True)
+        return scalar.where(functools.reduce(operator.and_, tests), new, scalar.load(old, at))
+
+    return constants.folded(graph.compute(old.shape, element))

@@ -1,0 +1,607 @@
+"""What a traced function handles: whole ``Tensor``s, and ``Expr``s for their elements."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import (
+    IndexingError,
+    KindError,
+    OptionError,
+    ReadOnlyError,
+    ShapeError,
+    is_called_from_within,
+)
+from tecgen.frontend import trees
+from tecgen.frontend.tensors import constants, context, elements, escapes, limits, sizes, views
+from tecgen.frontend.tensors.shapes import broadcast_indices, broadcast_shapes
+from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.storage import Derived, Owned, Place
+from tecgen.ir import functions as fn, index as ix, printer, scalar
+from tecgen.ir.dtypes import BOOL, FLOAT32, DType, as_dtype, is_bfloat16, is_complex
+from tecgen.ir.graph import Input, Node, Program, compute, position
+from tecgen.ir.index import Index, Term, Var
+from tecgen.ir.scalar import Pick, Position, Scalar, ScalarFunction
+from tecgen.runtime import arrays, devices
+from tecgen.runtime.arrays import HostArray
+
+# tecgen's own ops by name, as `ops.define` registers them.
+OPS: dict[str, Callable[..., Any]] = {}
+
+
+@functools.cache
+def _numpy() -> Any:
+    """NumPy's protocols lead up to the layer that has its functions."""
+    return importlib.import_module("tecgen.numpy.protocols")
+
+
+def _operator(row: str, swap: bool = False) -> Callable[..., Any]:
+    return lambda *xs: elementwise(getattr(fn, row), *map(_listed, xs[::-1] if swap else xs))
+
+
+def _listed(x: Any) -> Any:
+    return _numpy().asarray(x) if isinstance(x, list | tuple | range) else x
+
+
+def _unknown(what: str, advice: str) -> KindError:
+    return KindError(f"a traced value {what} until the program runs", advice).at_users_line()
+
+
+class Traced:
+    """The operators that tensors and expressions share."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+    __add__, __radd__ = _operator("ADD"), _operator("ADD", swap=True)
+    __sub__, __rsub__ = _operator("SUB"), _operator("SUB", swap=True)
+    __mul__, __rmul__ = _operator("MUL"), _operator("MUL", swap=True)
+    __truediv__, __rtruediv__ = _operator("DIV"), _operator("DIV", swap=True)
+    __floordiv__, __rfloordiv__ = _operator("FLOOR_DIVIDE"), _operator("FLOOR_DIVIDE", swap=True)
+    __mod__, __rmod__ = _operator("REMAINDER"), _operator("REMAINDER", swap=True)
+    __pow__, __rpow__ = _operator("POW"), _operator("POW", swap=True)
+    __lshift__, __rlshift__ = _operator("LEFT_SHIFT"), _operator("LEFT_SHIFT", swap=True)
+    __rshift__, __rrshift__ = _operator("RIGHT_SHIFT"), _operator("RIGHT_SHIFT", swap=True)
+    __lt__, __gt__ = _operator("LT"), _operator("LT", swap=True)
+    __le__, __ge__ = _operator("LE"), _operator("LE", swap=True)
+    __and__ = __rand__ = _operator("BIT_AND")
+    __or__ = __ror__ = _operator("BIT_OR")
+    __xor__ = __rxor__ = _operator("BIT_XOR")
+    __neg__, __abs__, __invert__ = _operator("NEG"), _operator("ABS"), _operator("INVERT")
+    __eq__ = _operator("EQ")
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+    def __pos__(self) -> Any:
+        return detached(self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _numpy().call(
+            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        )
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        return _numpy().call(function, args, kwargs)
+
+    def _known(self, what: str, advice: str) -> HostArray:
+        """The value, if it depends on no argument."""
+        raise _unknown(what, advice)
+
+    def __bool__(self) -> bool:
+        advice = (
+            "Use np.where(condition, a, b), tg.where, tg.cond or tg.while_loop, "
+            "and combine conditions with &, | and ~."
+        )
+        return bool(self._known("is neither true nor false", advice))
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        advice = (
+            "A shape, a range and a slice must be fixed: for x[i : i + n] write "
+            "x[i + np.arange(n)]. To index by it, make the array a tensor: "
+            "pass it as an argument, or use tecgen.numpy's asarray or take."
+        )
+        return operator.index(self._known("is no Python integer", advice))
+
+    def item(self) -> Any:
+        advice = (
+            "Keep it a tensor: use np.sqrt for math.sqrt, .astype(float) for float, and "
+            "tecgen.numpy's zeros or array for an array that is to hold it."
+        )
+        return self._known("is no Python number", advice).item()
+
+    def __format__(self, spec: str) -> str:
+        advice = "Return it, and format it outside the traced function."
+        return (
+            format(self._known("has no digits to format", advice)[()], spec) if spec else str(self)
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        advice = (
+            "Write `import tecgen.numpy as np`, whose array and asarray take tensors. "
+            "To index an array by one, make that a tensor too, with its asarray. "
+            "For np.float32(x) and its like, write x.astype(np.float32)."
+        )
+        return np.array(self._known("has no data for NumPy", advice), dtype)
+
+    @property
+    def real(self) -> Any:
+        return elementwise(fn.REAL, self)
+
+    @property
+    def imag(self) -> Any:
+        return elementwise(fn.IMAG, self)
+
+    def conj(self) -> Any:
+        return elementwise(fn.CONJ, self)
+
+    conjugate = conj
+
+
+class Expr(Traced):
+    """One element, in terms of the indices of a ``compute``."""
+
+    def __init__(self, node: Scalar) -> None:
+        limits.check_element(node)
+        self._node = node
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    def astype(self, dtype: Any) -> Expr:
+        return Expr(_converted(self._node, dtype))
+
+    def __repr__(self) -> str:
+        return f"Expr({self.dtype})"
+
+
+class ReduceAxis(Expr):
+    """An index to sum over. With a ``stop``, it takes only the values below that."""
+
+    def __init__(self, var: Var, stop: Index | None = None) -> None:
+        super().__init__(Position(position(var)))
+        self._var, self._stop = var, stop
+
+
+def _in_place(how: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda x, y: x._updated(how(x, y))
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda *args, **options: _numpy().method(name, *args, **options)
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    """Like ``_method``, but it also takes the arguments of the op of that name, such as ``dim``."""
+    keywords = {"axis", "dim", "keepdim", "keepdims", *(["dtype"] if name == "prod" else [])}
+
+    def method(x: Tensor, *args: Any, **options: Any) -> Any:
+        is_for_op = options.keys() <= keywords and all(isinstance(flag, int) for flag in args[1:2])
+        if is_for_op and x.dtype != BOOL and not constants.is_literal(x._node):
+            return OPS[name](x, *args, **options)
+        return _numpy().method(name, x, *args, **options)
+
+    return method
+
+
+class Tensor(Traced):
+    """An array inside a traced function: it has a shape and a dtype, and as yet no values."""
+
+    device = "cpu"  # for the array API: a program is the same on every device
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __imatmul__ = _in_place(operator.mul), _in_place(operator.matmul)
+    __itruediv__, __ifloordiv__ = _in_place(operator.truediv), _in_place(operator.floordiv)
+    __imod__, __ipow__ = _in_place(operator.mod), _in_place(operator.pow)
+    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+    sum, mean, prod, max, min = map(_reduction, ("sum", "mean", "prod", "max", "min"))
+    all, any, argmax, argmin = map(_method, ("all", "any", "argmax", "argmin"))
+    var, std, cumsum, cumprod = map(_method, ("var", "std", "cumsum", "cumprod"))
+    sort, argsort, searchsorted = map(_method, ("sort", "argsort", "searchsorted"))
+    clip, round, dot, trace, diagonal = map(_method, ("clip", "round", "dot", "trace", "diagonal"))
+    ravel, flatten, squeeze, repeat = map(_method, ("ravel", "flatten", "squeeze", "repeat"))
+    transpose, swapaxes, take, nonzero = map(_method, ("transpose", "swapaxes", "take", "nonzero"))
+
+    partition, argpartition = map(_method, ("partition", "argpartition"))
+    choose, compress, put, view = map(_method, ("choose", "compress", "put", "view"))
+
+    def __init__(self, source: Node | Place, is_array: bool = False) -> None:
+        """``is_array`` is for one that NumPy's own rules made: it is no scalar even with no axes,
+        and ``+=`` keeps its dtype."""
+        self._place = source if isinstance(source, Place) else Place(Owned(source, source))
+        self._is_array = is_array
+        limits.check_tensor(self._place.shape)
+
+    @property
+    def _node(self) -> Node:
+        return self._place.node
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        shape = self._place.shape
+        is_fixed = builtins.all(type(size) is int for size in shape)
+        if is_fixed or is_called_from_within():
+            return shape
+        return sizes.Sizes(map(sizes.for_user, shape))
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._place.storage.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._place.shape)
+
+    @property
+    def size(self) -> Any:
+        return sizes.for_user(ix.product(self.shape))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Tensor:
+        return turned(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        if self.ndim < 2:
+            raise ShapeError(f"mT and mH need two axes or more, but the tensor is {self}")
+        *batch, rows, columns = range(self.ndim)
+        return turned(self, [*batch, columns, rows])
+
+    @property
+    def mH(self) -> Tensor:
+        adjoint: Tensor = self.mT.conj()
+        return adjoint
+
+    @property
+    def real(self) -> Any:
+        return self._part(fn.REAL, lambda real, z: fn.COMPLEX(real, z.imag))
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Any:
+        return self._part(fn.IMAG, lambda imag, z: fn.COMPLEX(z.real, imag))
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    def _part(self, which: ScalarFunction, joined: Callable[..., Scalar]) -> Any:
+        if not is_complex(self.dtype):
+            return self if which is fn.REAL else derived(self, lambda x: mapped(which, x))
+        return derived(self, lambda z: mapped(which, z), lambda part: mapped(joined, part, self))
+
+    @property
+    def flat(self) -> Tensor:
+        return derived(self, lambda x: x.reshape(-1), lambda row: row.reshape(self.shape))
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self[...] = np.resize(_numpy().asarray(values), self.shape)
+
+    def astype(self, dtype: Any, copy: bool = True, *, casting: Any = "unsafe") -> Tensor:
+        wanted, node = as_dtype(dtype), self._node
+        if not np.can_cast(self.dtype, wanted, casting):
+            raise KindError(f"{self} cannot become {wanted} with casting={casting!r}")
+        if wanted == self.dtype and not is_bfloat16(dtype):
+            return Tensor(node) if copy else self
+        converted = compute(self.shape, lambda *at: _converted(scalar.load(node, at), dtype))
+        return Tensor(constants.folded(converted))
+
+    def copy(self, order: str = "C") -> Tensor:
+        if order != "C":
+            return _numpy().method("copy", self, order)  # type: ignore[no-any-return]
+        return Tensor(Place(Owned(self._node, None)), self._is_array or self.ndim > 0)
+
+    def __copy__(self, *_: Any) -> Tensor:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def tolist(self) -> Any:
+        return self._known("has no Python numbers", "Iterate over it, or return it.").tolist()
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
+        return self
+
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        wanted = shape[0] if len(shape) == 1 else shape
+        return (
+            _numpy().method("reshape", self, wanted, **options)
+            if options
+            else reshaped(self, wanted)
+        )
+
+    def __matmul__(self, other: Any) -> Tensor:
+        product: Tensor = (
+            _numpy().matmul(self, other)
+            if _needs_numpy(self, other)
+            else OPS["matmul"](self, other)
+        )
+        return product
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return as_tensor(_listed(other), "operand") @ self
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self.round().astype(int) if digits is None else self.round(digits)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return _numpy().namespace(api_version)
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if isinstance(key, tuple) else (key,)
+        if builtins.any(isinstance(item, Expr) for item in key):
+            return _element(self, key)
+        if not builtins.all(map(_is_basic, key)):
+            return _numpy().getitem(self, key)
+        place = self._place.through(views.window_of(key, self.shape))
+        is_view = bool(place.shape) or builtins.any(item is Ellipsis for item in key)
+        return Tensor(
+            place if is_view else place.node, is_view and (self._is_array or not place.shape)
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = key if isinstance(key, tuple) else (key,)
+        if builtins.any(isinstance(item, Expr) for item in (*key, value)):
+            raise KindError("an element of tg.compute cannot be assigned", "Return it instead.")
+        if not builtins.all(map(_is_basic, key)):
+            _numpy().setitem(self, key, value)
+            return
+        place = self._place.through(views.window_of(key, self.shape))
+        place.assign(_numpy().assignable(value, place.shape, self.dtype)._node)
+
+    def _updated(self, new: Any) -> Any:
+        """The result of ``+=`` and the like. A scalar is replaced, as is a tensor that grows."""
+        if not isinstance(new, Tensor) or not (self.ndim or self._is_array):
+            return new
+        if new.shape != self.shape or not np.can_cast(new.dtype, self.dtype, "same_kind"):
+            return new
+        self._place.assign(new.astype(self.dtype)._node)
+        return self if self._is_array or new.dtype == self.dtype else new
+
+    def _known(self, what: str, advice: str) -> HostArray:
+        if (value := constants.value_of(self._node)) is not None:
+            return value
+        escapes.refuse_outside_a_trace([self._node])
+        sources = Program((), (self._node,)).with_constants()
+        context.demand(*(x.name for x in sources.inputs), *ix.symbol_names(*sources.symbols))
+        return super()._known(what, advice)
+
+    def _beside(self, op: ScalarFunction, operands: Sequence[Any]) -> Tensor:
+        """This tensor as one of the operands of ``op``."""
+        return self
+
+    def _detached(self) -> Tensor:
+        return Tensor(self._node)
+
+    def _as_array(self) -> Tensor:
+        return self
+
+    def __len__(self) -> int:
+        if not self.shape or not isinstance(self.shape[0], int):
+            context.demand(*ix.symbol_names(*self.shape[:1]))
+            raise KindError(f"{self} has no fixed length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __str__(self) -> str:
+        return printer.show_type(self.shape, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self})"
+
+
+def _converted(value: Scalar, dtype: Any) -> Scalar:
+    value = scalar.cast(value, as_dtype(dtype))
+    rounded: Scalar = (
+        fn.AS_BFLOAT16(value) if is_bfloat16(dtype) and value.dtype == FLOAT32 else value
+    )
+    return rounded
+
+
+def _is_basic(item: Any) -> bool:
+    return not isinstance(item, Tensor | list | tuple | range) and not (
+        arrays.is_array(item) and not isinstance(item, np.generic)
+    )
+
+
+def _needs_numpy(*factors: Any) -> bool:
+    """Whether a product has lists or conditions in it, or nothing but constants."""
+    if any(isinstance(x, list | tuple) or getattr(x, "dtype", None) == BOOL for x in factors):
+        return True
+    tensors = [x._node for x in factors if isinstance(x, Tensor)]
+    return all(map(constants.is_literal, tensors))
+
+
+def _element(x: Tensor, key: tuple[Any, ...]) -> Expr:
+    if len(key) != x.ndim:
+        raise IndexingError(f"an element of {x} needs {x.ndim} indices, not {len(key)}")
+    indices: list[Index] = []
+    picks: dict[Var, Scalar] = {}
+    for axis, (item, extent) in enumerate(zip(key, x.shape, strict=True)):
+        index = _as_index(item) if isinstance(item, Traced) else views.wrapped(item, extent, axis)
+        if index is None:
+            picks[index := Var(extent, "k")] = elements.as_place(typed_scalar(item))
+        indices.append(index)
+    load = scalar.load(x._node, indices)
+    return Expr(Pick((*picks,), (*picks.values(),), load) if picks else load)
+
+
+def turned(x: Tensor, order: Sequence[int]) -> Tensor:
+    """A view with the axes in this order."""
+    return Tensor(x._place.through(views.Window.turned(x.shape, order)), x._is_array)
+
+
+def reshaped(
+    x: Tensor, shape: Any, only_if_dense: bool = False, must_share: bool = False
+) -> Tensor:
+    """A view if NumPy's would be one. That of ``ravel`` is one ``only_if_dense``."""
+    from tecgen.frontend.tensors import layouts
+
+    place, old = x._place, x.shape
+    storage: Derived = Derived(
+        place,
+        lambda node: views.reshaped(node, shape),
+        lambda node: views.reshaped(node, old),
+        lambda: layouts.reshape_shares(place, storage.shape, only_if_dense),
+    )
+    if must_share and layouts.reshape_shares(place, storage.shape, only_if_dense) is not True:
+        raise OptionError("copy=False, but this reshape may need a copy")
+    return Tensor(Place(storage), x._is_array)
+
+
+def derived(x: Tensor, take: Callable[[Tensor], Any], put: Any = None) -> Tensor:
+    """The view ``take(x)``. ``put`` gives the new ``x`` for a new view; without it, none is."""
+
+    def put_back(node: Node) -> Node:
+        if put is None:
+            raise ReadOnlyError("this view is read-only, as in NumPy", "Copy it.").at_users_line()
+        return node_of(put(Tensor(node)))
+
+    storage = Derived(x._place, lambda node: node_of(take(Tensor(node))), put_back)
+    return Tensor(Place(storage), x._is_array)
+
+
+def detached(value: Any) -> Any:
+    """``value`` with its tensors as they are now, so that no write passes between the two."""
+    if isinstance(value, Tensor):
+        return value._detached()
+    return trees.mapped(detached, value) if trees.branches(value) else value
+
+
+def node_of(tensor: Tensor) -> Node:
+    return tensor._node
+
+
+def var_of(axis: ReduceAxis) -> Var:
+    return axis._var
+
+
+def range_test(axis: ReduceAxis) -> Scalar | None:
+    return None if axis._stop is None else scalar.guard(axis._stop - 1 - position(axis._var))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | Term | Size) and not isinstance(
+        value, np.generic
+    )
+
+
+def not_an_array(value: Any, name: str) -> KindError:
+    convertible = isinstance(value, list | tuple | range) or is_number(value)
+    advice = [f"Convert it with np.asarray({name})."] if convertible else []
+    if hasattr(type(value), "map_blocks"):
+        advice = [f"For a Dask array, use {name}.map_blocks(function), or {name}.compute()."]
+    elif hasattr(type(value), "read_direct"):
+        advice = [f"Read an HDF5 dataset first, whole as {name}[...] or in slices."]
+    elif hasattr(type(value), "__array__"):
+        advice = [f"Convert it with np.asarray({name})."]
+    return KindError(f"{name} must be an array, not a {type(value).__name__}", *advice)
+
+
+def as_tensor(value: Any, name: str) -> Tensor:
+    """A tensor as it is, or an array as a constant that holds a copy of its present values."""
+    if isinstance(value, Tensor):
+        return value
+    if not arrays.is_array(value):
+        raise not_an_array(value, name)
+    array = devices.constant(value, name)
+    array = arrays.snapshot(array.astype(as_dtype(array.dtype, name), copy=False))
+    return Tensor(Input("constant", array.shape, as_dtype(array.dtype, name), array))
+
+
+def as_scalar(value: Any) -> scalar.Operand:
+    """An operand within index notation."""
+    if isinstance(value, Expr):
+        return value._node
+    if isinstance(value, Term | Size):
+        return Position(sizes.as_index(value))
+    if is_number(value):
+        kinds: tuple[Any, ...] = (bool, int, float, complex)
+        number: scalar.Number = next(kind(value) for kind in kinds if isinstance(value, kind))
+        return number
+    if isinstance(value, np.generic):
+        return scalar.const(value.item(), as_dtype(value.dtype))
+    tensor = as_tensor(value, "operand")
+    if tensor.ndim:
+        raise KindError(f"an element and a whole tensor, {tensor}, cannot be combined", "Index it.")
+    return scalar.load(tensor._node, ())
+
+
+def typed_scalar(value: Any) -> Scalar:
+    x = as_scalar(value)
+    return x if isinstance(x, Scalar) else scalar.const(x, np.dtype(type(x)))
+
+
+def _as_index(value: Any) -> Index | None:
+    if isinstance(value, Expr):
+        return value._node.index if isinstance(value._node, Position) else None
+    index = sizes.as_index(value)
+    return index if isinstance(index, Term) else int(index) if isinstance(index, int) else None
+
+
+def elementwise(op: ScalarFunction, *operands: Any) -> Any:
+    """``op`` on expressions, or on tensors with broadcasting."""
+    operands = tuple(x._beside(op, operands) if isinstance(x, Tensor) else x for x in operands)
+    sizes.note_beside(operands)
+    if any(isinstance(operand, Expr) for operand in operands):
+        indices = [_as_index(operand) for operand in operands]
+        found = None if None in indices else elements.of_indices(op, indices)
+        return Expr(found or elements.of_numbers(op, list(map(as_scalar, operands))))
+
+    return mapped(lambda *values: elements.of_numbers(op, list(values)), *operands)
+
+
+def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
+    """The tensor of ``function`` of the elements of tensors and numbers, which broadcast."""
+    parts = [x if is_number(x) else as_tensor(x, "operand") for x in operands]
+    escapes.refuse_outside_a_trace(x._node for x in parts if isinstance(x, Tensor))
+
+    def element(*at: Index) -> Scalar:
+        def read(x: Tensor) -> Scalar:
+            return scalar.load(x._node, broadcast_indices(at, x.shape))
+
+        return function(*(read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts))
+
+    shapes = [x.shape for x in parts if isinstance(x, Tensor)]
+    return Tensor(constants.folded(compute(broadcast_shapes(*shapes), element)))

@@ -1,0 +1,169 @@
+"""Runs a Python function on tensors, to get its program."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from tecgen.compiler.pipeline import Bfloat16Input, Structure, Trace
+from tecgen.errors import ForeignTensorError, KindError, UsageError
+from tecgen.frontend import trees
+from tecgen.frontend.tensors import checks, context, escapes, limits
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
+from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
+from tecgen.ir.graph import Input, Node, Program
+from tecgen.ir.index import Shape
+from tecgen.runtime import arrays, float_mode
+
+
+def argument(name: str, shape: Shape, dtype: Any) -> Input:
+    if is_bfloat16(dtype):
+        return Bfloat16Input(name, shape, FLOAT32)
+    return Input(name, shape, as_dtype(dtype, name))
+
+
+def trace(
+    function: Callable[[Sequence[Tensor]], Any],
+    inputs: Sequence[Input],
+    guesses: context.Guesses | None = None,
+) -> Trace:
+    """bfloat16 is computed as float32. A second trace, with float16 in its place, tells which
+    results have its dtype."""
+    with bfloat16_as(FLOAT32) as stand_in:
+        made = _trace(function, inputs, guesses)
+    if not stand_in.is_used and Bfloat16Input not in map(type, inputs):
+        return made
+
+    def swapped(node: Input) -> Input:
+        own = FLOAT16 if isinstance(node, Bfloat16Input) else working(node.dtype)
+        return Input(node.name, node.shape, own)
+
+    try:
+        with bfloat16_as(FLOAT16), np.errstate(all="ignore"):  # its values are not used
+            narrow = _trace(function, [*map(swapped, inputs)], guesses).program
+    except UsageError as error:
+        error.args = tuple(str(x).replace("float16", "bfloat16") for x in error.args)
+        error.operands = error.operands.replace("float16", "bfloat16")
+        raise
+    pairs = zip(made.program.outputs, narrow.outputs, strict=True)
+    halves = (n for n, (x, y) in enumerate(pairs) if (x.dtype, y.dtype) == (FLOAT32, FLOAT16))
+    return dataclasses.replace(made, halves=frozenset(halves))
+
+
+@float_mode.standard()
+def _trace(
+    function: Callable[[Sequence[Tensor]], Any],
+    inputs: Sequence[Input],
+    guesses: context.Guesses | None = None,
+) -> Trace:
+    with (
+        context.taken(context.Notes(guesses or context.Guesses())) as noted,
+        limits.counting(),
+        _outside_jax(),
+    ):
+        try:
+            if (result := function([Tensor(node) for node in inputs])) is None:
+                raise KindError(
+                    "a traced function must return a tensor or a tree of them, not None"
+                )
+            outputs, structure = flatten(result)
+        except ValueError as error:
+            # NumPy blames a sequence when a tensor is assigned to an element of its own array.
+            if isinstance(error.__cause__, KindError) and "with a sequence" in str(error):
+                raise error.__cause__ from None
+            raise
+    with context.for_any_size():
+        program = Program(tuple(inputs), tuple(outputs)).with_constants()
+        fault, complaints = checks.combined(noted.checks) if noted.checks else (None, ())
+        warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
+        made = Trace(program, structure, warnings, margins, fault, complaints)
+        captured = made.checked.inputs[len(inputs) :]
+        escapes.refuse_placeholders(captured)
+        if any(node.value is None for node in captured):
+            advice = "Pass it as an argument."
+            raise ForeignTensorError("a tensor from another trace was used", advice)
+        limits.check_program(program)
+    return made
+
+
+def _outside_jax() -> AbstractContextManager[Any]:
+    """Under ``jax.jit`` even a constant such as ``jnp.eye(3)`` would be a tracer."""
+    return getattr(sys.modules.get("jax"), "ensure_compile_time_eval", nullcontext)()
+
+
+def require_active() -> None:
+    if not context.is_tracing():
+        raise KindError("tensors exist only while a function is traced", "Decorate it with tg.jit.")
+
+
+@contextmanager
+def blame(name: str, operands: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Name an op and its operands in any mistake that is found within. The outermost op wins."""
+    try:
+        yield
+    except UsageError as error:
+        shown = {n: x for n, x in (operands or {}).items() if isinstance(x, Tensor)}
+        error.where, error.operands = name, ", ".join(f"{n}: {x}" for n, x in shown.items())
+        raise
+
+
+@contextmanager
+def at_users_line() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise error.at_users_line() from None
+
+
+def flatten(result: Any, name: str = "the result") -> tuple[list[Node], Structure]:
+    outputs: list[Node] = []
+    return outputs, _flatten(result, name, outputs)
+
+
+def _flatten(result: Any, name: str, outputs: list[Node], in_record: bool = False) -> Structure:
+    if (branches := trees.branches(result)) is not None:
+        in_record |= trees.is_record(result)
+        parts = [_flatten(x, name + step, outputs, in_record) for step, x in branches.items()]
+        if isinstance(result, tuple) and all(part is next for part in parts):
+            make: Any = getattr(type(result), "_make", tuple)
+            return lambda flat: make(itertools.islice(flat, len(parts)))
+        model = trees.like(result, [None] * len(parts))
+        return lambda flat: trees.like(model, [part(flat) for part in parts])
+    if is_value(result):
+        outputs.append(node_of_value(result, name))
+        return next
+    if result is None or (in_record and not isinstance(result, Traced)):
+        return lambda _: result
+    found = "an element outside tg.compute" if isinstance(result, Expr) else repr(result)
+    raise KindError(
+        f"a traced function must return a tensor or a tree of them, but {name} is {found}"
+    )
+
+
+def is_value(leaf: Any) -> bool:
+    """Whether a leaf of a tree is data. Any other is part of the tree's structure."""
+    return isinstance(leaf, Tensor | int | float | complex) or arrays.is_array(leaf)
+
+
+def node_of_value(leaf: Any, name: str) -> Node:
+    if isinstance(leaf, WeakNumber):
+        return leaf.node
+    return node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    """The leaves that are data."""
+    return [*filter(is_value, trees.leaves(tree))]
+
+
+def with_tensors(tree: Any, values: Iterable[Any]) -> Any:
+    """``tree`` with ``values`` in place of the leaves that are data."""
+    remaining = iter(values)
+    return trees.mapped(lambda leaf: next(remaining) if is_value(leaf) else leaf, tree)

@@ -1,0 +1,1 @@
+"""``vmap``, the loops and the derivatives."""

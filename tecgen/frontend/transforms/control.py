@@ -1,0 +1,298 @@
+"""``scan``, ``fori_loop``, ``while_loop`` and ``cond``, with the meaning that JAX gives them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tecgen.errors import CarryShapeError, KindError, OptionError, ShapeError
+from tecgen.frontend import trees
+from tecgen.frontend.calls.batches import Guesser
+from tecgen.frontend.calls.compiled import Function
+from tecgen.frontend.calls.dispatch import Dispatcher
+from tecgen.frontend.calls.function import as_tensors
+from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.numbers import WeakNumber, of_size
+from tecgen.frontend.tensors.shapes import as_size
+from tecgen.frontend.tensors.sizes import as_index
+from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
+from tecgen.frontend.tracing import tracer
+from tecgen.frontend.transforms.carries import (
+    Carries,
+    Faults,
+    as_condition,
+    converted,
+    require_function,
+)
+from tecgen.frontend.transforms.mapping import common_length
+from tecgen.ir import graph, index as ix, loops, scalar
+from tecgen.ir.dtypes import is_integer
+from tecgen.ir.graph import Node, Primitive
+from tecgen.ir.index import Index, Term, Var
+from tecgen.ir.scalar import Apply
+
+# A branch with less arithmetic than this is quicker computed than skipped.
+_MIN_SKIPPED = 200
+_JAX_KEYWORDS = {"cond_fun": "cond", "body_fun": "body", "init_val": "init", "fun": "function"}
+
+
+def on_arrays_too(formula: Function) -> Function:
+    """Called outside a trace, the function is compiled as a program by itself."""
+    signature = inspect.signature(formula)
+
+    def prepare(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], None]:
+        try:
+            return dict(signature.bind(*args, **kwargs).arguments), None
+        except TypeError as error:
+            raise KindError(str(error)) from None
+
+    def trace(values: dict[str, Any]) -> Any:
+        bound = inspect.BoundArguments(signature, values)
+        return formula(*bound.args, **bound.kwargs)
+
+    name, source = formula.__name__, ()
+    entry = Dispatcher(name, prepare, trace, source, Guesser(), is_implicit=True).entry()
+
+    @functools.wraps(formula)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {_JAX_KEYWORDS.get(name, name): value for name, value in kwargs.items()}
+        return (formula if context.is_tracing() else entry)(*args, **kwargs)
+
+    return public
+
+
+@contextmanager
+def _checking(name: str) -> Iterator[None]:
+    with tracer.blame(name), tracer.at_users_line():
+        yield
+
+
+@on_arrays_too
+def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bool = False) -> Any:
+    """``carry, y = f(carry, x)`` for each ``x`` along the first axis of ``xs``, from ``init`` on.
+
+    Returns the last carry, and the ``y`` stacked. With no ``xs``, give the ``length``.
+    """
+    return _scan("scan", f, init, xs, length, bool(reverse))
+
+
+def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
+    with _checking(kind):
+        require_function(f, "f")
+        carries, wholes = _carries(init, kind), _scanned(xs)
+        time = Var(_length(wholes, length))
+    following = None
+    while following is None:
+        body = loops.Body()
+        entered = carries.entered(body)
+        slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
+        with context.inside() as noted:
+            result = f(carries.tree(entered), tracer.with_tensors(xs, map(Tensor, slices)))
+        with _checking(kind):
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise KindError(f"f must return (carry, y), not {trees.described(result)}")
+            following = carries.following(result[0])
+            ys, structure = tracer.flatten(result[1], "y")
+    with context.for_any_size():
+        faults, count = Faults(body, noted), len(following)
+        results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
+        faults.note(results[count : len(results) - len(ys)])
+    stacked = structure(map(Tensor, results[len(results) - len(ys) :]))
+    return carries.tree(results[:count]), stacked
+
+
+def _scanned(xs: Any) -> dict[str, Node]:
+    wholes = {}
+    for name, leaf in trees.named_leaves(xs, "xs"):
+        if leaf is not None and not (tracer.is_value(leaf) and getattr(leaf, "shape", None)):
+            if tracer.is_value(leaf) or leaf is xs:
+                raise ShapeError(f"{name} has no axis to scan along: it is {trees.described(leaf)}")
+        elif leaf is not None:
+            wholes[name] = tracer.node_of_value(leaf, name)
+    return wholes
+
+
+def _length(wholes: dict[str, Node], length: Any) -> Index:
+    if not wholes and length is None:
+        raise OptionError("there is nothing to scan along", "Give xs or length.")
+    given = None if length is None else as_size(as_index(length), "length")
+    found = common_length(wholes, "the lengths") if wholes else given
+    if given is not None and given != found:
+        raise ShapeError(f"length is {given}, but {next(iter(wholes))} has {found}")
+    assert found is not None
+    context.require_not_negative(found)
+    return found
+
+
+@on_arrays_too
+def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
+    """``carry = body(i, carry)`` for ``i`` in ``range(lower, upper)``, from ``init`` on.
+
+    The bounds may be tensors, but then it has no reverse-mode derivative.
+    """
+    with _checking("fori_loop"):
+        require_function(body, "body")
+        lower, upper = _bound(lower, "lower"), _bound(upper, "upper")
+
+    def step(state: _Counted) -> _Counted:
+        return _Counted(state.i + 1, body(+state.i, state.carry))
+
+    start = _Counted(of_size(lower, int) if isinstance(lower, Term) else lower, init)
+    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
+        return _while("fori_loop", lambda state: state.i < upper, step, start).carry
+    length = ix.maximum(upper - lower, 0)
+    return _scan("fori_loop", lambda state, _: (step(state), None), start, None, length, False)[
+        0
+    ].carry
+
+
+@dataclass
+class _Counted:
+    i: Any
+    carry: Any
+
+
+def _carries(init: Any, kind: str) -> Carries:
+    return Carries(init, "" if isinstance(init, _Counted) else "carry", kind)
+
+
+def _bound(value: Any, name: str) -> Any:
+    if isinstance(value := as_index(value), int | Term):
+        return value
+    node = tracer.node_of_value(value, name) if tracer.is_value(value) else None
+    if node is None or node.shape or not is_integer(node.dtype):
+        raise KindError(f"{name} must be one integer, not {trees.described(value)}")
+    known = constants.value_of(node)
+    return value if isinstance(value, WeakNumber) else Tensor(node) if known is None else int(known)
+
+
+@on_arrays_too
+def while_loop(cond: Function, body: Function, init: Any) -> Any:
+    """``carry = body(carry)`` as long as ``cond(carry)`` holds, from ``init`` on.
+
+    Under ``vmap`` each item stops by itself. It has forward-mode derivatives only.
+    """
+    return _while("while_loop", cond, body, init)
+
+
+def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
+    with _checking(kind):
+        require_function(test, "cond")
+        require_function(step, "body")
+        carries = _carries(init, kind)
+
+    def holds(nodes: Sequence[Node]) -> Node:
+        with context.inside() as noted:
+            value = test(carries.tree(nodes))
+        context.current().checks.extend(noted)
+        with _checking(kind):
+            return _while_active(as_condition(value, "the result of cond"))
+
+    following = None
+    while following is None:
+        body = loops.Body()
+        going = body.carry(holds([*carries.first.values()]), f"the test of a {kind}")
+        entered = carries.entered(body)
+        with context.inside(going) as noted:
+            result = step(carries.tree(entered))
+            with _checking(kind):
+                following = carries.following(result)
+            flag = None if following is None else holds(following)
+    assert flag is not None
+    with context.for_any_size():
+        faults = Faults(body, noted)
+        flag = faults.unless_found(flag)
+        kept = (_chosen(going, new, old) for new, old in zip(following, entered, strict=True))
+        results = body.results([flag, *kept, *faults.following], None, tests=True)
+        faults.note(results[1 + len(entered) :])
+    return carries.tree(results[1 : 1 + len(entered)])
+
+
+def _while_active(condition: Node) -> Node:
+    """So an item that has stopped, or took another branch, holds up no inner loop."""
+    if (active := context.current().active) is None:
+        return condition
+    return graph.filled((), scalar.load(condition, ()) & scalar.load(active, ()))
+
+
+def _chosen(condition: Node, yes: Node, no: Node) -> Node:
+    if yes is no:
+        return yes
+    test = scalar.load(condition, ())
+    return graph.compute(
+        yes.shape, lambda *at: scalar.where(test, scalar.load(yes, at), scalar.load(no, at))
+    )
+
+
+@on_arrays_too
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+    """``true_fun(*operands)`` if ``pred`` holds, and otherwise ``false_fun(*operands)``.
+
+    The branch not taken adds no NaN to a value or a gradient, and raises no ``IndexError``.
+    """
+    with _checking("cond"):
+        require_function(true_fun, "true_fun")
+        require_function(false_fun, "false_fun")
+        test = as_condition(pred, "pred")
+    yes = _branch(test, true_fun, operands)
+    no = _branch(node_of(~Tensor(test)), false_fun, operands)
+    with _checking("cond"):
+        pairs = trees.paired(yes, no, "the result", "that of false_fun")
+        leaves = [_either(test, *entry) for entry in pairs]
+    return trees.filled(yes, leaves)
+
+
+def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
+    """The function's result, which means nothing unless the branch is ``taken``."""
+    taken, body = _while_active(taken), loops.Body()
+    with context.inside(taken) as noted:
+        result = function(*as_tensors(trees.copied(tuple(operands)), "operands"))
+    tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
+    outputs = [*map(node_of, tensors), *(check.codes for check in noted)]
+    if _is_worth_skipping(loops.made_since(body.since, outputs)):
+        with context.for_any_size():
+            flag = body.carry(taken)
+            for node in outputs:
+                body.carry(graph.zeros_like(node))
+            outputs = [*body.results([flag, *outputs], Var(1), tests=True)[1:]]
+    found = iter(outputs)
+    result = trees.mapped(lambda x: Tensor(next(found)) if type(x) is Tensor else x, result)
+    context.current().checks.extend(check._replace(codes=next(found)) for check in noted)
+    return result
+
+
+def _is_worth_skipping(steps: Sequence[graph.Step]) -> bool:
+    work = 0
+    for step in steps:
+        if isinstance(step, Primitive):
+            return True
+        terms = ix.product([*step.shape, *(reduction.length for reduction in step.reductions)])
+        work += ix.estimate(terms) * sum(x.op.cost for x in step.parts if isinstance(x, Apply))
+    return work >= _MIN_SKIPPED
+
+
+def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
+    if not tracer.is_value(yes) or not tracer.is_value(no):
+        if tracer.is_value(yes) or tracer.is_value(no) or yes != no:
+            raise trees.mismatch(f"{name} of true_fun", yes, no, "that of false_fun")
+        return yes
+    a, b = (Tensor(tracer.node_of_value(x, name)) for x in (yes, no))
+    weak = [isinstance(x, WeakNumber) or is_number(x) for x in (yes, no)]
+    problem = f"{name} is {a} from true_fun, but {b} from false_fun"
+    if a.shape != b.shape:
+        raise CarryShapeError(problem)
+    if a.dtype != b.dtype and not any(weak):
+        raise KindError(problem, "Convert one with .astype.")
+    kinds = (
+        x.dtype.type(0).item() if is_weak else x.dtype
+        for x, is_weak in zip((a, b), weak, strict=True)
+    )
+    dtype = np.result_type(*kinds)
+    chosen = _chosen(test, converted(node_of(a), dtype), converted(node_of(b), dtype))
+    return WeakNumber(chosen) if all(weak) and dtype.kind != "b" else Tensor(chosen)

@@ -1,0 +1,262 @@
+"""``custom_vjp``: a function with a pullback that the user gives.
+
+The two sides are traced with the function, into a program that the step then carries.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import types
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tecgen.errors import KindError, OptionError, ShapeError
+from tecgen.frontend import trees
+from tecgen.frontend.calls.batches import Guesser
+from tecgen.frontend.calls.compiled import Function
+from tecgen.frontend.calls.dispatch import Dispatcher
+from tecgen.frontend.calls.function import Call, as_tensors
+from tecgen.frontend.tensors import checks, context
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.shapes import as_int, as_tuple
+from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
+from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing.pullbacks import variable
+from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
+from tecgen.frontend.transforms.carries import require_function
+from tecgen.ir import graph, loops, origins, scalar
+from tecgen.ir.graph import Form, Node, Primitive, Program, Structural
+from tecgen.transforms.batching import batched, repeated
+
+# A side that calls the function on other arguments gets its pullback this many levels deep.
+_MAX_DEPTH = 2
+
+
+class _Open(NamedTuple):
+    """A call whose sides are being traced. The same call within them gives its results."""
+
+    function: custom_vjp
+    arguments: list[Any]
+    result: Any
+
+
+_open: ContextVar[tuple[_Open, ...]] = ContextVar("custom_vjp", default=())
+
+
+class custom_vjp:
+    """``function``, with the gradient that ``defvjp`` gives it. It is compiled like ``jit``.
+
+    The arguments at ``nondiff_argnums`` get no gradient, and come first in those of ``bwd``.
+    """
+
+    def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        self._call, self._function = Call(function, "custom_vjp"), function
+        functools.update_wrapper(self, function, updated=())
+        with tracer.blame("custom_vjp"):
+            self._others = sorted(as_int(n, "nondiff_argnums") for n in as_tuple(nondiff_argnums))
+        self._signature = inspect.signature(function)
+        self._sides: tuple[Function, Function] | None = None
+        self._entry = self._compiled()
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """``fwd(*args)`` gives the result and what to keep. ``bwd(kept, cotangent)`` gives a tuple
+        with a cotangent for each argument, or ``None`` for 0."""
+        with tracer.blame("defvjp"):
+            require_function(fwd, "fwd")
+            require_function(bwd, "bwd")
+        self._sides = fwd, bwd
+        self._entry = self._compiled()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise KindError("a function with custom_vjp takes no keyword-only arguments")
+        return self._entry(*bound.args)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    def _compiled(self) -> Function:
+        source = self._function, self._sides
+        return Dispatcher(
+            self._call.name,
+            lambda args, kwargs: (self._call.named(args, kwargs), None),
+            self._trace,
+            source,
+            Guesser(),
+            is_implicit=True,
+        ).entry()
+
+    def _trace(self, values: dict[str, Any]) -> Any:
+        args = [as_tensors(x, name) for name, x in values.items()]
+        own = [x for n, x in enumerate(args) if n not in self._others]
+        fixed = [args[n] for n in self._others]
+        nodes = [tracer.node_of_value(x, "an argument") for x in tensors_in(own)]
+        identity = [*nodes, *map(_identity, trees.leaves(fixed))]
+        calls = [call for call in _open.get() if call.function is self]
+        for call in calls:
+            if len(call.arguments) == len(identity) and all(
+                map(_is_same, call.arguments, identity)
+            ):
+                return as_tensors(call.result, "the result")
+
+        # Copies, so that they are told from the same tensors in a closure.
+        given, since = [node_of(variable(Tensor(x))) for x in nodes], origins.next_serial()
+        outputs, structure = tracer.flatten(self._function(*self._merged(_with(own, given), fixed)))
+        steps = loops.made_since(since, outputs)
+        made = {node for step in steps for node in graph.writes(step)}
+        read = dict.fromkeys([*(x for step in steps for x in graph.reads(step)), *outputs])
+        closed_over = [x for x in read if x not in made and x not in given]
+        backward, kept = None, list[Node]()
+        if self._sides and len(calls) < _MAX_DEPTH:
+            backward, kept = self._backward(own, nodes, fixed, outputs, structure)
+        operands = (*nodes, *closed_over, *kept, *outputs)
+        forms = tuple(Form(x.shape, x.dtype, len(x.shape)) for x in outputs)
+        options = {"name": self._call.name}
+        views, cores = tuple(map(graph.view, operands)), tuple(len(x.shape) for x in operands)
+        step = _Step(
+            CUSTOM_VJP, options, views, cores, forms, backward, len(nodes), len(closed_over)
+        )
+        return structure(map(Tensor, step.results))
+
+    def _merged(self, own: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
+        args = [*as_tensors(list(own), "the arguments")]
+        for position, value in zip(self._others, fixed, strict=True):
+            args.insert(position, as_tensors(value, "the arguments"))
+        return args
+
+    def _backward(
+        self,
+        own: list[Any],
+        nodes: list[Node],
+        fixed: list[Any],
+        outputs: Sequence[Node],
+        structure: Any,
+    ) -> tuple[Program, list[Node]]:
+        """From the arguments, the results and their cotangents, and what else the sides read."""
+        assert self._sides
+        (fwd, bwd), name = self._sides, self._call.name
+        inputs = [loops.placeholder(x, "an argument of fwd") for x in nodes]
+        results = [loops.placeholder(x, "a result of fwd") for x in outputs]
+        given = [loops.placeholder(x, "a cotangent of bwd") for x in outputs]
+        own = _with(own, inputs)
+        identity = [*inputs, *map(_identity, trees.leaves(fixed))]
+        token = _open.set((*_open.get(), _Open(self, identity, structure(map(Tensor, results)))))
+        try:
+            with context.inside() as noted:
+                pair = fwd(*self._merged(own, fixed))
+                if not isinstance(pair, tuple | list) or len(pair) != 2:
+                    found = trees.described(pair)
+                    raise KindError(f"fwd of {name} must return (result, residuals), not {found}")
+                cotangents = bwd(*fixed, pair[1], structure(map(Tensor, given)))
+        finally:
+            _open.reset(token)
+        with tracer.blame(f"bwd of {name}"), tracer.at_users_line(), context.for_any_size():
+            nodes = _cotangents(own, cotangents)
+            if noted:
+                nodes = [_nan_after(checks.combined(noted).codes, node) for node in nodes]
+            every = [*inputs, *results, *given]
+            return loops.closed(every, nodes, loops.steps_from(every, nodes))
+
+
+def _with(arguments: list[Any], nodes: Sequence[Node]) -> Any:
+    """A Python number goes on promoting like one."""
+
+    def standing_for(leaf: Any, node: Node) -> Tensor:
+        if isinstance(leaf, WeakNumber):
+            return leaf.with_node(node)
+        return WeakNumber(node) if is_number(leaf) else Tensor(node)
+
+    return with_tensors(arguments, map(standing_for, tensors_in(arguments), nodes))
+
+
+def _nan_after(fault: Node, node: Node) -> Node:
+    """A pullback has no way to have the call refused, for an index that is off its axis."""
+    is_sound = scalar.equal(scalar.load(fault, ()), 0)
+    nan = math.nan if node.dtype.kind in "fc" else 0
+    return graph.compute(node.shape, lambda *at: scalar.where(is_sound, scalar.load(node, at), nan))
+
+
+def _identity(leaf: Any) -> Any:
+    return tracer.node_of_value(leaf, "an argument") if isinstance(leaf, Tensor) else leaf
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+def _cotangents(arguments: list[Any], found: Any) -> list[Node]:
+    if not isinstance(found, tuple | list) or len(found) != len(arguments):
+        raise KindError(
+            f"it must return a tuple with a cotangent for each of {len(arguments)} arguments, "
+            f"not {trees.described(found)}"
+        )
+    nodes: list[Node] = []
+    for number, (argument, cotangent) in enumerate(zip(arguments, found, strict=True)):
+        cotangent = trees.mapped(lambda _: None, argument) if cotangent is None else cotangent
+        for name, x, g in trees.paired(argument, cotangent, f"argument {number}", "its cotangent"):
+            if not tracer.is_value(x):
+                continue
+            x = tracer.node_of_value(x, name)
+            if g is None or x.dtype.kind not in "fc":
+                nodes.append(graph.zeros_like(x))
+            elif (g := Tensor(tracer.node_of_value(g, name))).shape == x.shape:
+                nodes.append(node_of(g.astype(x.dtype)))
+            else:
+                raise ShapeError(f"{name} is {Tensor(x)}, but its cotangent is {g}")
+    return nodes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Step(Primitive):
+    """Its operands are the arguments, what the function and then ``backward`` close over, and the
+    function's results."""
+
+    backward: Program | None
+    arguments: int
+    closed_over: int
+
+
+class _Custom(Structural):
+    def check_derivative(self, step: Any, varies: Sequence[bool]) -> None:
+        name = step.options["name"]
+        if step.backward is None:
+            raise OptionError(
+                f"{name} has no gradient here", f"Call {name}.defvjp(fwd, bwd) first."
+            )
+        if any(varies[step.arguments :][: step.closed_over]):
+            raise KindError(
+                f"{name} has a custom_vjp, but is differentiated by a tensor that is not among "
+                "the arguments that bwd gives cotangents for",
+                "Pass it as one.",
+            )
+
+    def pulled_back(self, step: Any, given: Sequence[Node | None]) -> Sequence[Node | None]:
+        operands = graph.reads(step)
+        kept = operands[step.arguments + step.closed_over : len(operands) - len(given)]
+        dense = (g or graph.zeros_like(x) for g, x in zip(given, step.results, strict=True))
+        found = step.backward.applied([*operands[: step.arguments], *step.results, *dense, *kept])
+        return [*found, *[None] * (len(operands) - len(found))]
+
+    def mapped(self, step: Any, operands: Sequence[Node]) -> Sequence[Node]:
+        pairs = [*zip(operands, step.operands, strict=True)]
+        size = next(new.shape[0] for new, old in pairs if len(new.shape) > len(old.shape))
+        views = tuple(graph.view(repeated(new, size, old)) for new, old in pairs)
+        forms = tuple(replace(form, shape=(size, *form.shape)) for form in step.forms)
+        backward = step.backward and batched(step.backward, size)
+        return replace(step, operands=views, forms=forms, backward=backward).results  # type: ignore[no-any-return]
+
+    def is_transposable(self, step: Any) -> bool:
+        steps = step.backward.all_steps if step.backward else ()
+        return all(x.time for x in steps if isinstance(x, graph.Loop))
+
+
+CUSTOM_VJP = _Custom("custom_vjp", is_composite=True)

@@ -1,0 +1,153 @@
+"""``vmap``: a function of one item as a function of many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tecgen.errors import KindError, OptionError, ShapeError
+from tecgen.frontend import trees
+from tecgen.frontend.calls.batches import MAX_ITEM_AXIS, Guesser
+from tecgen.frontend.calls.compiled import Compiled, Function
+from tecgen.frontend.calls.dispatch import Dispatcher
+from tecgen.frontend.calls.function import Call, refusing_lists
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.shapes import as_int
+from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.frontend.tracing import tracer
+from tecgen.ir import graph, index as ix, loops
+from tecgen.ir.graph import Node
+from tecgen.ir.index import Index
+from tecgen.transforms.batching import Batching
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """``function`` for each item along an axis of its arguments, compiled like ``jit``.
+
+    ``in_axes`` is that axis, ``None`` for what all items share, or a tuple with one such, or a
+    tree of them, for each positional argument. Keywords are mapped along axis 0. ``out_axes`` says
+    in the same way where the results get the axis.
+    """
+    own = _Mapped(function, in_axes, out_axes)
+    guesser = Guesser(own.axes)
+    call = Dispatcher(own.name, own.prepare, own.trace, function, guesser, is_implicit=True)
+    made = Compiled(call.entry(), vmap, function, in_axes, out_axes)
+    made.mapped_axes = own.axes
+    return made
+
+
+class _Mapped:
+    def __init__(self, function: Function, in_axes: Any, out_axes: Any) -> None:
+        self._call, self._in_axes, self._out_axes = Call(function, "vmap"), in_axes, out_axes
+        self.name = self._call.name
+        with tracer.blame("vmap"):
+            for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+                for axis in trees.leaves(axes):
+                    _ = axis is None or as_int(axis, f"each of {name}")
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+        return refusing_lists(self._call.named(args, kwargs)), None
+
+    def axes(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """The mapped axis of each leaf that has one, by the leaf's name."""
+        names, in_axes = [name for name in values if not name.endswith("=")], self._in_axes
+        with tracer.blame("vmap"), tracer.at_users_line():
+            if not isinstance(in_axes, tuple | list):
+                in_axes = [in_axes] * len(names)
+            if len(in_axes) != len(names):
+                raise OptionError(
+                    f"in_axes has {len(in_axes)} entries, for {len(names)} positional arguments"
+                )
+            wanted, found = dict(zip(names, in_axes, strict=True)), {}
+            for argument, tree in values.items():
+                for name, leaf, axis in _with_axes(wanted.get(argument, 0), tree, argument, "in"):
+                    if axis is not None:
+                        found[name] = _on(axis, len(getattr(leaf, "shape", ())), name)
+        return found
+
+    def trace(self, values: dict[str, Any]) -> Any:
+        axes, wholes = self.axes(values), dict[str, Node]()
+
+        def item(name: str, leaf: Any) -> Any:
+            if name not in axes:
+                return leaf
+            wholes[name] = graph.with_axis_moved(tracer.node_of_value(leaf, name), axes[name], 0)
+            return Tensor(items.setdefault(name, loops.placeholder(wholes[name], name, 1)))
+
+        items: dict[str, Any] = {}
+        with context.for_any_size():
+            values = {name: trees.mapped_with_names(item, x, name) for name, x in values.items()}
+        with tracer.blame("vmap"), tracer.at_users_line():
+            size = _common_size(wholes, axes)
+        with context.inside() as checks:
+            result = self._call(values)
+        with tracer.blame("vmap"), tracer.at_users_line(), context.for_any_size():
+            outputs, structure = tracer.flatten(result)
+            places = [*_with_axes(self._out_axes, result, "the result", "out")]
+            batch = mapped(
+                {items[n]: wholes[n] for n in items}, [*outputs, *(c.codes for c in checks)]
+            )
+            context.current().checks.extend(c._replace(codes=batch[c.codes]) for c in checks)
+            context.current().guesses.batches.update(ix.symbol_names(size))
+            pairs = zip(outputs, places, strict=True)
+            return structure(Tensor(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
+
+
+def mapped(wholes: Mapping[Node, Node], outputs: Sequence[Node], spares: bool = False) -> Batching:
+    """The outputs, and all before them, with tensors of items in place of placeholders."""
+    steps = loops.steps_from(wholes, outputs)
+    for node in (node for step in steps for node in graph.writes(step)):
+        for size in node.shape:
+            if ix.estimate(size) <= MAX_ITEM_AXIS:  # only a fixed size fits in lanes
+                context.demand_size(size)
+    return Batching(next(iter(wholes.values())).shape[0], wholes, spares).rewrite(steps)
+
+
+def _with_axes(axes: Any, tree: Any, name: str, side: str) -> Iterator[tuple[str, Any, Any]]:
+    """Each leaf of data, with its name and its axis. One of ``axes`` may stand for many."""
+    try:
+        pairs = [*trees.paired(axes, tree, name, "")]
+    except KindError:
+        problem = f"{side}_axes is {axes!r} for {name}, which is {trees.described(tree)}"
+        raise OptionError(problem, "Give one axis for all of it, or a tree like it.") from None
+    for prefix, axis, branch in pairs:
+        for own, leaf in trees.named_leaves(branch, prefix):
+            if tracer.is_value(leaf):
+                yield own, leaf, axis
+
+
+def _on(axis: int, ndim: int, name: str) -> int:
+    if not -ndim <= axis < ndim:
+        advice = "Give None in in_axes for what all items share."
+        raise ShapeError(
+            f"{name.replace('=', '')} has no axis {axis} to map: it has {ndim}", advice
+        )
+    return int(axis % ndim)
+
+
+def _common_size(wholes: Mapping[str, Node], axes: Mapping[str, int]) -> Index:
+    if not wholes:
+        raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
+    return common_length(wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
+
+
+def common_length(
+    wholes: Mapping[str, Node], what: str, detail: Callable[[str], str] = lambda _: ""
+) -> Index:
+    """Of the first axes."""
+    (first, model), *others = wholes.items()
+    for name, node in others:
+        if node.shape[0] != model.shape[0]:
+            raise ShapeError(
+                f"{what} disagree: {first} has {model.shape[0]}{detail(first)}, "
+                f"but {name} has {node.shape[0]}{detail(name)}".replace("=", "")
+            )
+    return model.shape[0]
+
+
+def _placed(batch: Batching, node: Node, name: str, axis: int | None) -> Node:
+    if axis is not None:
+        return graph.with_axis_moved(batch.whole(node), 0, _on(axis, len(node.shape) + 1, name))
+    if batch.is_mapped(node):
+        raise OptionError(f"out_axes is None for {name}, but it depends on a mapped argument")
+    return batch[node]
