@@ -3,8 +3,9 @@
 import importlib
 from typing import Any
 
-from tecgen import former_modules, version
+from tecgen import former_modules, numpy as numpy, version
 from tecgen.export.api import export as export, load as load
+from tecgen.frontend import interop
 from tecgen.frontend.calls.function import Spec as Spec, jit as jit, lower as lower
 from tecgen.frontend.tensors.notation import compute as compute, reduce_axis as reduce_axis
 from tecgen.frontend.tensors.tensor import Tensor as Tensor
@@ -52,17 +53,19 @@ _HOMES = {name: module for module, names in _LATER.items() for name in names.spl
 
 __version__ = version.VERSION
 __all__ = sorted({*_HOMES, *(n for n, x in globals().items() if callable(x) and x is not Any)})
+# So a pickle names them by their public path, wherever their code moves.
+for _name in globals().keys() & __all__:
+    globals()[_name].__module__ = __name__
 former_modules.install()
+interop.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name == "numpy":
-        return importlib.import_module("tecgen.numpy")
     if name not in _HOMES:
         raise AttributeError(f"module 'tecgen' has no attribute {name!r}")
-    return globals().setdefault(
-        name, getattr(importlib.import_module(f"tecgen.{_HOMES[name]}"), name)
-    )
+    found = getattr(importlib.import_module(f"tecgen.{_HOMES[name]}"), name)
+    found.__module__ = __name__
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,6 @@
 import inspect
 import linecache
 import os
-import sys
 import warnings
 from typing import NamedTuple, Self
 
@@ -90,11 +89,6 @@ class SourceLine(NamedTuple):
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.number).strip()
         return f"{self.file}:{self.number}: {text}".rstrip(": ") if self.file else ""
-
-
-def is_called_from_within() -> bool:
-    """Whether the function that asks was called by tecgen's own code."""
-    return sys._getframe(2).f_code.co_filename.startswith(PACKAGE)
 
 
 def users_place() -> SourceLine:

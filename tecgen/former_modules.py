@@ -1,4 +1,7 @@
-"""A pickle names a function or a class by its module, so those of every release must import."""
+"""Opens the pickles of earlier releases, which name functions by modules that have moved.
+
+Public names now pickle as ``tecgen.NAME``, so this table does not grow.
+"""
 
 import functools
 import importlib
@@ -8,7 +11,7 @@ from typing import Any
 
 # The module in a release -> those that now have its names.
 _MOVED = {
-    "frontend.compiled": "frontend.calls.compiled",
+    "frontend.compiled": "former_modules",
     "frontend.control": "frontend.transforms.control",
     "frontend.custom": "frontend.transforms.custom",
     "frontend.function": "frontend.calls.function",
@@ -18,7 +21,7 @@ _MOVED = {
     "frontend.notation": "frontend.tensors.notation",
     "frontend.tensor": "frontend.tensors.tensor",
     "jit": "frontend",
-    "jit.compiled": "frontend.calls.compiled",
+    "jit.compiled": "former_modules",
     "jit.function": "frontend.calls.function",
     "jit.gradients": "frontend.transforms.gradients",
     "jit.notation": "frontend.tensors.notation",
@@ -44,3 +47,9 @@ def _moved(homes: str, name: str) -> Any:
         if hasattr(module := importlib.import_module(f"tecgen.{home}"), name):
             return getattr(module, name)
     raise AttributeError(name)
+
+
+def _rebuilt(function: Any, recipe: list[tuple[Any, ...]]) -> Any:
+    for maker, *options in recipe:
+        function = maker(function, *options)
+    return function

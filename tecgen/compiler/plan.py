@@ -1,8 +1,9 @@
 """A program made ready to run on arrays of one signature."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -40,7 +41,7 @@ class NativeCall(NamedTuple):
 class Plan:
     """``chooser`` gives the schedule of the lowered program.
 
-    ``sizes`` are the values of its run-time sizes, and ``hints`` those to schedule for.
+    ``sizes`` are the values of its run-time sizes. One kernel serves all their values.
     """
 
     device: int | None = None  # the number of its GPU
@@ -52,21 +53,25 @@ class Plan:
         chooser: Chooser = choose,
         target: Target | None = None,
         sizes: SizesByName = _NONE,
-        hints: SizesByName = _NONE,
     ) -> None:
         self.name, self.program, self._trace = name, trace.program, trace
         self.structure, self._warnings = trace.structure, trace.warnings
-        self._target = target or host_target()
-        self._chooser, self._compiled = chooser, dict[Hashable, tuple[Program, Any, str]]()
-        self._resize(sizes, hints)
 
-    def resized(self, sizes: SizesByName, hints: SizesByName) -> Self:
-        """Hints within a factor of two share one kernel, and the look-up of it."""
+        @functools.cache
+        def compiled() -> tuple[Program, Any, str]:
+            with ix.assuming({}):
+                pipeline = Pipeline(name, trace.checked, target or host_target(), chooser)
+                return pipeline.lowered, pipeline.kernel(load), pipeline.key
+
+        load, self._compiled = self._load, compiled
+        self._resize(sizes)
+
+    def resized(self, sizes: SizesByName) -> Self:
         other = copy.copy(self)
-        other._resize(sizes, hints)
+        other._resize(sizes)
         return other
 
-    def _resize(self, sizes: SizesByName, hints: SizesByName) -> None:
+    def _resize(self, sizes: SizesByName) -> None:
         with ix.assuming(sizes):
             self._complaints = [*map(str, self._trace.complaints)]
             shapes = (tuple(map(ix.estimate, node.shape)) for node in self.program.outputs)
@@ -75,16 +80,9 @@ class Plan:
                 self._complaints
             )
             if self._has_work:
-                lowered, kernel, self._key = self._kernel_for(hints)
+                lowered, kernel, self._key = self._compiled()
                 self._constants = lowered.constants
                 self._bind(kernel, [symbol.hint for symbol in lowered.symbols])
-
-    def _kernel_for(self, hints: SizesByName) -> tuple[Program, Any, str]:
-        if (key := tuple(size.bit_length() for size in hints.values())) not in self._compiled:
-            with ix.assuming(hints):
-                pipeline = Pipeline(self.name, self._trace.checked, self._target, self._chooser)
-                self._compiled[key] = pipeline.lowered, pipeline.kernel(self._load), pipeline.key
-        return self._compiled[key]
 
     @staticmethod
     def _load(artifact: Artifact) -> Any:
@@ -103,8 +101,8 @@ class Plan:
     def has_shortcut(self) -> bool:
         return self._has_work and not self._warnings
 
-    def shortcut(self, scalars: Sequence[HostArray]) -> Callable[[list[int]], Any]:
-        """A function that runs on the ``id``s of NumPy arrays, with ``scalars`` after them.
+    def shortcut(self, scalars: Sequence[HostArray]) -> Callable[[list[Any]], Any]:
+        """A function that runs on dense NumPy arrays, with ``scalars`` after them.
 
         This is the whole cost of a call on small arrays, so it does as little as it can.
         """
@@ -112,27 +110,19 @@ class Plan:
         forms, structure, fixed = self._forms, self.structure, [*scalars, *self._constants]
         shape, dtype = forms[0] if forms else ((), _BYTE)
 
-        def run_one(inputs: list[int]) -> Any:
+        def run_one(inputs: list[HostArray]) -> Any:
             out, scratch = empty(shape, dtype), empty(size, _BYTE) if size else table
-            if fixed:
-                inputs += map(id, fixed)
-            run(id(table), id(scratch), *inputs, id(out))
+            run(*map(id, (table, scratch, *inputs, *fixed, out)))
             return out if shape else out[()]
 
-        def run_several(inputs: list[int]) -> Any:
+        def run_several(inputs: list[HostArray]) -> Any:
             outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
-            run(id(table), id(scratch), *inputs, *map(id, fixed + outs))
+            run(*map(id, (table, scratch, *inputs, *fixed, *outs)))
             return structure(iter([out if out.ndim else out[()] for out in outs]))
 
-        def run_checked(inputs: list[int]) -> Any:
+        def run_checked(inputs: list[HostArray]) -> Any:
             outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
-            run(
-                id(table),
-                id(scratch),
-                *inputs,
-                *map(id, fixed + outs),
-                id(fault := empty((), INT32)),
-            )
+            run(*map(id, (table, scratch, *inputs, *fixed, *outs, fault := empty((), INT32))))
             self.require_no_fault(fault)
             return structure(iter([out if out.ndim else out[()] for out in outs]))
 

@@ -21,7 +21,7 @@ class Interface:
     def __init__(self, name: str, function: Callable[..., Any], specs: Sequence[Any]) -> None:
         self.name, values = name, Call(function, "export").named(specs, {})
         self.trace = trace_specs(function, specs, "export")
-        self._given = Arguments(values, is_spec).template
+        self._given = Arguments(values, is_spec, keeps_objects=True).template
         self.program: Program = self.trace.checked
         self.inputs = _as_seen(self.program.inputs, self.trace.argument_dtypes)
         self.outputs = _as_seen(self.program.outputs, self.trace.result_dtypes)

@@ -9,9 +9,9 @@ from tecgen.errors import KindError
 from tecgen.export.manifest import Contents
 from tecgen.export.shared_library import SharedLibrary
 from tecgen.export.signatures import Signature
-from tecgen.frontend.calls import dispatch
-from tecgen.frontend.interop import hidden_from_dynamo
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.calls import bridges
+from tecgen.frontend.calls.bridges import hidden_from_dynamo
+from tecgen.frontend.tensors.blame import blame
 from tecgen.runtime import arrays, devices
 
 
@@ -23,7 +23,7 @@ class ExportedModule(SimpleNamespace):
 
 
 def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
-    with tracer.blame("load"):
+    with blame("load"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
         contents = Contents(Path(os.path.realpath(folder, strict=True)))
@@ -33,7 +33,7 @@ def open_module(folder: str | os.PathLike[str]) -> ExportedModule:
 
 
 def _code(contents: Contents) -> Any:
-    with tracer.blame("load"):
+    with blame("load"):
         if "programs" not in contents.manifest:
             return SharedLibrary(contents)
         from tecgen.export.cubins import Cubins
@@ -52,10 +52,10 @@ class ExportedFunction:
 
     @hidden_from_dynamo
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with tracer.blame(self.__name__):
+        with blame(self.__name__):
             given = self._signature.arrays(args, kwargs)
             library = devices.common_library(given)
-            if library.is_torch and dispatch.is_intercepted(given.values()):
+            if library.is_torch and bridges.intercepting(given.values()):
                 problem = "an exported function cannot be traced or transformed by PyTorch"
                 raise KindError(problem, "Call the function that it was made of.")
             for argument, array in given.items():

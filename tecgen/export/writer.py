@@ -11,7 +11,7 @@ from tecgen.export import folders, manifest
 from tecgen.export.header import OWN_NAMES
 from tecgen.export.interface import Interface
 from tecgen.export.names import require_identifier, require_module_name
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tensors.blame import blame
 from tecgen.runtime import cache, float_mode
 from tecgen.version import VERSION
 
@@ -20,7 +20,7 @@ Functions = Mapping[str, tuple[Callable[..., Any], Sequence[Any]]]
 
 @float_mode.standard()
 def write_module(folder: str | os.PathLike[str], functions: Functions, target: str) -> None:
-    with tracer.blame("export"):
+    with blame("export"):
         if not isinstance(folder, str | os.PathLike):
             raise KindError(f"folder must be a path, not {folder!r}")
         module, place = os.path.basename(os.path.abspath(folder)), Path(os.path.realpath(folder))
@@ -31,7 +31,7 @@ def write_module(folder: str | os.PathLike[str], functions: Functions, target: s
     for message in (message for face in interfaces for message in face.trace.warnings):
         warn(message)
 
-    with tracer.blame("export"), cache.lock:
+    with blame("export"), cache.lock:
         from tecgen.codegen.cpu.build import find_target
 
         machine = find_target(target)

@@ -26,7 +26,6 @@ Terms: TypeAlias = "dict[Monomial, int]"
 
 # What a schedule assumes of a run-time size that it has never seen.
 TYPICAL_SIZE = 1 << 16
-_told_apart: ContextVar[list[tuple[Term, object]] | None] = ContextVar("told apart", default=None)
 _assumed: ContextVar[Mapping[str, int]] = ContextVar("sizes", default=MappingProxyType({}))
 
 
@@ -41,11 +40,7 @@ class Term:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Term) and self.key == other.key:
-            return True
-        if not isinstance(self, Var) and (pairs := _told_apart.get()) is not None:
-            pairs.append((self, other))
-        return False
+        return isinstance(other, Term) and self.key == other.key
 
     def __repr__(self) -> str:
         return show(self)
@@ -133,16 +128,6 @@ class Symbol(Atom):
     @property
     def hint(self) -> int:
         return _assumed.get().get(self.name, self._hint)
-
-
-@contextmanager
-def telling_apart(pairs: list[tuple[Term, object]] | None) -> Iterator[None]:
-    """``pairs`` gets the sizes that are found to differ in form, and so taken to differ."""
-    token = _told_apart.set(pairs)
-    try:
-        yield
-    finally:
-        _told_apart.reset(token)
 
 
 @contextmanager

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy
 
-from tecgen.numpy import linalg as linalg, protocols
+from tecgen.numpy import linalg as linalg, methods
 
 __all__ = numpy.__all__
-__array_api_version__ = protocols.API_VERSIONS[-1]
+__array_api_version__ = methods.API_VERSIONS[-1]
+methods.install()
 
 
 def __getattr__(name: str) -> Any:
-    return globals().setdefault(name, protocols.counterpart(numpy, name))
+    original = getattr(numpy, name)
+    from tecgen.numpy.protocols import counterpart
+
+    return globals().setdefault(name, counterpart(original, __name__, name))
 
 
 def __dir__() -> list[str]:

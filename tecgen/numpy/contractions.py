@@ -77,7 +77,7 @@ def kron(a: Tensor, b: Tensor) -> Any:
     ndim, every = max(a.ndim, b.ndim), slice(None)
     x, y = (v[(*[None] * (ndim - v.ndim), ...)] for v in (a, b))
     blocks = x[(*(every, None) * ndim, ...)] * y[(*(None, every) * ndim, ...)]
-    return blocks.reshape([*map(operator.mul, x.shape, y.shape)])
+    return blocks.reshape([*map(operator.mul, x.extents, y.extents)])
 
 
 @implements()
@@ -86,10 +86,10 @@ def cross(
 ) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
-    if x.shape[-1] == y.shape[-1] == 2:
+    if x.extents[-1] == y.extents[-1] == 2:
         return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
     x, y = (
-        np.pad(v, [(0, 0)] * (v.ndim - 1) + [(0, 1)]) if v.shape[-1] == 2 else v for v in (x, y)
+        np.pad(v, [(0, 0)] * (v.ndim - 1) + [(0, 1)]) if v.extents[-1] == 2 else v for v in (x, y)
     )
     return np.moveaxis(products.cross(x, y, -1), -1, axisc)
 
@@ -101,7 +101,7 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Any:
     left, right = (
         several_axes([*as_tuple(own)], x.ndim, "axes") for own, x in zip(pairs, (a, b), strict=True)
     )
-    if [a.shape[n] for n in left] != [b.shape[n] for n in right]:
+    if [a.extents[n] for n in left] != [b.extents[n] for n in right]:
         raise ShapeError(f"the axes {left} of {a} do not match the axes {right} of {b}")
     names = [left[right.index(n)] if n in right else a.ndim + n for n in range(b.ndim)]
     kept = [name for name in (*range(a.ndim), *names) if name not in left]
@@ -163,7 +163,7 @@ def _view(factor: _Factor, kept: list[Any]) -> Tensor:
         return turned(x, [*map(names.index, kept)])
 
     def put(new: Tensor) -> Tensor:
-        whole, lines = x.copy(), np.ix_(*map(range, new.shape))
+        whole, lines = x.copy(), np.ix_(*map(range, new.extents))
         whole[tuple(lines[kept.index(name)] for name in names)] = new
         return whole
 
@@ -174,7 +174,7 @@ def _contracted(factors: list[_Factor], kept: list[Any]) -> Tensor:
     dtype = np.result_type(*(x.dtype for x, _ in factors))
     lengths: dict[Any, Any] = {}
     for x, names in factors:
-        for name, length in zip(names, x.shape, strict=True):
+        for name, length in zip(names, x.extents, strict=True):
             if lengths.setdefault(name, length) not in (1, length) and length != 1:
                 raise ShapeError(f"the axis {name!r} has the lengths {lengths[name]} and {length}")
             lengths[name] = lengths[name] if length == 1 else length
@@ -253,6 +253,6 @@ def multi_dot(arrays: list[Tensor], *, out: Any = None) -> Tensor:
         _Factor(arrays[-1], factors[-1].names[: arrays[-1].ndim]),
     )
     for (x, _), (y, _) in itertools.pairwise(factors):
-        if x.shape[-1] != y.shape[0]:
+        if x.extents[-1] != y.extents[0]:
             raise ShapeError(f"{x} and {y} cannot be multiplied")
     return _contracted(factors, factors[0].names[:-1] + factors[-1].names[1:])

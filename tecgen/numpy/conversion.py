@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, mapped, typed_scalar
 from tecgen.ir.dtypes import DType, as_dtype
-from tecgen.ir.index import Shape, Term, symbol_names
+from tecgen.ir.index import Shape, Term
 from tecgen.ops.shape import broadcast_to
 from tecgen.runtime import arrays
 
@@ -32,8 +32,6 @@ def as_operand(value: Any, dtype: Any = None) -> Tensor:
     """Like ``np.asarray``: a tensor that has the dtype is returned as it is."""
     if isinstance(value, Expr):
         raise KindError("an element of tg.compute is not an array", "Use it in ufuncs and where.")
-    if isinstance(value, Size):
-        context.current().guesses.as_arrays.update(symbol_names(value.index))
     if isinstance(value, Size | Term):
         value = mapped(lambda: typed_scalar(value))
     elif arrays.is_array(value) and not isinstance(value, np.ndarray | np.generic):
@@ -64,7 +62,7 @@ def _assembled(nested: Any, dtype: Any) -> Tensor:
     def shape_of(value: Any, place: tuple[int, ...]) -> Shape:
         if not isinstance(value, list | tuple) or not value:
             parts[place] = as_operand(value)
-            return parts[place].shape
+            return parts[place].extents
         shapes = {shape_of(item, (*place, n)) for n, item in enumerate(value)}
         if len(shapes) > 1:
             raise ShapeError(f"the items of a list differ in shape: {', '.join(map(str, shapes))}")
@@ -83,9 +81,9 @@ def assignable(value: Any, shape: Shape, dtype: DType) -> Tensor:
     x = as_operand(value, dtype if isinstance(value, int | float) else None)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise KindError(f"assigning {x.dtype} to {dtype} would lose a part", "Assign its .real.")
-    while x.ndim > len(shape) and x.shape[0] == 1:
+    while x.ndim > len(shape) and x.extents[0] == 1:
         x = x[0]
-    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    pairs = zip(reversed(x.extents), reversed(shape), strict=False)
     if x.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
-        raise ShapeError(f"a value of shape {x.shape} cannot fill the shape {shape}")
+        raise ShapeError(f"a value of shape {x.extents} cannot fill the shape {shape}")
     return broadcast_to(x.astype(dtype), shape)

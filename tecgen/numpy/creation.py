@@ -59,7 +59,7 @@ def array(
 @implements(own=True)
 def ascontiguousarray(a: Tensor, dtype: Any = None) -> Tensor:
     dense = a.astype(a.dtype if dtype is None else dtype, copy=False)
-    return dense.ravel().reshape(a.shape or (1,))  # type: ignore[no-any-return]
+    return dense.ravel().reshape(a.extents or (1,))  # type: ignore[no-any-return]
 
 
 @implements(own=True)
@@ -94,7 +94,7 @@ def full_like(
     shape: Any = None, *, device: Any = None,
 ) -> Any:  # fmt: skip
     dtype = a.dtype if dtype is None else dtype
-    return full(a.shape if shape is None else shape, fill_value, dtype, order, device=device)
+    return full(a.extents if shape is None else shape, fill_value, dtype, order, device=device)
 
 
 def _register_filled(name: str, value: int) -> None:
@@ -205,7 +205,7 @@ def from_dlpack(x: Tensor, /, *, device: Any = None, copy: bool | None = None) -
 def _register_indices_from(original: Callable[..., Any]) -> None:
     @implements(original, own=True)
     def indices_from(arr: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return tuple(map(as_operand, original(np.broadcast_to(0, arr.shape), *args, **kwargs)))
+        return tuple(map(as_operand, original(np.broadcast_to(0, arr.extents), *args, **kwargs)))
 
 
 for _from in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
@@ -214,7 +214,7 @@ for _from in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
 
 @implements(own=True)
 def shape(a: Tensor) -> Any:
-    return tuple(map(for_user, a.shape))
+    return tuple(map(for_user, a.extents))
 
 
 @implements(own=True)
@@ -224,7 +224,7 @@ def ndim(a: Tensor) -> int:
 
 @implements(own=True)
 def size(a: Tensor, axis: int | None = None) -> Any:
-    return a.size if axis is None else for_user(a.shape[axis])
+    return a.size if axis is None else for_user(a.extents[axis])
 
 
 @implements(own=True)

@@ -51,15 +51,15 @@ class _Selection:
                 basic.append(item)
                 continue
             axis = sum(entry is not None for entry in basic)
-            self._add(as_operand(item), x.shape[axis : axis + _axes_named(item)])
+            self._add(as_operand(item), x.extents[axis : axis + _axes_named(item)])
             chosen += range(len(basic), len(basic) + _axes_named(item))
             basic += [slice(None)] * _axes_named(item)
         self.view = np.moveaxis(x[tuple(basic)], chosen, range(len(chosen)))
         self.place = chosen[0] if is_together else 0
-        self.lengths, self.rest = self.view.shape[: len(chosen)], self.view.shape[len(chosen) :]
+        self.lengths, self.rest = self.view.extents[: len(chosen)], self.view.extents[len(chosen) :]
         try:
             self.shape = broadcast_shapes(
-                *(index.shape for index in self.indices), what="indices' shapes"
+                *(index.extents for index in self.indices), what="indices' shapes"
             )
         except ShapeError as error:
             raise IndexingError(*error.args) from None
@@ -68,8 +68,8 @@ class _Selection:
         if item.dtype != BOOL:
             self.indices.append(mapped(as_place, item))
             return
-        if item.shape != tuple(lengths) or not item.ndim:
-            raise IndexingError(f"a mask of shape {item.shape} does not fit the axes {lengths}")
+        if item.extents != tuple(lengths) or not item.ndim:
+            raise IndexingError(f"a mask of shape {item.extents} does not fit the axes {lengths}")
         if (known := constants.value_of(node_of(item))) is not None:
             self.indices += map(as_operand, known.nonzero())
         elif self.mask is not None:
@@ -184,7 +184,7 @@ def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
         k = writer[at[: writer.ndim]]
         return where(k >= 0, rows[k, *at[writer.ndim :]], view[at])
 
-    view[...] = unchecked(view.shape, element)
+    view[...] = unchecked(view.extents, element)
 
 
 def _with_one_place(chosen: _Selection, values: Tensor) -> Tensor:
@@ -195,7 +195,7 @@ def _with_one_place(chosen: _Selection, values: Tensor) -> Tensor:
         own = sum(i * n for i, n in zip(at, row_major_strides(chosen.lengths), strict=False))
         return where(own == place, element_of(values, at[count:]), element_of(chosen.view, at))
 
-    return unchecked(chosen.view.shape, element)
+    return unchecked(chosen.view.extents, element)
 
 
 def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> None:
@@ -233,7 +233,7 @@ def add_at(x: Any, key: Any, value: Any) -> None:
         chosen.arranged(value, chosen.shape).astype(dtype).reshape((product(chosen.shape), width))
     )
     total = scattered(*map(node_of, (base, chosen.flat_places(), values)))
-    chosen.view[...] = Tensor(total).reshape(chosen.view.shape)
+    chosen.view[...] = Tensor(total).reshape(chosen.view.extents)
 
 
 def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
@@ -247,13 +247,13 @@ def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
     if chosen.mask is not None:
         raise depends_on_data("x[mask]")
     base, values = chosen.view.ravel(), chosen.arranged(value, chosen.shape).ravel()
-    if 0 in (*base.shape, *values.shape):
+    if 0 in (*base.extents, *values.extents):
         return
     width = product(chosen.rest)
     places = (chosen.flat_places()[:, None] * width + compute(width, lambda j: j)).ravel()
 
     def greatest(terms: Tensor, least: Any) -> Tensor:
-        start = constants.filled((*base.shape, 1), least, terms.dtype)
+        start = constants.filled((*base.extents, 1), least, terms.dtype)
         found = scattered(start, node_of(places), node_of(terms[:, None]), fn.MAXIMUM)
         return Tensor(found).ravel()  # type: ignore[no-any-return]
 
@@ -264,16 +264,16 @@ def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
     def number(k: Any) -> Any:
         return where((keys[k] == peaks[places[k]]) | (keys[k] != keys[k]), k, -1)
 
-    winner = greatest(unchecked(keys.shape, number), -1)
-    best = unchecked(base.shape, lambda i: values[winner[i]])
-    chosen.view[...] = where(winner >= 0, ufunc(base, best), base).reshape(chosen.view.shape)
+    winner = greatest(unchecked(keys.extents, number), -1)
+    best = unchecked(base.extents, lambda i: values[winner[i]])
+    chosen.view[...] = where(winner >= 0, ufunc(base, best), base).reshape(chosen.view.extents)
 
 
 @implements()
 def take(a: Tensor, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     require_default("mode", mode, "raise", "wrap", "clip")
     x, along = (a.ravel(), 0) if axis is None else (a, one_axis(axis, a.ndim))
-    places, length = as_operand(_as_item(indices)), x.shape[along]
+    places, length = as_operand(_as_item(indices)), x.extents[along]
     places = places.astype(INT64) if places.dtype == BOOL else places
     if mode != "raise":
         places = mapped(as_place, places)
@@ -286,10 +286,10 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: Any = -1) -> Tensor:
     x, along = (arr.ravel(), 0) if axis is None else (arr, one_axis(axis, arr.ndim))
     if x.ndim != indices.ndim:
         raise ShapeError(f"the array has {x.ndim} axes, but the indices have {indices.ndim}")
-    shape = broadcast_shapes((*x.shape[:along], 1, *x.shape[along + 1 :]), indices.shape)
+    shape = broadcast_shapes((*x.extents[:along], 1, *x.extents[along + 1 :]), indices.extents)
 
     def element(*at: Any) -> Any:
-        own = [0 if size == 1 else i for i, size in zip(at, x.shape, strict=True)]
+        own = [0 if size == 1 else i for i, size in zip(at, x.extents, strict=True)]
         return x[*own[:along], element_of(indices, at), *own[along + 1 :]]
 
     return compute(shape, element)
@@ -301,7 +301,7 @@ def put_along_axis(arr: Any, indices: Tensor, values: Any, axis: Any) -> None:
         (_writable(arr).flat, 0) if axis is None else (_writable(arr), one_axis(axis, arr.ndim))
     )
     lines = [
-        compute(n, lambda i: i)[(..., *[None] * (x.ndim - 1 - a))] for a, n in enumerate(x.shape)
+        compute(n, lambda i: i)[(..., *[None] * (x.ndim - 1 - a))] for a, n in enumerate(x.extents)
     ]
     x[*lines[:along], indices, *lines[along + 1 :]] = values
 
@@ -318,7 +318,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @implements(own=True)
 def fill_diagonal(a: Any, val: Any) -> None:
-    count = min(_writable(a).shape)
+    count = min(_writable(a).extents)
     values = as_operand(val).ravel()
     a[(np.arange(count),) * a.ndim] = values[np.arange(count) % len(values)]
 
@@ -356,7 +356,7 @@ def put(a: Any, ind: Any, v: Tensor) -> None:
 
 @implements(own=True)
 def putmask(a: Any, /, mask: Tensor, values: Tensor) -> None:
-    shape = _writable(a).shape
+    shape = _writable(a).extents
     a[...] = where(mask.astype(BOOL).reshape(shape), np.resize(values, shape).astype(a.dtype), a)
 
 

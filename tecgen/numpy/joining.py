@@ -64,7 +64,7 @@ def append(arr: Tensor, values: Tensor, axis: Any = None) -> Any:
 def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Any:
     x, axis = (arr.ravel(), 0) if axis is None else (arr, one_axis(axis, arr.ndim))
     # NumPy arranges the elements' numbers, and so says where each goes.
-    old, new = np.arange(x.size).reshape(x.shape), np.arange(values.size).reshape(values.shape)
+    old, new = np.arange(x.size).reshape(x.extents), np.arange(values.size).reshape(values.extents)
     order = np.insert(old, fixed_places(obj), new + x.size, axis)
     return concatenate([x.ravel(), values.astype(x.dtype).ravel()])[order]
 
@@ -106,15 +106,15 @@ def pad(array: Tensor, pad_width: Any, mode: str = "constant", *, constant_value
     for axis, (before, after) in enumerate(widths.tolist()):
         if before or after:
             front = _margin(array, axis, -before, before, mode, fillers[axis, 0])
-            back = _margin(array, axis, array.shape[axis], after, mode, fillers[axis, 1])
+            back = _margin(array, axis, array.extents[axis], after, mode, fillers[axis, 1])
             array = concatenate(
-                [x for x in (front, array, back) if x.shape[axis] != 0] or [array], axis
+                [x for x in (front, array, back) if x.extents[axis] != 0] or [array], axis
             )
     return array
 
 
 def _margin(x: Tensor, axis: int, start: Any, count: int, mode: str, filler: Tensor) -> Tensor:
-    shape, n = (*x.shape[:axis], count, *x.shape[axis + 1 :]), x.shape[axis]
+    shape, n = (*x.extents[:axis], count, *x.extents[axis + 1 :]), x.extents[axis]
     if mode == "constant":
         return moves.broadcast_to(filler, shape)
     if n == 0:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy
 
-from tecgen.numpy import protocols
-
 __all__ = numpy.linalg.__all__
 
 
 def __getattr__(name: str) -> Any:
-    return globals().setdefault(name, protocols.counterpart(numpy.linalg, name))
+    original = getattr(numpy.linalg, name)
+    from tecgen.numpy.protocols import counterpart
+
+    return globals().setdefault(name, counterpart(original, __name__, name))
 
 
 def __dir__() -> list[str]:

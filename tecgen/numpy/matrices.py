@@ -114,8 +114,8 @@ def _lstsq(a: Tensor, b: Tensor, rcond: Any = None) -> Any:
     if isinstance(rcond, int | float) and rcond < 0:
         rcond = float(np.finfo(x.dtype).eps)
     fit = lstsq.lstsq(x, y, rcond, "gelsd")
-    residuals = where(fit.rank == x.shape[1], np.atleast_1d(fit.residuals), math.nan)
-    residuals = residuals if x.shape[0] > x.shape[1] else residuals[:0]
+    residuals = where(fit.rank == x.extents[1], np.atleast_1d(fit.residuals), math.nan)
+    residuals = residuals if x.extents[0] > x.extents[1] else residuals[:0]
     return fit.solution, residuals, fit.rank.astype(np.int32), fit.singular_values
 
 
@@ -125,7 +125,7 @@ def matrix_power(a: Tensor, n: int) -> Any:
         raise ShapeError(f"it takes matrices, not {a}")
     require_square(a, "a")
     base = np.linalg.inv(a) if (n := as_int(n, "n")) < 0 else a
-    result = base if n else identity(a.shape, a.dtype)
+    result = base if n else identity(a.extents, a.dtype)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
@@ -164,7 +164,7 @@ def cond(x: Tensor, p: Any = None) -> Any:
 
 @implements(np.linalg.cross)
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Any:
-    if (x1.shape[axis], x2.shape[axis]) != (3, 3):
+    if (x1.extents[axis], x2.extents[axis]) != (3, 3):
         raise ShapeError(f"axis={axis} must have length 3 in {x1} and in {x2}")
     return np.cross(x1, x2, axis=axis)
 

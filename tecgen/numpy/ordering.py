@@ -24,7 +24,7 @@ _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 def _order(x: Tensor, descending: bool) -> Any:
     """Along the last axis. Equal elements keep their order in either direction."""
-    return x.shape[-1] - 1 - order_of(x[..., ::-1])[..., ::-1] if descending else order_of(x)
+    return x.extents[-1] - 1 - order_of(x[..., ::-1])[..., ::-1] if descending else order_of(x)
 
 
 @implements()
@@ -70,10 +70,10 @@ def _register_place_of(extreme: Any, original: Any, ignoring_nan: Any, worst: fl
         if axis is None:
             found = place_of(a.ravel(), 0)
             return found[(*[None] * a.ndim, ...)] if keepdims else found
-        n = a.shape[line := one_axis(axis, a.ndim)]
+        n = a.extents[line := one_axis(axis, a.ndim)]
         is_best = (a == extreme(a, line, keepdims=True)) | (a != a)
         dtype = INT32 if isinstance(n, int) and n < 2**31 else INT64  # to fill more lanes
-        places = compute(a.shape, lambda *at: where(is_best[at], at[line], n - 1).astype(dtype))
+        places = compute(a.extents, lambda *at: where(is_best[at], at[line], n - 1).astype(dtype))
         return places.min(line, keepdims).astype(INT64)
 
     @implements(ignoring_nan)
@@ -102,7 +102,7 @@ def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> Any
     if test_elements.size == 0:
         return np.full_like(element, invert, BOOL)
     ascending = sort(test_elements, None)
-    places = np.minimum(searchsorted(ascending, element), ascending.shape[0] - 1)
+    places = np.minimum(searchsorted(ascending, element), ascending.extents[0] - 1)
     return (_at(ascending, places) == element) != bool(invert)
 
 
@@ -110,14 +110,14 @@ def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> Any
 def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Any:
     side, falls = "left" if right else "right", bins[0] > bins[-1]
     places = searchsorted(where(falls, bins[::-1], bins), x, side)
-    return where(falls, bins.shape[0] - places, places)
+    return where(falls, bins.extents[0] - places, places)
 
 
 @implements()
 def interp(
     x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
-    if xp.ndim != 1 or xp.shape != fp.shape or xp.shape == (0,):
+    if xp.ndim != 1 or xp.extents != fp.extents or xp.extents == (0,):
         raise ShapeError(f"xp and fp must be vectors of one length, not 0, but are {xp} and {fp}")
     x, xp, fp = x.astype(FLOAT64), xp.astype(FLOAT64), fp.astype(np.result_type(fp.dtype, FLOAT64))
     if period is not None:
@@ -127,7 +127,7 @@ def interp(
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     after = places_in(xp, x, after_equals=True)
     i = np.maximum(after - 1, 0)
-    j = np.minimum(i + 1, xp.shape[0] - 1)
+    j = np.minimum(i + 1, xp.extents[0] - 1)
     (x0, x1), (y0, y1) = ([_at(v, k) for k in (i, j)] for v in (xp, fp))
     slope = (y1 - y0) / where(i == j, 1, x1 - x0)
     y = slope * (x - x0) + y0
@@ -137,18 +137,18 @@ def interp(
     y = where((x == x0) & (y != y), y0, y)
     y = where(x > xp[-1], fp[-1] if right is None else right, y)
     y = where(x < xp[0], fp[0] if left is None else left, y)
-    return where((x == x) | (xp.shape == (1,)), y, math.nan)
+    return where((x == x) | (xp.extents == (1,)), y, math.nan)
 
 
 def _at(vector: Tensor, places: Tensor) -> Tensor:
-    return unchecked(places.shape, lambda *at: vector[element_of(places, at)])
+    return unchecked(places.extents, lambda *at: vector[element_of(places, at)])
 
 
 def _sorted_rows(a: Tensor, axis: Any) -> tuple[Any, tuple[int, ...]]:
     axes = several_axes(axis, a.ndim)
     x = moved_last(a if a.dtype.kind in "fc" else a.astype(FLOAT64), axes)
-    kept = x.shape[: a.ndim - len(axes)]
-    return sort(x.reshape((*kept, product(x.shape[len(kept) :])))), axes
+    kept = x.extents[: a.ndim - len(axes)]
+    return sort(x.reshape((*kept, product(x.extents[len(kept) :])))), axes
 
 
 @implements()
@@ -160,7 +160,7 @@ def median(
     keepdims: bool = False,
 ) -> Any:
     rows, axes = _sorted_rows(a, axis)
-    if (n := rows.shape[-1]) == 0:
+    if (n := rows.extents[-1]) == 0:
         return np.mean(a, axis, keepdims=keepdims)
     middle = rows[..., n // 2]
     if n % 2 != 1:
@@ -181,12 +181,14 @@ def _quantile(a: Tensor, q: Any, axis: Any, method: str, keepdims: bool, skips_n
     def line(place: Tensor) -> Any:
         if not skips_nan:
             return lines[place.astype(INT64)]
-        return unchecked(place.shape, lambda *at: lines[place[at].astype(INT64), *at[share.ndim :]])
+        return unchecked(
+            place.extents, lambda *at: lines[place[at].astype(INT64), *at[share.ndim :]]
+        )
 
     if skips_nan:
         t = (place := share[for_each_row] * np.maximum(np.sum(lines == lines, 0) - 1, 0)) % 1
     else:
-        t = ((place := share * (rows.shape[-1] - 1)) % 1)[for_each_row]
+        t = ((place := share * (rows.extents[-1] - 1)) % 1)[for_each_row]
     if method in _ROUNDINGS:
         found = line(_ROUNDINGS[method](place))
     else:

@@ -4,23 +4,21 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tecgen.errors import KindError, OptionError, UsageError
+from tecgen.errors import KindError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, detached, node_of
-from tecgen.frontend.tracing import tracer
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import (  # noqa: F401
     contractions,
     creation,
     indexing,
     joining,
-    matrices,
     ordering,
     rearranging,
     sequences,
@@ -28,16 +26,9 @@ from tecgen.numpy import (  # noqa: F401
     ufunc_methods,
     ufuncs,
 )
-from tecgen.numpy.conversion import (
-    as_operand as asarray,
-    assignable as assignable,
-    is_symbolic,
-    leaves,
-)
-from tecgen.numpy.indexing import getitem as getitem, setitem as setitem
+from tecgen.numpy.conversion import as_operand, is_symbolic, leaves
 from tecgen.numpy.registry import IMPLEMENTATIONS, Implementation, depends_on_data
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _DATA_DEPENDENT = (
     "nonzero flatnonzero argwhere extract compress unique unique_all unique_counts unique_inverse "
     "unique_values trim_zeros union1d intersect1d setdiff1d setxor1d"
@@ -45,12 +36,6 @@ _DATA_DEPENDENT = (
 
 _SPECIAL = "scipy.special"
 _WRITERS = ("fill_diagonal", "copyto", "put", "putmask", "put_along_axis")
-
-
-def namespace(version: str | None) -> ModuleType:
-    if version is not None and version not in API_VERSIONS:
-        raise OptionError(f"api_version={version!r} is not one of {', '.join(API_VERSIONS)}")
-    return importlib.import_module("tecgen.numpy")
 
 
 def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -76,7 +61,7 @@ def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         advice = "Write it with other functions, or call it outside the traced function."
         raise KindError(f"{shown} is not implemented for tensors", advice).at_users_line()
     try:
-        with tracer.blame(shown):
+        with blame(shown):
             return _by_formula(found, args, kwargs)
     except UsageError as error:
         raise error.at_users_line() from None
@@ -94,6 +79,8 @@ def _name(original: Any) -> str:
 def _implementation(original: Any) -> Implementation | None:
     if isinstance(owner := getattr(original, "__self__", None), np.ufunc):
         return ufunc_methods.method(owner, original.__name__)
+    if _name(original).startswith("linalg."):  # the decompositions are slow to import
+        from tecgen.numpy import matrices  # noqa: F401
     return IMPLEMENTATIONS.get(_name(original) if _is_special(original) else original)
 
 
@@ -157,7 +144,7 @@ def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
                 else trees.like(value, map(traced, value))
             )
         is_held = type(value) is np.ndarray and is_supported(value.dtype)
-        return asarray(value) if is_held and context.is_tracing() else value
+        return as_operand(value) if is_held and context.is_tracing() else value
 
     result = original(*map(known, args), **{name: known(x) for name, x in kwargs.items()})
     for tensor, array, before in copies:
@@ -166,34 +153,8 @@ def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return traced(result)
 
 
-def method(name: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """One of ``ndarray``'s."""
-    if name in ("sort", "partition"):
-        x[...] = call(getattr(np, name), (x, *args), kwargs)
-        return None
-    if name == "view":
-        if any(kind != x.dtype for kind in (*args, *kwargs.values())):
-            advice = "Use .astype to convert it, or take the view outside the traced function."
-            raise KindError(f"{x} cannot be viewed as another type", advice).at_users_line()
-        return x[...]
-    if name == "flatten":
-        return call(np.ravel, (x, *args), kwargs).copy()
-    if name == "transpose" and len(args) > 1:
-        args = (args,)
-    if name == "clip" and not args:
-        args = (kwargs.pop("min", None), kwargs.pop("max", None))
-    return call(
-        getattr(np, name), (x, *args, *[None] * (name == "clip" and len(args) == 1)), kwargs
-    )
-
-
-def matmul(x: Any, y: Any) -> Any:
-    return call(np.matmul, (x, y), {})
-
-
-def counterpart(module: ModuleType, name: str) -> Any:
+def counterpart(original: Any, module: str, name: str) -> Any:
     """What ``tecgen.numpy`` has under a name of NumPy's."""
-    original = getattr(module, name)
     if name in ("r_", "c_"):
         return joining.Joiner(original)
     if name in ("mgrid", "ogrid"):
@@ -201,7 +162,7 @@ def counterpart(module: ModuleType, name: str) -> Any:
     is_function = callable(original) and not isinstance(original, type) and name[0] != "_"
     if not is_function or name == "test":
         return original
-    return _Function(original, module.__name__, name)
+    return _Function(original, module, name)
 
 
 class _Grid:
@@ -218,8 +179,8 @@ class _Function:
     """Acts as the function or the ufunc that it wraps, until a function is traced."""
 
     def __init__(self, original: Callable[..., Any], module: str, name: str) -> None:
-        self.__wrapped__, self._path = original, (module, name)
-        self.__doc__ = original.__doc__
+        self.__wrapped__, self.__doc__ = original, original.__doc__
+        self.__module__, self.__qualname__ = module, name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if context.is_tracing():
@@ -233,9 +194,10 @@ class _Function:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__wrapped__, name)
-        return (
-            _Function(found, *self._path) if inspect.isbuiltin(found) and name[0] != "_" else found
-        )
+        if not inspect.isbuiltin(found) or name[0] == "_":
+            return found
+        made = _Function(found, self.__module__, f"{self.__qualname__}.{name}")
+        return vars(self).setdefault(name, made)
 
     def __eq__(self, other: object) -> bool:
         return bool(
@@ -248,9 +210,10 @@ class _Function:
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
-    def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
-        return _named, self._path
+    def __reduce_ex__(self, _: Any) -> str:
+        return self.__qualname__
 
 
 def _named(module: str, name: str) -> Any:
+    """Released pickles call this."""
     return getattr(importlib.import_module(f"tecgen.{module}"), name)

@@ -41,7 +41,7 @@ def reshape(a: Tensor, /, shape: Any, order: str = "C", *, copy: bool | None = N
 @implements(own=True)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
     require_default("order", order, "C", "F")
-    return reshaped(a if order == "C" else a.T, ix.product(a.shape), only_if_dense=True)
+    return reshaped(a if order == "C" else a.T, ix.product(a.extents), only_if_dense=True)
 
 
 @implements(own=True)
@@ -94,14 +94,14 @@ def expand_dims(a: Tensor, axis: Any = 0) -> Any:
 
 @implements(own=True)
 def squeeze(a: Tensor, axis: Any = None) -> Any:
-    if axis is None and not all(isinstance(size, int) for size in a.shape):
+    if axis is None and not all(isinstance(size, int) for size in a.extents):
         raise KindError("a run-time size may be 1, so the axes to squeeze must be named")
     gone = (
-        [n for n, size in enumerate(a.shape) if size == 1]
+        [n for n, size in enumerate(a.extents) if size == 1]
         if axis is None
         else several_axes(axis, a.ndim)
     )
-    if any(a.shape[n] != 1 for n in gone):
+    if any(a.extents[n] != 1 for n in gone):
         raise ShapeError(f"axis={axis} of {a} does not have length 1")
     return a[(*(0 if n in gone else ALL for n in range(a.ndim)), ...)]
 
@@ -128,8 +128,8 @@ def broadcast_to(array: Tensor, shape: Any) -> Tensor:
 
 @implements(own=True)
 def broadcast_arrays(*args: Tensor) -> tuple[Tensor, ...]:
-    shape = broadcast_shapes(*(x.shape for x in args))
-    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in args)
+    shape = broadcast_shapes(*(x.extents for x in args))
+    return tuple(x if x.extents == shape else broadcast_to(x, shape) for x in args)
 
 
 @implements(own=True)
@@ -169,7 +169,7 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[An
     else:
         if (count := as_int(indices_or_sections, "the number of sections")) <= 0:
             raise ShapeError("the number of sections must be positive")
-        each, extra = ary.shape[axis] // count, ary.shape[axis] % count
+        each, extra = ary.extents[axis] // count, ary.extents[axis] % count
         cuts = [n * each + ix.minimum(n, extra) for n in range(1, count)]
     return [ary[along(axis, slice(*ends))] for ends in zip([0, *cuts], [*cuts, None], strict=True)]
 
@@ -177,7 +177,7 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[An
 @implements(own=True)
 def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
     parts = array_split(ary, indices_or_sections, axis)
-    if not np.ndim(indices_or_sections) and len({part.shape for part in parts}) > 1:
+    if not np.ndim(indices_or_sections) and len({part.extents for part in parts}) > 1:
         raise ShapeError(f"axis {axis} of {ary} does not split into {len(parts)} equal parts")
     return parts
 
@@ -200,13 +200,13 @@ def dsplit(ary: Tensor, indices_or_sections: Any) -> Any:
 @implements()
 def roll(a: Tensor, shift: Any, axis: Any = None) -> Any:
     if axis is None:
-        return roll(a.ravel(), shift, 0).reshape(a.shape)
+        return roll(a.ravel(), shift, 0).reshape(a.extents)
     shifts, axes = as_tuple(shift), as_tuple(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError("shift and axis must have the same length")
     for n in range(max(len(shifts), len(axes))):
         step, line = shifts[n % len(shifts)], one_axis(axes[n % len(axes)], a.ndim)
-        a = _rolled(a, step, line) if a.shape[line] != 0 else a
+        a = _rolled(a, step, line) if a.extents[line] != 0 else a
     return a
 
 
@@ -214,7 +214,7 @@ def _register_shift(original: Any, sign: int) -> None:
     @implements(original)
     def shifted(x: Tensor, axes: Any = None) -> Any:
         lines = several_axes(axes, x.ndim, "axes")
-        return roll(x, [sign * (x.shape[line] // 2) for line in lines], lines)
+        return roll(x, [sign * (x.extents[line] // 2) for line in lines], lines)
 
 
 _register_shift(np.fft.fftshift, 1)
@@ -222,11 +222,11 @@ _register_shift(np.fft.ifftshift, -1)
 
 
 def _rolled(x: Tensor, step: Any, axis: int) -> Any:
-    n = x.shape[axis]
+    n = x.extents[axis]
     if isinstance(step, Tensor):
         return x[along(axis, (compute(n, lambda i: i) - step) % n)]
     if not isinstance(n, int):
-        return compute(x.shape, lambda *at: x[*at[:axis], (at[axis] - step) % n, *at[axis + 1 :]])
+        return compute(x.extents, lambda *at: x[*at[:axis], (at[axis] - step) % n, *at[axis + 1 :]])
     cut = -as_int(step, "shift") % n
     return (
         moves.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
@@ -239,7 +239,7 @@ def _rolled(x: Tensor, step: Any, axis: int) -> Any:
 def tile(A: Tensor, reps: Any) -> Tensor:
     counts = [as_size(count, "reps") for count in as_tuple(reps)]
     x = A[(*[None] * (len(counts) - A.ndim), ...)]
-    pairs = [*zip([1] * (x.ndim - len(counts)) + counts, x.shape, strict=True)]
+    pairs = [*zip([1] * (x.ndim - len(counts)) + counts, x.extents, strict=True)]
     copies = moves.broadcast_to(
         x[(*(None, ALL) * x.ndim, ...)], [n for pair in pairs for n in pair]
     )
@@ -249,7 +249,7 @@ def tile(A: Tensor, reps: Any) -> Tensor:
 @implements()
 def resize(a: Tensor, new_shape: Any) -> Any:
     shape = tuple(as_size(size, "a size in new_shape") for size in as_tuple(new_shape))
-    if (length := ix.product(a.shape)) == 0:
+    if (length := ix.product(a.extents)) == 0:
         return np.zeros_like(a, shape=shape)
     row = a.ravel()
     return compute(ix.product(shape), lambda i: row[i % length]).reshape(shape)
@@ -262,9 +262,9 @@ def repeat(a: Tensor, repeats: Any, axis: Any = None) -> Any:
         if (known := constants.value_of(node_of(as_operand(repeats)))) is None:
             raise depends_on_data("a repeat by traced counts")
         if known.size != 1:
-            return x[along(axis, np.repeat(np.arange(x.shape[axis]), known))]
+            return x[along(axis, np.repeat(np.arange(x.extents[axis]), known))]
         repeats = known.item()
-    front, back, count = x.shape[: axis + 1], x.shape[axis + 1 :], as_size(repeats, "repeats")
+    front, back, count = x.extents[: axis + 1], x.extents[axis + 1 :], as_size(repeats, "repeats")
     copies = moves.broadcast_to(x[along(axis + 1, None)], (*front, count, *back))
     return copies.reshape((*front[:-1], front[-1] * count, *back))
 
@@ -277,25 +277,25 @@ def fixed_places(obj: Any) -> Any:
 @implements()
 def delete(arr: Tensor, obj: Any, axis: Any = None) -> Any:
     x, axis = (arr.ravel(), 0) if axis is None else (arr, one_axis(axis, arr.ndim))
-    return x[along(axis, np.delete(np.arange(x.shape[axis]), fixed_places(obj)))]
+    return x[along(axis, np.delete(np.arange(x.extents[axis]), fixed_places(obj)))]
 
 
 @implements(own=True)
 def apply_along_axis(func1d: Any, axis: int, arr: Tensor, *args: Any, **kwargs: Any) -> Any:
     """It is unrolled, as a Python loop is."""
     lines, axis = moveaxis(arr, axis, -1), one_axis(axis, arr.ndim)
-    results = np.stack(
-        [as_operand(func1d(lines[at], *args, **kwargs)) for at in np.ndindex(lines.shape[:-1])]
+    results: Any = np.stack(
+        [as_operand(func1d(lines[at], *args, **kwargs)) for at in np.ndindex(lines.extents[:-1])]
     )
-    results = results.reshape((*lines.shape[:-1], *results.shape[1:]))
+    results = results.reshape((*lines.extents[:-1], *results.extents[1:]))
     return moveaxis(
         results, range(arr.ndim - 1, results.ndim), range(axis, axis + results.ndim - arr.ndim + 1)
     )
 
 
 def _triangle(m: Tensor, keeps: Any) -> Tensor:
-    x = moves.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
-    return compute(x.shape, lambda *at: where(keeps(*at[-2:]), x[at], x.dtype.type(0)))
+    x = moves.broadcast_to(m, m.extents * 2) if m.ndim == 1 else m
+    return compute(x.extents, lambda *at: where(keeps(*at[-2:]), x[at], x.dtype.type(0)))
 
 
 @implements()
@@ -312,7 +312,7 @@ def triu(m: Tensor, k: int = 0) -> Tensor:
 def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     def take(whole: Tensor) -> Tensor:
         x = moveaxis(whole, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-        return compute((*x.shape[:-2], ix.minimum(*x.shape[-2:])), lambda *at: x[*at, at[-1]])
+        return compute((*x.extents[:-2], ix.minimum(*x.extents[-2:])), lambda *at: x[*at, at[-1]])
 
     return derived(a, take)
 
@@ -323,7 +323,7 @@ def diag(v: Tensor, k: int = 0) -> Any:
         raise ShapeError(f"it takes a vector or a matrix, not {v}")
     if v.ndim == 2:
         return diagonal(v, k)
-    n, zero = v.shape[0] + abs(k), v.dtype.type(0)
+    n, zero = v.extents[0] + abs(k), v.dtype.type(0)
     made = compute((n, n), lambda i, j: where(j == i + k, v[i if k >= 0 else j], zero))
     return Tensor(constants.folded(node_of(made)), is_array=True)
 
@@ -338,7 +338,7 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tenso
     axes = range(x.ndim) if axis is None else [one_axis(n, x.ndim) for n in as_tuple(axis)]
     if len(window := as_tuple(window_shape)) != len(axes):
         raise ShapeError(f"the window {window} must have a length for each of {len(axes)} axes")
-    shape = [*x.shape]
+    shape = [*x.extents]
     for n, length in zip(axes, window, strict=True):
         shape[n] -= length - 1
 

@@ -60,7 +60,7 @@ def diff(a: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     if not as_size(n, "n"):
         return a
     axis = one_axis(axis, a.ndim)
-    edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+    edge = (*a.extents[:axis], 1, *a.extents[axis + 1 :])
     parts = [as_operand(x) for x in (prepend, a, append) if x is not None]
     x = np.concatenate([x if x.ndim else broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
@@ -95,7 +95,7 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
 
 def _slopes(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Any:
     """Those of the parabola through each three points."""
-    if f.shape[axis] in range(edge_order + 1):
+    if f.extents[axis] in range(edge_order + 1):
         raise ShapeError(f"axis {axis} of {f} is too short for edge_order={edge_order}")
 
     def part(x: Any, *ends: int | None) -> Any:
@@ -133,10 +133,10 @@ def unwrap(p: Tensor, discont: Any = None, axis: int = -1, *, period: Any = 2 * 
 def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Any:
     require_default("mode", mode, "full", "same", "valid")
     x, w = np.atleast_1d(a), np.atleast_1d(v)
-    if x.ndim != 1 or w.ndim != 1 or 0 in (*x.shape, *w.shape):
+    if x.ndim != 1 or w.ndim != 1 or 0 in (*x.extents, *w.extents):
         raise ShapeError(f"it takes two vectors that are not empty, not {a} and {v}")
-    x, w = (w, x) if ix.estimate(w.shape[0]) > ix.estimate(x.shape[0]) else (x, w)
-    (n,), (m,), dtype = x.shape, w.shape, np.result_type(x.dtype, w.dtype)
+    x, w = (w, x) if ix.estimate(w.extents[0]) > ix.estimate(x.extents[0]) else (x, w)
+    (n,), (m,), dtype = x.extents, w.extents, np.result_type(x.dtype, w.dtype)
     if mode != "full":
         context.require_not_negative(n - m)
     start, length = {
@@ -156,7 +156,7 @@ def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Any:
 
 @implements()
 def correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Any:
-    if ix.estimate(ix.product(v.shape)) > ix.estimate(ix.product(a.shape)):
+    if ix.estimate(ix.product(v.extents)) > ix.estimate(ix.product(a.extents)):
         return convolve(a[::-1], v.conj(), mode)[::-1]
     return convolve(a, v[::-1].conj(), mode)
 
@@ -180,7 +180,7 @@ def polyder(p: Tensor, m: int = 1) -> Any:
 def vander(x: Tensor, N: Any = None, increasing: bool = False) -> Any:
     count, base = len(x) if N is None else N, x.astype(np.promote_types(x.dtype, int))
     powers = np.cumulative_prod(
-        broadcast_to(base[:, None], (x.shape[0], count)), axis=1, include_initial=True
+        broadcast_to(base[:, None], (x.extents[0], count)), axis=1, include_initial=True
     )[:, :count]
     return powers if increasing else powers[:, ::-1]
 

@@ -47,7 +47,7 @@ def _numbers(x: Tensor) -> Tensor:
 def _only(where: Any, x: Tensor, otherwise: Any) -> Any:
     if where is True:
         return x
-    return choose(broadcast_to(as_operand(where), x.shape), x, x.dtype.type(otherwise))
+    return choose(broadcast_to(as_operand(where), x.extents), x, x.dtype.type(otherwise))
 
 
 def _floats(x: Tensor, dtype: Any = None) -> Tensor:
@@ -56,8 +56,8 @@ def _floats(x: Tensor, dtype: Any = None) -> Tensor:
 
 def _count(x: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is not True:
-        return sum(broadcast_to(as_operand(where), x.shape), axis, keepdims=keepdims)
-    count = product([x.shape[n] for n in several_axes(axis, x.ndim)])
+        return sum(broadcast_to(as_operand(where), x.extents), axis, keepdims=keepdims)
+    count = product([x.extents[n] for n in several_axes(axis, x.ndim)])
     # A kernel gets a captured array at run time, so it is not tied to one batch size.
     return as_tensor(np.array(count), "count") if isinstance(count, int) else as_operand(count)
 
@@ -144,7 +144,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @implements()
 def array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> Any:
-    if Sizes(map(for_user, a1.shape)) != Sizes(map(for_user, a2.shape)):
+    if Sizes(map(for_user, a1.extents)) != Sizes(map(for_user, a2.extents)):
         return False
     return all((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2)
 
@@ -208,15 +208,15 @@ def average(
     keepdims: bool = False,
 ) -> Any:
     w = np.ones_like(_floats(a)) if weights is None else as_operand(weights)
-    if w.shape != a.shape:
+    if w.extents != a.extents:
         axes = () if axis is None else several_axes(axis, a.ndim)
-        if w.shape != tuple(a.shape[n] for n in axes):
-            raise ShapeError(f"weights of shape {w.shape} do not fit {a} along axis={axis}")
+        if w.extents != tuple(a.extents[n] for n in axes):
+            raise ShapeError(f"weights of shape {w.extents} do not fit {a} along axis={axis}")
         w = np.moveaxis(w[(..., *[None] * (a.ndim - w.ndim))], range(w.ndim), axes)
     dtype = np.result_type(_floats(a).dtype, w.dtype)
     scale = sum(w, axis, dtype, keepdims=keepdims)
     result = sum(a.astype(dtype) * w.astype(dtype), axis, keepdims=keepdims) / scale
-    return (result, broadcast_to(scale, result.shape)) if returned else result
+    return (result, broadcast_to(scale, result.extents)) if returned else result
 
 
 @implements()
@@ -239,7 +239,7 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         gap = x - mean(x, 1, keepdims=True)
-        return np.squeeze(gap @ gap.conj().T / (x.shape[1] - ddof))
+        return np.squeeze(gap @ gap.conj().T / (x.extents[1] - ddof))
     counts, trust = (as_operand(1 if w is None else w, FLOAT64) for w in (fweights, aweights))
     gap, total = x - average(x, 1, w := counts * trust, keepdims=True), sum(w)
     return np.squeeze(gap @ (gap * w).conj().T / (total - ddof * sum(w * trust) / total))

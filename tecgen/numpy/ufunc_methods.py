@@ -43,10 +43,10 @@ def method(ufunc: np.ufunc, name: str) -> Implementation | None:
         if len(axes) > 1 and ufunc.identity is None:
             raise OptionError("the order of its terms matters, so it takes only one axis")
         rows = np.moveaxis(x, axes, range(len(axes)))
-        rows = rows.reshape((product(rows.shape[: len(axes)]), *rows.shape[len(axes) :]))
-        start = [np.full(rows.shape[1:], value, x.dtype) for value in options.values()]
+        rows = rows.reshape((product(rows.extents[: len(axes)]), *rows.extents[len(axes) :]))
+        start = [np.full(rows.extents[1:], value, x.dtype) for value in options.values()]
         if not start and not len(rows):
-            return ufunc.reduce(np.empty(x.shape, x.dtype), axis, keepdims=keepdims)
+            return ufunc.reduce(np.empty(x.extents, x.dtype), axis, keepdims=keepdims)
         # One that has an identity is associative too, so halves can be combined.
         while ufunc.identity is not None and (half := len(rows) // 2):
             rows = np.concatenate([ufunc(rows[:half], rows[half : 2 * half]), rows[2 * half :]])

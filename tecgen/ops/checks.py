@@ -26,4 +26,4 @@ def require_axes(x: Tensor, name: str, least: int) -> None:
 
 def require_scalar(x: Tensor, name: str) -> None:
     if x.ndim:
-        raise ShapeError(f"{name} must be a single number, but has shape {x.shape}")
+        raise ShapeError(f"{name} must be a single number, but has shape {x.extents}")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tecgen.errors import DefinitionError, require_parts
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, node_of
-from tecgen.frontend.tracing import tracer
 from tecgen.ir.graph import Form, Node, Primitive, PrimitiveDef, reads, view
 
 
@@ -24,7 +24,7 @@ class Differentiable(PrimitiveDef):
     def pulled_back(self, step: Primitive, given: Sequence[Node | None]) -> list[Node | None]:
         cotangents, results = [g and Tensor(g) for g in given], [*map(Tensor, step.results)]
         operands = reads(step)[: -len(results) if self.is_composite else None]
-        with tracer.blame(f"the gradient of {self.name}"):
+        with blame(f"the gradient of {self.name}"):
             found = self.pullback(cotangents, results, *map(Tensor, operands), **step.options)
         nodes = [None if g is None else node_of(g) for g in found]
         return nodes + [None] * (len(step.operands) - len(nodes))
@@ -45,7 +45,7 @@ class SerialFunction(Differentiable):
     def __call__(self, *operands: Tensor) -> list[Tensor]:
         x, core = operands[0], len(self.axis_names[0])
         dtypes = self.dtypes(x.dtype) if self.dtypes else [x.dtype]
-        forms = [Form(x.shape, dtype, core) for dtype in dtypes]
+        forms = [Form(x.extents, dtype, core) for dtype in dtypes]
         return applied(self, operands, [core] * len(operands), forms, {})
 
 

@@ -39,9 +39,9 @@ def matmul(
         x = x[:, None] if x.ndim == 1 else x.mT
     if as_flag(transpose_y, "transpose_y"):
         y = y[None, :] if y.ndim == 1 else y.mT
-    depth, height = x.shape[-1], y.shape[-min(y.ndim, 2)]
+    depth, height = x.extents[-1], y.extents[-min(y.ndim, 2)]
     if depth != height:
-        would_fit = y.ndim > 1 and y.shape[-1] == depth
+        would_fit = y.ndim > 1 and y.extents[-1] == depth
         advice = [f"Did you mean transpose_y={not transpose_y}?"] if would_fit else []
         raise ShapeError(f"x has {depth} columns but y has {height} rows", *advice)
 
@@ -56,11 +56,11 @@ def matmul(
 
 
 def _contract(x: Tensor, y: Tensor, dtype: DType) -> Tensor:
-    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2], what="batch shapes")
-    rows, columns = x.shape[-2:-1], y.shape[-2:][1:]
-    x = broadcast_to(x.astype(working(dtype)), batch + x.shape[-2:])
-    y = broadcast_to(y.astype(working(dtype)), batch + y.shape[-2:])
-    k = reduce_axis(x.shape[-1])
+    batch = broadcast_shapes(x.extents[:-2], y.extents[:-2], what="batch shapes")
+    rows, columns = x.extents[-2:-1], y.extents[-2:][1:]
+    x = broadcast_to(x.astype(working(dtype)), batch + x.extents[-2:])
+    y = broadcast_to(y.astype(working(dtype)), batch + y.extents[-2:])
+    k = reduce_axis(x.extents[-1])
 
     def element(*at: Any) -> Any:
         front, back = at[: len(batch + rows)], at[len(batch + rows) :]
@@ -74,10 +74,10 @@ def bmm(x: Tensor, y: Tensor) -> Tensor:
     """A batch of matrix products, with no broadcasting: ``(b, m, k), (b, k, n) -> (b, m, n)``."""
     if x.ndim != 3 or y.ndim != 3:
         raise ShapeError("x and y must each have 3 axes", "Use tg.matmul for other shapes.")
-    if x.shape[0] != y.shape[0]:
-        raise ShapeError(f"x has {x.shape[0]} matrices but y has {y.shape[0]}")
-    if x.shape[2] != y.shape[1]:
-        raise ShapeError(f"x has {x.shape[2]} columns but y has {y.shape[1]} rows")
+    if x.extents[0] != y.extents[0]:
+        raise ShapeError(f"x has {x.extents[0]} matrices but y has {y.extents[0]}")
+    if x.extents[2] != y.extents[1]:
+        raise ShapeError(f"x has {x.extents[2]} columns but y has {y.extents[1]} rows")
     return x @ y
 
 
@@ -98,7 +98,7 @@ def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
     """The dot product along ``axis`` of each operand, ``x`` conjugated. Other axes broadcast."""
     x, y = (moved_last(v, [one_axis(axis, v.ndim)]) for v in (x, y))
     _require_same_length(x, y)
-    dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.shape, y.shape)
+    dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.extents, y.extents)
     x, y = (broadcast_to(v.astype(working(dtype)), shape) for v in (x, y))
     k = reduce_axis(shape[-1])
     total = compute(shape[:-1], lambda *at: fold(Reducer.SUM, x[*at, k].conj() * y[*at, k], k))
@@ -106,8 +106,8 @@ def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
 
 
 def _require_same_length(x: Tensor, y: Tensor) -> None:
-    if x.shape[-1] != y.shape[-1]:
-        raise ShapeError(f"x has length {x.shape[-1]} but y has length {y.shape[-1]}")
+    if x.extents[-1] != y.extents[-1]:
+        raise ShapeError(f"x has length {x.extents[-1]} but y has length {y.extents[-1]}")
 
 
 @op("x", "y", aliases={"dim": "axis"}, out=True)
@@ -117,8 +117,8 @@ def cross(x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
     ``None`` is the first axis of length 3, with a warning if there is more than one.
     ``cross(a, a)`` is exactly 0.
     """
-    dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.shape, y.shape)
-    lengths = list(zip(pad(x.shape, len(shape)), pad(y.shape, len(shape)), strict=True))
+    dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.extents, y.extents)
+    lengths = list(zip(pad(x.extents, len(shape)), pad(y.extents, len(shape)), strict=True))
     if axis is None:
         if (3, 3) not in lengths:
             raise ShapeError("x and y have no common axis of length 3")

@@ -22,14 +22,14 @@ Reduction = Callable[[Any, Sequence[Any]], Any]
 
 def reduce_over(x: Tensor, axes: Sequence[int], keep: Any, how: Reduction) -> Tensor:
     """``how`` applied over ``axes`` of ``x``. With ``keep`` they stay, with length 1."""
-    summed = {axis: reduce_axis(x.shape[axis]) for axis in sorted(axes)}
+    summed = {axis: reduce_axis(x.extents[axis]) for axis in sorted(axes)}
     kept = [axis for axis in range(x.ndim) if as_flag(keep, "keepdims") or axis not in summed]
 
     def element(*at: Any) -> Any:
         indices = dict(zip(kept, at, strict=True)) | summed
         return how(x[tuple(indices[axis] for axis in range(x.ndim))], list(summed.values()))
 
-    return compute([1 if axis in summed else x.shape[axis] for axis in kept], element)
+    return compute([1 if axis in summed else x.extents[axis] for axis in kept], element)
 
 
 def _reduce(x: Any, axis: Any, keep: Any, how: Reduction) -> Any:
@@ -54,7 +54,7 @@ def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean; NaN of nothing. Integers become float64."""
     dtype = inexact(x.dtype)
     axes = several_axes(axis, x.ndim)
-    count: Any = product([x.shape[axis] for axis in axes])
+    count: Any = product([x.extents[axis] for axis in axes])
     # A kernel gets a captured array at run time, so it is not tied to one batch size.
     count = np.array(count, float) if isinstance(count, int) else count
 

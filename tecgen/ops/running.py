@@ -20,9 +20,9 @@ from tecgen.ops.primitives import NOT_NEEDED, SerialFunction
 
 def running(function: SerialFunction, x: Tensor, axis: int) -> Tensor:
     columns = x.astype(working(x.dtype)).reshape(
-        (*x.shape[: axis + 1], product(x.shape[axis + 1 :]))
+        (*x.extents[: axis + 1], product(x.extents[axis + 1 :]))
     )
-    return function(columns)[0].reshape(x.shape).astype(x.dtype)
+    return function(columns)[0].reshape(x.extents).astype(x.dtype)
 
 
 def running_extreme(x: Tensor, axis: int, is_maximum: bool) -> Tensor:
@@ -32,9 +32,9 @@ def running_extreme(x: Tensor, axis: int, is_maximum: bool) -> Tensor:
     peaks = running(_RUNNING_MAXIMUM, mapped(FIXED, keys) if keys.dtype.kind == "f" else keys, axis)
     is_peak = (keys == peaks) | (keys != keys)
     places = running(
-        _RUNNING_MAXIMUM, compute(x.shape, lambda *at: where(is_peak[at], at[axis], 0)), axis
+        _RUNNING_MAXIMUM, compute(x.extents, lambda *at: where(is_peak[at], at[axis], 0)), axis
     )
-    return unchecked(x.shape, lambda *at: x[*at[:axis], places[at], *at[axis + 1 :]])
+    return unchecked(x.extents, lambda *at: x[*at[:axis], places[at], *at[axis + 1 :]])
 
 
 def _accumulating(start: float | None, step: Any) -> Any:
@@ -71,9 +71,9 @@ def _shifted(x: Any, step: int, edge: float) -> Any:
 
     def element(*at: Any) -> Any:
         i = at[-2] + step
-        return where((i >= 0) & (i < x.shape[-2]), x[*at[:-2], i, at[-1]], edge)
+        return where((i >= 0) & (i < x.extents[-2]), x[*at[:-2], i, at[-1]], edge)
 
-    return compute(x.shape, element)
+    return compute(x.extents, element)
 
 
 def _recurrence_pullback(g: Sequence[Any], y: Sequence[Any], a: Any, _: Any) -> list[Any]:

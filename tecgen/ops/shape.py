@@ -9,7 +9,7 @@ from tecgen.errors import ShapeError
 from tecgen.frontend.tensors import constants, views
 from tecgen.frontend.tensors.notation import compute
 from tecgen.frontend.tensors.shapes import broadcast_indices, one_axis, several_axes
-from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tensors.tensor import Tensor, assign, node_of
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
 
@@ -48,7 +48,7 @@ def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
     if axis is None:
         arrays, axis = [x.reshape(-1) for x in arrays], 0
     along = one_axis(axis, _first(arrays).ndim)
-    if len({(x.ndim, x.shape[:along], x.shape[along + 1 :]) for x in arrays}) > 1:
+    if len({(x.ndim, x.extents[:along], x.extents[along + 1 :]) for x in arrays}) > 1:
         raise ShapeError(f"arrays may differ only along axis {axis}, but are {_listed(arrays)}")
     dtype = np.result_type(*(x.dtype for x in arrays))
 
@@ -57,16 +57,16 @@ def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
         if len(parts) == 1:
             return parts[0][(*at[:along], i, *at[along + 1 :])].astype(dtype)
         front, back = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        split = sum(x.shape[along] for x in front)
+        split = sum(x.extents[along] for x in front)
         return where(i < split, element(front, at, i), element(back, at, i - split))
 
-    shape = list(arrays[0].shape)
-    shape[along] = sum(x.shape[along] for x in arrays)
-    if len(arrays) > _MAX_TESTED and all(x.shape[along] in range(_MAX_PIECE) for x in arrays):
+    shape = list(arrays[0].extents)
+    shape[along] = sum(x.extents[along] for x in arrays)
+    if len(arrays) > _MAX_TESTED and all(x.extents[along] in range(_MAX_PIECE) for x in arrays):
         joined, start = Tensor(constants.filled(shape, 0, dtype)), 0
         for x in arrays:
-            place = slice(start, start := start + x.shape[along])
-            joined[(*[slice(None)] * along, place)] = x
+            place = slice(start, start := start + x.extents[along])
+            assign(joined, (*[slice(None)] * along, place), lambda _, x=x: x.astype(dtype))  # type: ignore[misc]
         return joined
     return compute(shape, lambda *at: element(arrays, at, at[along]))
 
@@ -75,7 +75,7 @@ def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
 def stack(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
     """Arrays of one shape, joined along a new axis."""
     along = one_axis(axis, _first(arrays).ndim + 1)
-    if len({x.shape for x in arrays}) > 1:
+    if len({x.extents for x in arrays}) > 1:
         raise ShapeError(f"arrays must have one shape, but are {_listed(arrays)}")
     stacked: Tensor = concatenate([x[(*[slice(None)] * along, None)] for x in arrays], along)
     return stacked
@@ -90,9 +90,9 @@ def moved_last(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
-    if x.shape == tuple(shape):
+    if x.extents == tuple(shape):
         return x
-    return compute(shape, lambda *at: x[broadcast_indices(at, x.shape)])
+    return compute(shape, lambda *at: x[broadcast_indices(at, x.extents)])
 
 
 def _first(arrays: Sequence[Tensor]) -> Tensor:

@@ -28,7 +28,7 @@ def order_of(x: Tensor) -> Tensor:
     """The indices that sort the last axis."""
     if is_complex(x.dtype):
         raise KindError(f"{x.dtype} numbers have no order", "Use abs(x) or x.real.")
-    x, n = x.astype(BYTE if x.dtype == BOOL else working(x.dtype)), x.shape[-1]
+    x, n = x.astype(BYTE if x.dtype == BOOL else working(x.dtype)), x.extents[-1]
     if not isinstance(n, int) or n > _MAX_COUNTED:
         return MERGE_SORT(x)[0]
 
@@ -43,17 +43,17 @@ def order_of(x: Tensor) -> Tensor:
         is_here = ranks[*at[:-1], k] == at[-1].astype(INT32)
         return fold(Reducer.SUM, where(is_here, k.astype(INT32), 0), k).astype(INT64)
 
-    ranks = unchecked(x.shape, rank)
-    return unchecked(x.shape, holder)
+    ranks = unchecked(x.extents, rank)
+    return unchecked(x.extents, holder)
 
 
 def in_order(x: Tensor, order: Tensor) -> Tensor:
-    return unchecked(order.shape, lambda *at: x[*at[:-1], order[at]])
+    return unchecked(order.extents, lambda *at: x[*at[:-1], order[at]])
 
 
 def places_in(ascending: Tensor, values: Tensor, after_equals: bool) -> Tensor:
     """Where each value would go in a sorted vector. The search has no branch, so it is SIMD."""
-    n = ascending.shape[0]
+    n = ascending.extents[0]
     halvings = n.bit_length() if isinstance(n, int) else _MOST_HALVINGS
     length = np.array(n, INT64) if isinstance(n, int) else n
 
@@ -65,7 +65,7 @@ def places_in(ascending: Tensor, values: Tensor, after_equals: bool) -> Tensor:
             passed = where(is_after & (passed + step <= length), passed + step, passed)
         return passed
 
-    return unchecked(values.shape, element)
+    return unchecked(values.extents, element)
 
 
 def _merge_sort(problem: SerialProblem) -> None:

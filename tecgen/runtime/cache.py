@@ -5,7 +5,7 @@ import hashlib
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +35,15 @@ _loaded: OrderedDict[str, Any] = OrderedDict()
 # Threads that want the same kernel compile it once; and a fork never lands inside the compiler.
 lock = threading.RLock()
 forks.register(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def remember(table: dict[Any, Any], key: Hashable, value: Any, limit: int = 256) -> Any:
+    """Put ``value`` in a table that forgets its oldest entry when it is full."""
+    with lock:
+        if len(table) >= limit and key not in table:
+            del table[next(iter(table))]
+        table[key] = value
+    return value
 
 
 def cache_info() -> CacheInfo:

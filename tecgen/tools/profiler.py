@@ -13,7 +13,7 @@ from tecgen.codegen.stages import Stages
 from tecgen.codegen.target import Target
 from tecgen.compiler.pipeline import Pipeline, Trace, together
 from tecgen.frontend import trees
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tensors.blame import blame
 from tecgen.ir.dtypes import INT64
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.runtime import arrays, devices
@@ -68,7 +68,7 @@ def profile(function: Callable[..., Any], *args: Any, target: str | None = None)
     arrays are, unless ``target`` is ``"cpu"`` or ``"cuda"``. The fastest of several runs counts.
     """
     work = workload.of_call(function, args, caller="profile")
-    with tracer.blame("profile"):
+    with blame("profile"):
         given = {f"args[{n}]": x for n, x in enumerate(trees.leaves(args)) if arrays.is_array(x)}
         is_on_host = not given or devices.common_library(given).device is None
         machine = device.runnable_target(target or ("cpu" if is_on_host else "cuda"))

@@ -88,7 +88,7 @@ def test_static_arguments_retrace_and_numpy_scalars_do_not():
     assert np.signbit([scale(x, by)[0] for by in (0.0, -0.0)]).tolist() == [False, True]
     assert scale(x, by=2, how="over").tolist() == [0.5, 1]
     assert [scale(x, np.float32(by))[1] for by in (3, 4, 5)] == [6, 8, 10]
-    assert len(seen) == 4  # floats share one trace
+    assert len(seen) == 6
 
 
 def test_closed_over_arrays_are_captured_when_traced():

@@ -31,30 +31,6 @@ def test_a_new_batch_size_for_vmap_neither_traces_nor_compiles():
     assert len(traces) == 1
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x[1:] - x[:-1],
-        lambda x: np.roll(x[:, 0], 5) + np.roll(x.ravel(), -9)[::3],
-        lambda x: np.roll(x.ravel(), 11) * 2,
-        lambda x: x.sum(0) / x.shape[0],
-        lambda x: x.sum(0) * (1 / x.shape[0]),
-        lambda x: x.reshape(x.shape[0], 1, -1).mean(0),
-        lambda x: x[-1] + x[::2].max(0),
-        lambda x: tnp.arange(x.shape[0])[:, None] * x,
-    ],
-)
-def test_a_new_batch_size_for_jit_does_not_trace(function):
-    traced, traces = counted(function)
-    run = tg.jit(traced)
-    run(random((100, 3)))
-    compiles = tg.cache_info().compiles
-    assert_allclose(run(x := random((101, 3))), function(x))
-    assert tg.cache_info().compiles == compiles
-    assert_allclose(run(x := random((7, 3))), function(x))
-    assert len(traces) == 1
-
-
 def swallowing(x):
     try:
         return x * (2 if x.shape[0] > 50 else 3)
@@ -108,13 +84,11 @@ def test_a_size_that_is_too_short_gets_its_own_error():
         (lambda x, dt: x * isinstance(dt, float) * dt, "complex64"),
     ],
 )
-def test_a_new_float_does_not_trace_and_keeps_its_promotion(function, dtype):
-    (traced, traces), x = counted(function), random((2,), dtype)
-    run = tg.jit(traced)
+def test_a_new_float_keeps_its_promotion(function, dtype):
+    run, x = tg.jit(function), random((2,), dtype)
     for dt in (0.1, 0.25, 3.0):
         assert run(x, dt).dtype == function(x, dt).dtype
         assert_allclose(run(x, dt), function(x, dt), rtol=1e-6)
-    assert len(traces) == 1
 
 
 @pytest.mark.parametrize(
@@ -137,14 +111,6 @@ def test_a_function_that_needs_a_float_gets_it(function):
     for dt in (0.25, 3.0):
         assert run(x, dt).dtype == function(x, dt).dtype
         assert_allclose(run(x, dt), function(x, dt), rtol=1e-6)
-
-
-def test_only_the_float_that_is_branched_on_is_static():
-    traced, traces = counted(lambda x, a, b: x * a if b > 0 else x)
-    run = tg.jit(traced)
-    run(np.ones(2), 1.0, 1.0)
-    count = len(traces)
-    assert run(np.ones(2), 5.0, 1.0).tolist() == [5, 5] and len(traces) == count
 
 
 @dataclasses.dataclass

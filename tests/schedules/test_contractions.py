@@ -129,7 +129,7 @@ def test_other_knobs_and_run_time_sizes(vector_bytes, pick, is_fixed):
     plan = Plan("conv", trace_specs(conv, specs), lambda *xs: [*chooser(*xs)], target, sizes)
     assert_close(plan.run([x, w], arrays.NUMPY)[0], numpys_conv(x, w))
     if not is_fixed:
-        empty = plan.resized(sizes | {"c": 0}, {}).run([x[:, :0], w[:, :0]], arrays.NUMPY)
+        empty = plan.resized(sizes | {"c": 0}).run([x[:, :0], w[:, :0]], arrays.NUMPY)
         assert not empty[0].any()
 
 

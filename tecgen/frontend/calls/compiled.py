@@ -7,9 +7,9 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from tecgen.frontend.interop import is_read_by_dynamo
+from tecgen.frontend.calls.bridges import is_read_by_dynamo
 
 Function = Callable[..., Any]
 Recipe = list[tuple[Any, ...]]  # makers, such as jit, each with its options
@@ -51,11 +51,11 @@ class Compiled:
         for name in getattr(self._original, "__qualname__", "").split("."):
             holder = getattr(holder, name, None)
         if not isinstance(holder, Compiled) or holder._original is not self._original:
-            return _rebuilt, (self._original, self._recipe)
+            return _Remade(self._original, self._recipe).__reduce__()
         # Another process can import a module, but may not have this one's main script.
         if holder is self and self.__module__ != "__main__":
             return self._original.__qualname__
-        return _rebuilt, (holder._renamed, self._recipe)
+        return _Remade(holder._renamed, self._recipe).__reduce__()
 
     @functools.cached_property
     def _renamed(self) -> Function:
@@ -66,7 +66,12 @@ class Compiled:
         return copy
 
 
-def _rebuilt(function: Function, recipe: Recipe) -> Function:
-    for maker, *options in recipe:
-        function = maker(function, *options)
-    return function
+class _Remade(NamedTuple):
+    """Pickles as nested calls of public functions."""
+
+    function: Function
+    recipe: Recipe
+
+    def __reduce__(self) -> Any:
+        *earlier, (maker, *options) = self.recipe
+        return maker, (_Remade(self.function, earlier) if earlier else self.function, *options)

@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from tecgen.compiler.pipeline import Trace
 from tecgen.compiler.plan import Plan
 from tecgen.errors import KindError, ShapeError
-from tecgen.frontend.calls import batches
 from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, as_tensor, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.pullbacks import Linearized, variable
-from tecgen.ir import graph, index as ix, loops
+from tecgen.ir import graph, index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, cache, devices
 from tecgen.runtime.arrays import Library
+from tecgen.runtime.cache import remember
 
 ArrayForm = tuple[Shape, DType]
 Flags = tuple[bool, ...]
-_MAX_REMEMBERED = 256
-
-
-def remember(table: dict[Any, Any], key: Hashable, value: Any, limit: int = _MAX_REMEMBERED) -> Any:
-    with cache.lock:
-        if len(table) >= limit and key not in table:
-            del table[next(iter(table))]
-        table[key] = value
-    return value
 
 
 def _remembered(method: Callable[..., Flat]) -> Callable[..., Flat]:
@@ -46,10 +38,10 @@ def _remembered(method: Callable[..., Flat]) -> Callable[..., Flat]:
 
 
 class Flat:
-    """``batch_names`` are the run-time sizes for whose every value one schedule serves."""
+    """Its run-time sizes are batches: one kernel serves them all."""
 
-    def __init__(self, name: str, trace: Trace, batch_names: frozenset[str] = frozenset()) -> None:
-        self.name, self.trace, self._batch_names = name, trace, batch_names
+    def __init__(self, name: str, trace: Trace) -> None:
+        self.name, self.trace = name, trace
         given = [node for node in trace.program.inputs if node.value is None]
         self._names = [node.name for node in given]
         self.arguments = [*zip((x.shape for x in given), trace.argument_dtypes, strict=True)]
@@ -68,25 +60,37 @@ class Flat:
 
     # Running
 
+    def sizes_in(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The run-time sizes that give the arguments these shapes."""
+        traced = [shape for shape, _ in self.arguments]
+        pairs = zip(chain(*traced), chain(*shapes), strict=False)
+        sizes = {size.name: n for size, n in pairs if isinstance(size, ix.Symbol)}
+        with ix.assuming(sizes):
+            if [tuple(map(ix.estimate, shape)) for shape in traced] != [*map(tuple, shapes)]:
+                raise ShapeError(f"{self.name} was traced for the shapes {traced}, not {[*shapes]}")
+        return sizes
+
     def plan(self, shapes: Sequence[tuple[int, ...]], device: Any = None) -> Plan:
         if found := self._plans.get(key := (device, *shapes)):
+            cache.counts.memory_hits += 1
             return found
-        traced = [shape for shape, _ in self.arguments]
-        is_alike = [*map(len, traced)] == [*map(len, shapes)]
-        if (sizes := batches.sizes_in(traced, shapes) if is_alike else None) is None:
-            raise ShapeError(f"{self.name} was traced for the shapes {traced}, not {[*shapes]}")
-        hints = {n: ix.TYPICAL_SIZE if n in self._batch_names else x for n, x in sizes.items()}
+        sizes = self.sizes_in(shapes)
         if device in self._firsts:
-            plan = self._firsts[device].resized(sizes, hints)
+            plan = self._firsts[device].resized(sizes)
+            cache.counts.memory_hits += 1
+        elif device is None:
+            plan = self._firsts[device] = Plan(self.name, self.trace, sizes=sizes)
         else:
-            plan = self._firsts[device] = first_plan(self.name, self.trace, device, sizes, hints)
+            from tecgen.compiler.gpu_plan import GpuPlan
+
+            plan = self._firsts[device] = GpuPlan(self.name, self.trace, device.number, sizes=sizes)
         remember(self._plans, key, plan)
         return plan
 
     def run(self, given: Sequence[Any], library: Library | None = None) -> list[Any]:
         """On arrays that hold their values. Nothing is recorded."""
         named = dict(zip((f"{x} ({n})" for n, x in enumerate(self._names)), given, strict=True))
-        with tracer.blame(self.name):
+        with blame(self.name):
             library = library or devices.common_library(named)
             views = [library.readable(array, name) for name, array in named.items()]
             for name, view, (_, dtype) in zip(self._names, views, self.arguments, strict=True):
@@ -123,9 +127,8 @@ class Flat:
         def body(*tensors: Tensor) -> Iterable[Tensor]:
             own, directions = _as_variables(tensors, moving), tensors[len(moving) :]
             outputs = [*map(node_of, compress(self._outputs(own), self.inexact))]
-            with context.for_any_size():
-                inputs = [*map(node_of, compress(own, moving))]
-                _, pushed = push_forward(inputs, [*map(node_of, directions)], outputs)
+            inputs = [*map(node_of, compress(own, moving))]
+            _, pushed = push_forward(inputs, [*map(node_of, directions)], outputs)
             return _as(map(Tensor, pushed), compress(self.results, self.inexact))
 
         made = self._traced("jvp", body, [*self.arguments, *compress(self.arguments, moving)])
@@ -159,28 +162,23 @@ class Flat:
     @_remembered
     def mapped(self, axes: tuple[int | None, ...]) -> Flat:
         """Over an axis of any length, which every result has first."""
-        from tecgen.transforms.batching import Batching
+        from tecgen.frontend.tracing.items import Items
 
         def body(*tensors: Tensor) -> Iterable[Tensor]:
-            items, wholes = [*tensors], dict[graph.Node, graph.Node]()
-            for number, axis in enumerate(axes):
-                if axis is not None:
-                    whole = graph.with_axis_moved(node_of(tensors[number]), axis, 0)
-                    wholes[item := loops.placeholder(whole, axes=1)] = whole
-                    items[number] = Tensor(item)
+            mapped_axes = ((n, axis) for n, axis in enumerate(axes) if axis is not None)
+            items = Items({str(n): (node_of(tensors[n]), axis) for n, axis in mapped_axes})
             with context.inside() as checks:
-                outputs = [*map(node_of, self._outputs(items))]
-            steps = loops.steps_from(wholes, [*outputs, *(check.codes for check in checks)])
-            batch = Batching(count, wholes).rewrite(steps)
-            context.current().checks.extend(x._replace(codes=batch[x.codes]) for x in checks)
+                given = [items.tensors.get(str(n), x) for n, x in enumerate(tensors)]
+                outputs = [*map(node_of, self._outputs(given))]
+            batch = items.batched(outputs, checks)
             return _as((Tensor(batch.whole(x)) for x in outputs), self.results)
 
-        count = ix.Symbol(f"items{len(self._batch_names)}")
+        count = ix.Symbol(f"items{len(self.trace.program.symbols)}")
         forms = [
             (shape if axis is None else (*shape[:axis], count, *shape[axis:]), dtype)
             for (shape, dtype), axis in zip(self.arguments, axes, strict=True)
         ]
-        return self._traced("vmap", body, forms, count.name)
+        return self._traced("vmap", body, forms)
 
     def adapted(self, constants: Mapping[int, Any], dtypes: Sequence[DType]) -> Flat:
         """With values for some arguments, and other dtypes for its results."""
@@ -224,13 +222,12 @@ class Flat:
         kind: str,
         body: Callable[..., Iterable[Tensor]],
         forms: Sequence[ArrayForm],
-        *batch: str,
     ) -> Flat:
         names = [*self._names, *(f"operand{n}" for n in range(len(self._names), len(forms)))]
         inputs = [tracer.argument(name, *form) for name, form in zip(names, forms, strict=False)]
         name = f"{self.name}_{kind}" if kind else self.name
         trace = tracer.trace(lambda tensors: tuple(body(*tensors)), inputs)
-        return Flat(name, trace, self._batch_names.union(batch))
+        return Flat(name, trace)
 
 
 def _as_variables(tensors: Sequence[Tensor], flags: Flags) -> list[Tensor]:
@@ -239,13 +236,3 @@ def _as_variables(tensors: Sequence[Tensor], flags: Flags) -> list[Tensor]:
 
 def _as(tensors: Iterable[Tensor], forms: Iterable[ArrayForm]) -> list[Tensor]:
     return [x.astype(dtype) for x, (_, dtype) in zip(tensors, forms, strict=True)]
-
-
-def first_plan(
-    name: str, trace: Trace, device: Any, sizes: Mapping[str, int], hints: Mapping[str, int]
-) -> Plan:
-    if device is None:
-        return Plan(name, trace, sizes=sizes, hints=hints)
-    from tecgen.compiler.gpu_plan import GpuPlan
-
-    return GpuPlan(name, trace, device.number, sizes=sizes, hints=hints)

@@ -12,17 +12,16 @@ from tecgen.compiler.pipeline import Pipeline, Trace
 from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import scheduling
-from tecgen.frontend.calls.batches import Guesser
 from tecgen.frontend.calls.compiled import Compiled
-from tecgen.frontend.calls.dispatch import Dispatcher, is_compiled, is_traced
+from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
 from tecgen.frontend.calls.promotions import promotion_report
 from tecgen.frontend.calls.scheduling import UserSchedules
 from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple
 from tecgen.frontend.tensors.tensor import as_tensor, detached, is_number, not_an_array
 from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.arguments import Arguments
-from tecgen.frontend.tracing.guesses import WrongGuess, attempt
 from tecgen.ir import graph, printer
 from tecgen.ir.dtypes import DType, array_dtype
 from tecgen.ir.graph import Input, Program
@@ -55,7 +54,7 @@ class Call:
 
     def __init__(self, function: Any, caller: str, schedules: UserSchedules | None = None) -> None:
         if not callable(function):
-            with tracer.blame(caller):
+            with blame(caller):
                 raise KindError(f"a function is needed, not {function!r}")
         self._function, self._schedules = function, schedules
         self.name: str = getattr(function, "__name__", "function")
@@ -70,8 +69,8 @@ class Call:
             return refusing_lists(self.named(args, kwargs)), None
 
         function = self._function
-        guesser = Guesser(function.mapped_axes) if isinstance(function, Compiled) else Guesser()
-        return Dispatcher(self.name, prepare, self, function, guesser)
+        axes = function.mapped_axes if isinstance(function, Compiled) else lambda _: {}
+        return Dispatcher(self.name, prepare, self, function, axes)
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Keywords end in ``=``, so that the call can be repeated just as it was made."""
@@ -113,7 +112,7 @@ class Spec(trees.Leaf):
     dtype: DType
 
     def __init__(self, shape: Sequence[int | str] | int | str, dtype: Any) -> None:
-        with tracer.blame("Spec"):
+        with blame("Spec"):
             object.__setattr__(self, "shape", tuple(map(_spec_size, as_tuple(shape))))
             object.__setattr__(self, "dtype", array_dtype(dtype))
 
@@ -175,7 +174,7 @@ def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Low
     Each is a ``Spec``, an example array, or a static value.
     """
     program = trace_specs(function, specs).checked
-    with tracer.blame("lower"):
+    with blame("lower"):
         return Lowered(program, target)
 
 
@@ -190,8 +189,8 @@ def is_spec(value: Any) -> bool:
 
 def trace_specs(function: Callable[..., Any], specs: Sequence[Any], caller: str = "lower") -> Trace:
     call = Call(function, caller)
-    with tracer.blame(caller):
-        arguments = Arguments(call.named(specs, {}), is_spec)
+    with blame(caller):
+        arguments = Arguments(call.named(specs, {}), is_spec, keeps_objects=True)
         inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
     return tracer.trace(lambda tensors: call(arguments.filled(tensors)), inputs)
 
@@ -199,23 +198,9 @@ def trace_specs(function: Callable[..., Any], specs: Sequence[Any], caller: str 
 def trace_as_called(
     function: Callable[..., Any], specs: Sequence[Any], caller: str
 ) -> tuple[Trace, list[Any]]:
-    """With the floats that a call would pass at run time. Also gives a spec for each input."""
-    call, is_op = (
-        Call(function, caller),
-        is_compiled(function) and not isinstance(function, Compiled),
-    )
-    fixed = None if is_op else frozenset[str]()
-    while True:
-        with tracer.blame(caller):
-            arguments = Arguments(call.named(specs, {}), is_spec, fixed)
-            inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
-        try:
-            trace, _ = attempt(call, arguments, inputs)
-        except WrongGuess as wrong:
-            fixed = wrong.names.union(fixed or ())
-        else:
-            assert trace
-            return trace, [*arguments.arrays.values()]
+    """Also gives a spec for each input."""
+    given = Arguments(Call(function, caller).named(specs, {}), is_spec, True).arrays
+    return trace_specs(function, specs, caller), [*given.values()]
 
 
 def _input(name: str, spec: Spec) -> Input:

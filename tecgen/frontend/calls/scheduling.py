@@ -5,10 +5,9 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend import trees
-from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, node_of
-from tecgen.frontend.tracing import tracer
-from tecgen.ir import graph, index as ix, loops, origins
+from tecgen.ir import origins
 
 UserSchedules = Mapping[str, Callable[[Any], object]]
 _KINDS = ("cpu", "cuda")
@@ -16,7 +15,7 @@ _KINDS = ("cpu", "cuda")
 
 def by_target(schedule: Any) -> UserSchedules:
     given = schedule if isinstance(schedule, Mapping) else dict.fromkeys(_KINDS, schedule)
-    with tracer.blame("jit"):
+    with blame("jit"):
         for kind, function in given.items():
             if kind not in _KINDS:
                 raise OptionError(f"the keys of schedule must be 'cpu' or 'cuda', not {kind!r}")
@@ -34,10 +33,6 @@ def scheduled(call: Callable[[], Any], schedules: UserSchedules) -> Any:
     outputs = [node_of(x) for x in trees.leaves(result) if isinstance(x, Tensor)]
     if not outputs:
         return result
-    # A schedule is for the lengths that the caller has, so none may be a guess.
-    for step in loops.made_since(since, outputs):
-        for node in (*graph.reads(step), *graph.writes(step)):
-            context.demand(*ix.symbol_names(*node.shape))
-    with tracer.blame("jit"), context.for_any_size():
+    with blame("jit"):
         moved = iter(with_regions(outputs, since, schedules))
     return trees.mapped(lambda x: Tensor(next(moved)) if isinstance(x, Tensor) else x, result)

@@ -1,28 +1,33 @@
 """tecgen's calls inside PyTorch and JAX. A module here is imported only once its framework is."""
 
-import functools
-import sys
-import weakref
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-Hidden = TypeVar("Hidden", bound=Callable[..., Any])
-
-# By a label, because a string is what ``torch.compile`` always treats as a constant.
-DISPATCHERS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+from tecgen.frontend.calls import bridges
 
 
-def is_read_by_dynamo() -> bool:
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+def _torch() -> Any:
+    from tecgen.frontend.interop import torch_calls
+
+    return torch_calls
 
 
-def hidden_from_dynamo(function: Hidden) -> Hidden:
-    """``torch.compile`` breaks its graph there, and leaves tecgen's own Python alone."""
+def _dynamo() -> Any:
+    from tecgen.frontend.interop import torch_compile
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_read_by_dynamo():
-            return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
-        return function(*args, **kwargs)
+    return torch_compile
 
-    return cast(Hidden, call)
+
+def _jax() -> Any:
+    from tecgen.frontend.interop import jax_calls
+
+    return jax_calls
+
+
+def _cupy() -> Any:
+    from tecgen.frontend.interop import cupy_calls
+
+    return cupy_calls
+
+
+def install() -> None:
+    bridges.LOADERS.update(torch=_torch, dynamo=_dynamo, jax=_jax, cupy=_cupy)

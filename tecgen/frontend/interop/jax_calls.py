@@ -16,7 +16,6 @@ from jax.interpreters import ad, batching, mlir
 from tecgen.codegen.target import host_target
 from tecgen.errors import KindError, warn
 from tecgen.frontend import trees
-from tecgen.frontend.calls import batches
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.calls.plans import Specialization
 from tecgen.ir import index as ix
@@ -29,17 +28,17 @@ _CALL.multiple_results = True
 
 
 def intercepted(dispatcher: Any, values: Any) -> Any:
-    traced, given = at_fixed_sizes(dispatcher, values)
-    return traced.trace.structure(iter(call_flat(traced.flat, given)))
+    traced, given = abstract(dispatcher, values)
+    return traced.flat.trace.structure(iter(call_flat(traced.flat, given)))
 
 
-def at_fixed_sizes(dispatcher: Any, values: Any) -> tuple[Specialization, list[Any]]:
+def abstract(dispatcher: Any, values: Any) -> tuple[Specialization, list[Any]]:
     for array in filter(arrays.is_jax_tracer, trees.leaves(values)):
         if not all(isinstance(n, int) for n in array.shape):
             problem = f"{dispatcher.name} got the symbolic shape {array.shape}"
             raise KindError(problem, "Give JAX fixed sizes.")
-    traced, given = dispatcher.at_fixed_sizes(values, arrays.NUMPY)
-    for message in traced.trace.warnings:
+    traced, given = dispatcher.abstract(values, arrays.NUMPY)
+    for message in traced.flat.trace.warnings:
         warn(message)
     return traced, given
 
@@ -75,12 +74,12 @@ def _run(*given: Any, function: Flat) -> list[Any]:
 
 @_CALL.def_abstract_eval  # type: ignore[untyped-decorator]
 def _forms(*given: Any, function: Flat) -> list[Any]:
-    sizes = batches.sizes_in([shape for shape, _ in function.arguments], [x.shape for x in given])
+    sizes = function.sizes_in([x.shape for x in given])
     shards = {}
     if given and given[0].manual_axis_type.varying:
         everywhere = jax.NamedSharding(given[0].sharding.mesh, jax.P())
         shards = {"sharding": everywhere, "manual_axis_type": given[0].manual_axis_type}
-    with ix.assuming(sizes or {}):
+    with ix.assuming(sizes):
         return [
             jax.core.ShapedArray((*map(ix.estimate, shape),), dtype, **shards)
             for shape, dtype in function.results

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,9 @@ from tecgen.frontend.interop.torch_nodes import (
 )
 from tecgen.frontend.interop.torch_quick import is_plain
 from tecgen.frontend.tracing import statics
-from tecgen.runtime import arrays, cache
+from tecgen.runtime import arrays
 from tecgen.runtime.arrays import HostArray
 
-_PLAIN = frozenset({int, bool, str, type(None)})
 _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _SLOT = object()
 _Tensor, _requires_grad = torch.Tensor, operator.attrgetter("requires_grad")
@@ -47,30 +46,13 @@ def is_building_a_graph() -> bool:
     return bool(torch.jit.is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode())
 
 
-def call(
-    slow: Callable[..., Any], shortcuts: Mapping[Hashable, Any], args: Any, kwargs: dict[str, Any]
-) -> Any:
-    """The public function's quick path, for tensors."""
-    if is_transformed() or is_traced():
-        return slow(args, kwargs, None, [])
-    key, tensors = [torch.is_grad_enabled(), *kwargs], []
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        if is_plain(value):
-            key += value.dtype, value.shape, value.get_device()
-            tensors.append(value)
-        elif (kind := type(value)) in _PLAIN:
-            key += kind, value
-        elif kind is float:
-            key += kind, statics.bits(value)
-        elif kind is tuple and _PLAIN.issuperset(map(type, value)):
-            key += kind, repr(value)
-        else:
-            return slow(args, kwargs, None, [])
-    found = shortcuts.get(signature := tuple(key))
-    if found is None or (result := found(tensors)) is None:
-        return slow(args, kwargs, signature, [*map(id, tensors)])
-    cache.counts.memory_hits += 1
-    return result
+def quick_mode() -> Hashable:
+    """What a repeated call depends on beside its arguments, or ``None`` if it cannot be quick."""
+    return None if is_transformed() or is_traced() else torch.is_grad_enabled()
+
+
+def quick_form(tensor: Any) -> Hashable:
+    return (tensor.dtype, tensor.shape, tensor.get_device()) if is_plain(tensor) else None
 
 
 def shortcut(plan: Plan, flat: Flat, scalars: Sequence[HostArray]) -> Callable[[list[Any]], Any]:
@@ -89,16 +71,16 @@ def shortcut(plan: Plan, flat: Flat, scalars: Sequence[HostArray]) -> Callable[[
     return call
 
 
-def at_fixed_sizes(dispatcher: Any, values: Any) -> Any:
+def abstract(dispatcher: Any, values: Any) -> Any:
     with as_eager():
-        return dispatcher.at_fixed_sizes(values, arrays.torch_library())
+        return dispatcher.abstract(values, arrays.torch_library())
 
 
 def intercepted(dispatcher: Any, values: Any) -> Any:
     values = trees.mapped(_fixed, values)
     if is_transformed():
-        traced, given = at_fixed_sizes(dispatcher, values)
-        return traced.trace.structure(iter(call_flat(traced.flat, given)))
+        traced, given = abstract(dispatcher, values)
+        return traced.flat.trace.structure(iter(call_flat(traced.flat, given)))
     template = trees.mapped(lambda x: _SLOT if isinstance(x, _Tensor) else _frozen(x), values)
 
     def invoke(tensors: Sequence[Any]) -> Any:
@@ -117,10 +99,10 @@ def intercepted(dispatcher: Any, values: Any) -> Any:
     tensors = [x for x in trees.leaves(values) if isinstance(x, _Tensor)]
     outputs = call_flat(function, tensors)  # which traces it
     # Among fake tensors a real one is known to be a constant.
-    if function.latest.watch.has_tensors and not any(map(holds_no_values, tensors)):
+    if function.latest.guards.has_tensors and not any(map(holds_no_values, tensors)):
         problem = f"{function.name} closes over a tensor, which the graph would keep as a constant"
         raise KindError(problem, "Pass it as an argument.")
-    return function.latest.trace.structure(iter(outputs))
+    return function.latest.flat.trace.structure(iter(outputs))
 
 
 def _fixed(leaf: Any) -> Any:

@@ -15,7 +15,8 @@ from torch._dynamo.source import GlobalSource
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tecgen.frontend import trees
-from tecgen.frontend.interop import DISPATCHERS, torch_names, torch_op
+from tecgen.frontend.calls.bridges import DISPATCHERS
+from tecgen.frontend.interop import torch_names, torch_op
 from tecgen.frontend.tracing import statics
 
 Outline = tuple[Any, ...]
@@ -75,7 +76,7 @@ def _eagerly(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _name(label: str, outline: Outline, records_gradients: bool, *objects: Any) -> str:
     """Empty if the call cannot be in the graph."""
     dispatcher = DISPATCHERS[label]
-    if "array" not in trees.leaves(outline) or _has_pending_write(dispatcher.surroundings(objects)):
+    if "array" not in trees.leaves(outline) or _has_pending_write(dispatcher.places(objects)):
         return ""
 
     def invoke(tensors: Sequence[Any]) -> Any:
@@ -110,7 +111,7 @@ def _has_pending_write(places: Collection[tuple[int, Any]]) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _note_results(name: str) -> str:
     """The operator has just been run on fake tensors, which traced the function."""
-    results = torch_names.named(name).latest.trace.structure(map(np.array, itertools.count()))
+    results = torch_names.named(name).latest.flat.trace.structure(map(np.array, itertools.count()))
     outline = _outline(
         results, lambda x: ("array", int(x)) if isinstance(x, np.ndarray) else ("static", x)
     )

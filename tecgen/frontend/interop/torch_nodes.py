@@ -12,8 +12,8 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tecgen.errors import KindError
+from tecgen.frontend.calls.bridges import hidden_from_dynamo
 from tecgen.frontend.calls.flat import Flat
-from tecgen.frontend.interop import hidden_from_dynamo
 from tecgen.frontend.interop.torch_names import call_by_name
 from tecgen.frontend.interop.torch_quick import run
 from tecgen.runtime import arrays

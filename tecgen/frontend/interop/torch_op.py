@@ -12,14 +12,14 @@ import torch
 from torch.autograd import forward_ad
 
 from tecgen.errors import ModuleError
-from tecgen.frontend.calls import batches
-from tecgen.frontend.calls.flat import Flags, Flat, remember
+from tecgen.frontend.calls.flat import Flags, Flat
 from tecgen.frontend.interop.torch_names import Marked, named
 from tecgen.frontend.interop.torch_nodes import as_eager, call_flat, is_recording, recorded
 from tecgen.frontend.interop.torch_quick import dtype_of, run
 from tecgen.ir import index as ix
 from tecgen.ir.index import Symbol
 from tecgen.runtime import arrays
+from tecgen.runtime.cache import remember
 
 
 class OpenCall:
@@ -52,7 +52,7 @@ class OpenCall:
             number = id(traced.flat) if traced and not self._has_changed else int(mark)
             if ran := self._by_mark.get(number):
                 return ran
-        if traced is None or not traced.watch.holds():
+        if traced is None or not traced.guards.holds():
             self._has_changed |= traced is not None
             with torch.set_grad_enabled(self._records):
                 traced = self._dispatcher.traced(_by_name(tensors))
@@ -70,32 +70,40 @@ class OpenCall:
         forms = _result_forms(flat, tensors)
         for earlier in [*self._in_graphs.values()]:
             with contextlib.suppress(ModuleError):
-                if earlier.watch.holds() or _result_forms(earlier.flat, tensors) == forms:
+                if _result_forms(earlier.flat, tensors) == forms:
                     return
         raise ModuleError(
-            f"{self.name} reads something that has changed, and its results no longer have the "
-            "shapes and dtypes that the graph was built for",
+            f"the results of {self.name} no longer have the shapes and dtypes that the graph was "
+            "built for: something that it reads has changed, or it treats these sizes apart",
             "Pass that value as an argument, or call torch.compiler.reset().",
         )
 
     def at_fixed_sizes(self, tensors: Sequence[Any]) -> Flat:
         with as_eager(), torch.set_grad_enabled(self._records):
-            traced, _ = self._dispatcher.at_fixed_sizes(_by_name(tensors), arrays.torch_library())
+            traced, _ = self._dispatcher.abstract(_by_name(tensors), arrays.torch_library())
         self.latest = traced
         flat: Flat = traced.flat
         return flat
 
     def forms(self, tensors: Sequence[Any]) -> list[tuple[Any, Any]]:
-        """Sizes that the function needs are guarded, and the others stay symbolic."""
-        library = arrays.torch_library()
+        """Sizes that the function needs are guarded, and the others stay symbolic.
+
+        Only the results' forms come from this trace. Each call runs one with its own sizes.
+        """
+        given, library = _by_name(tensors), arrays.torch_library()
+        *patterns, fixed = _patterns(given)
         with as_eager(), torch.set_grad_enabled(self._records):
-            for traced, _, sizes in self._dispatcher.abstract(
-                _by_name(tensors), library, _patterns
-            ):
-                if traced.range.holds(sizes):
-                    break
+            traced, _ = self._dispatcher.abstract(given, library, fixed)
+            for shapes in patterns:
+                with contextlib.suppress(Exception):  # the function needs one of these sizes
+                    general, _ = self._dispatcher.abstract(given, library, shapes)
+                    if _agree(general.flat, traced.flat):
+                        traced = general
+                        break
         self.latest = remember(self._in_graphs, id(traced), traced)
-        traced.range.holds_by(_on_sizes(traced.flat, tensors))
+        value = _on_sizes(traced.flat, tensors)
+        for length in traced.flat.trace.lengths:
+            bool(value(length) >= 0)  # which makes it a guard
         return _result_forms(traced.flat, tensors)
 
     def pullback(self, wanted: Flags, used: Flags, have_holes: bool) -> _OpenPullback:
@@ -135,7 +143,7 @@ def _by_name(tensors: Sequence[Any]) -> dict[str, Any]:
     return {f"args[{number}]": x for number, x in enumerate(tensors)}
 
 
-def _patterns(given: Mapping[str, Any]) -> Iterator[tuple[batches.Shapes, dict[str, int]]]:
+def _patterns(given: Mapping[str, Any]) -> Iterator[dict[str, ix.Shape]]:
     """With every symbolic size left open, then none of the last one or two axes, then none."""
     from torch.fx.experimental.symbolic_shapes import optimization_hint
 
@@ -151,8 +159,13 @@ def _patterns(given: Mapping[str, Any]) -> Iterator[tuple[batches.Shapes, dict[s
                 return int(hint)
             return symbols.setdefault(str(n), Symbol(f"n{len(symbols)}", int(hint)))  # noqa: B023
 
-        pattern = {name: tuple(map(size, shape)) for name, shape in shapes.items()}
-        yield pattern, {symbol.name: symbol.hint for symbol in symbols.values()}
+        yield {name: tuple(map(size, shape)) for name, shape in shapes.items()}
+
+
+def _agree(general: Flat, fixed: Flat) -> bool:
+    """Whether a trace with run-time sizes has the other's results at their present values."""
+    forms = [(tuple(map(ix.estimate, shape)), dtype) for shape, dtype in general.results]
+    return forms == fixed.results and all(ix.estimate(n) >= 0 for n in general.trace.lengths)
 
 
 class _OnSizes(ix.Evaluator):

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from tecgen.compiler.plan import Plan
-from tecgen.frontend.calls.flat import Flat, remember
+from tecgen.frontend.calls.flat import Flat
 from tecgen.ir import index as ix
 from tecgen.runtime import devices, threads
 from tecgen.runtime.arrays import HostArray
+from tecgen.runtime.cache import remember
 from tecgen.runtime.loader import BYTES_AS_ARRAY, with_pool
 
 _KINDS = (torch.Tensor, torch.nn.Parameter)

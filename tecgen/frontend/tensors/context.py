@@ -1,13 +1,13 @@
-"""What is noted while a function is traced, for every later call to act on."""
+"""The context of a trace: what every later call must act on, and where in a body it is."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tecgen.compiler.pipeline import Complaint
-from tecgen.ir import graph, index as ix, origins, scalar
+from tecgen.ir import graph, origins, scalar
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index
 
@@ -20,18 +20,7 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Guesses:
-    """The sizes and the floats that a trace tries to do without the values of, by their names."""
-
-    names: frozenset[str] = frozenset()
-    demanded: set[str] = field(default_factory=set)  # their values were needed after all
-    as_arrays: set[str] = field(default_factory=set)  # they were used like NumPy's own numbers
-    batches: set[str] = field(default_factory=set)  # vmap ran over them
-
-
-@dataclass
-class Notes:
-    guesses: Guesses = field(default_factory=Guesses)
+class Context:
     warnings: list[str] = field(default_factory=list)
     not_negative: list[Index] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
@@ -41,20 +30,20 @@ class Notes:
     floor: int = -1
 
 
-_current: ContextVar[Notes | None] = ContextVar("notes", default=None)
+_current: ContextVar[Context | None] = ContextVar("context", default=None)
 
 
 @contextmanager
-def taken(notes: Notes | None = None) -> Iterator[Notes]:
-    token = _current.set(notes := notes or Notes())
+def entered(context: Context | None = None) -> Iterator[Context]:
+    token = _current.set(context := context or Context())
     try:
-        yield notes
+        yield context
     finally:
         _current.reset(token)
 
 
-def current() -> Notes:
-    return _current.get() or Notes()
+def current() -> Context:
+    return _current.get() or Context()
 
 
 @contextmanager
@@ -62,13 +51,8 @@ def inside(active: Node | None = None) -> Iterator[list[Check]]:
     """For a body that runs otherwise than once. Its checks are for the caller to bring out."""
     outer = current()
     inner = replace(outer, checks=[], active=active or outer.active, floor=origins.next_serial())
-    with taken(inner):
+    with entered(inner):
         yield inner.checks
-
-
-def for_any_size() -> AbstractContextManager[None]:
-    """For a transform, which is right whether or not sizes of different forms are equal."""
-    return ix.telling_apart(None)
 
 
 def is_tracing() -> bool:
@@ -95,13 +79,3 @@ def check(codes: Node, *complaints: Complaint) -> None:
             given.shape, lambda *at: scalar.where(flag, scalar.load(given, at), 0)
         )
     current().checks.append(Check(codes, complaints))
-
-
-def demand(*names: str) -> None:
-    """The values of these arguments or sizes are needed, so the trace is void if it lacks them."""
-    guesses = current().guesses
-    guesses.demanded.update(guesses.names.intersection(names))
-
-
-def demand_size(size: Index) -> None:
-    demand(*ix.symbol_names(size))

@@ -10,6 +10,7 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend.tensors import checks, context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple, broadcast_indices
 from tecgen.frontend.tensors.tensor import (
     Expr,
@@ -20,7 +21,6 @@ from tecgen.frontend.tensors.tensor import (
     typed_scalar,
     var_of,
 )
-from tecgen.frontend.tracing import tracer
 from tecgen.ir import bounds, graph, index as ix, origins, scalar
 from tecgen.ir.dtypes import DType
 from tecgen.ir.index import Var
@@ -32,7 +32,7 @@ def reduce_axis(extent: Any, name: str = "k") -> Any:
 
     The extent may depend on the indices around it, as in ``reduce_axis(i + 1)``.
     """
-    with tracer.blame("reduce_axis"):
+    with blame("reduce_axis"):
         _require_name(name)
         if not isinstance(extent, Expr):
             return ReduceAxis(Var(as_size(extent, "extent"), name))
@@ -57,15 +57,17 @@ def compute(shape: Any, element: Callable[..., Any], name: str | None = None) ->
 
 def unchecked(shape: Any, element: Callable[..., Any], name: str | None = None) -> Tensor:
     """Like ``compute``, for indices from data that are known to lie on their axes."""
-    with tracer.blame("compute"):
-        tracer.require_active()
+    with blame("compute"):
+        if not context.is_tracing():
+            problem = "tensors exist only while a function is traced"
+            raise KindError(problem, "Decorate it with tg.jit.")
         if name is not None:
             _require_name(name)
         extents = [as_size(size, "a size in shape") for size in as_tuple(shape)]
         names = _index_names(element, len(extents))
     axes = tuple(map(Var, extents, names))
     value = element(*(Expr(Position(graph.position(axis))) for axis in axes))
-    with tracer.blame("compute"), origins.named(name or ""):
+    with blame("compute"), origins.named(name or ""):
         body = typed_scalar(value)
         if body.free - set(axes):
             raise ShapeError(
@@ -77,7 +79,7 @@ def unchecked(shape: Any, element: Callable[..., Any], name: str | None = None) 
 
 def element_of(x: Tensor, at: Sequence[Any]) -> Any:
     """``x[at]`` as an element, even if no index varies. ``x`` broadcasts to the axes of ``at``."""
-    key = broadcast_indices(at, x.shape)
+    key = broadcast_indices(at, x.extents)
     found = x[key]
     return found if isinstance(found, Expr) else Expr(typed_scalar(found))
 

@@ -1,22 +1,19 @@
-"""A size that is given at run time, as a user's function sees it.
+"""A named run-time size, as a user's function sees it.
 
-tecgen's own code compares sizes by their form. A user's ``n == 1`` asks about the value, so where
-that is not known it must be an error: either answer would be wrong for some ``n``.
+tecgen's own code compares a tensor's ``extents`` by their form. A user's ``n == 1`` asks about the
+value, so where that is not known it must be an error: either answer would be wrong for some ``n``.
 """
 
-import importlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tecgen.errors import KindError, is_called_from_within
+from tecgen.errors import KindError
 from tecgen.frontend.tensors import context
 from tecgen.ir import index as ix
 from tecgen.ir.index import Index, Term
-
-_MAX_EXACT = 1 << 24
 
 
 def _arithmetic(combine: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:
@@ -25,25 +22,11 @@ def _arithmetic(combine: Callable[[Any, Any], Any], swap: bool = False) -> Calla
         if not isinstance(b, int | float | complex | Term):
             return NotImplemented
         a, b = (b, a) if swap else (a, b)
-        if isinstance(other, np.generic) or (isinstance(other, int) and abs(other) > _MAX_EXACT):
-            context.demand_size(size.index)  # Python's result would be NumPy's, or need more bits
-        is_fraction = combine is operator.truediv or float in (type(a), type(b))
-        if combine in (operator.lt, operator.pow):
-            context.demand_size(size.index)
-        elif is_fraction and (number := _as_float(size)) is not None:
-            return combine(other, number) if swap else combine(number, other)
         if combine in (operator.floordiv, operator.mod) and isinstance(b, Term):
             context.require_not_negative(ix.absolute(b) - 1)
         return for_user(combine(a, b))
 
     return method
-
-
-def _as_float(size: "Size") -> Any:
-    """A size that the user wrote as a number goes on as a Python float would."""
-    if not ix.symbol_names(size.index) <= context.current().guesses.names:
-        return None
-    return importlib.import_module("tecgen.frontend.tensors.numbers").of_size(size.index, float)
 
 
 class Size:
@@ -69,8 +52,6 @@ class Size:
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, int | float | np.number | Size):
             return NotImplemented
-        if not context.is_tracing():  # it was kept from a call, and is that call's size
-            return ix.estimate(self.index) == other
         if (answer := _are_equal(self, other)) is None:
             self._refuse(f"whether it equals {other}")
         return answer
@@ -84,25 +65,10 @@ class Size:
     def __int__(self) -> int:
         self._refuse("its value")
 
-    @property
-    def __array_interface__(self) -> Any:
-        """NumPy asks for this before it makes an array of objects, where it would have ints."""
-        context.demand_size(self.index)
-        raise AttributeError("a size is no array")
-
     def __repr__(self) -> str:
-        context.demand_size(self.index)
         return repr(self.index)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """``isinstance`` asks for this, and would be told that a size is no int."""
-        if not is_called_from_within():
-            context.demand_size(self.index)
-        return Size
-
     def _refuse(self, question: str) -> NoReturn:
-        context.demand_size(self.index)
         raise KindError(
             f"the size {self} is not known until run time, and so neither is {question}",
             "Give that size as a number, or choose with tg.where on a tensor that holds it.",
@@ -134,14 +100,6 @@ def _are_equal(a: Any, b: Any) -> bool | None:
         return False
     low, high = ix.interval(a - b)
     return True if a == b else None if low <= 0 <= high else False
-
-
-def note_beside(operands: Sequence[Any]) -> None:
-    """A size promotes as a Python int does only beside the widest dtypes, and float32."""
-    if sizes := [x for x in operands if type(x) is Size]:
-        dtypes = {np.dtype(x.dtype).name for x in operands if hasattr(type(x), "dtype")}
-        if not dtypes <= {"bool", "int64", "float32", "float64", "complex64", "complex128"}:
-            context.demand(*ix.symbol_names(*(size.index for size in sizes)))
 
 
 def for_user(index: Index) -> Any:

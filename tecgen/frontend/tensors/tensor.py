@@ -3,51 +3,33 @@
 from __future__ import annotations
 
 import builtins
-import functools
-import importlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tecgen.errors import (
-    IndexingError,
-    KindError,
-    OptionError,
-    ReadOnlyError,
-    ShapeError,
-    is_called_from_within,
-)
+from tecgen.errors import IndexingError, KindError, OptionError, ReadOnlyError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.tensors import constants, context, elements, escapes, limits, sizes, views
+from tecgen.frontend.tensors import constants, elements, escapes, layouts, limits, sizes, views
 from tecgen.frontend.tensors.shapes import broadcast_indices, broadcast_shapes
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.storage import Derived, Owned, Place
 from tecgen.ir import functions as fn, index as ix, printer, scalar
-from tecgen.ir.dtypes import BOOL, FLOAT32, DType, as_dtype, is_bfloat16, is_complex
-from tecgen.ir.graph import Input, Node, Program, compute, position
-from tecgen.ir.index import Index, Term, Var
+from tecgen.ir.dtypes import FLOAT32, DType, as_dtype, is_bfloat16, is_complex
+from tecgen.ir.graph import Input, Node, compute, position
+from tecgen.ir.index import Index, Shape, Term, Var
 from tecgen.ir.scalar import Pick, Position, Scalar, ScalarFunction
 from tecgen.runtime import arrays, devices
 from tecgen.runtime.arrays import HostArray
 
-# tecgen's own ops by name, as `ops.define` registers them.
-OPS: dict[str, Callable[..., Any]] = {}
-
-
-@functools.cache
-def _numpy() -> Any:
-    """NumPy's protocols lead up to the layer that has its functions."""
-    return importlib.import_module("tecgen.numpy.protocols")
-
 
 def _operator(row: str, swap: bool = False) -> Callable[..., Any]:
-    return lambda *xs: elementwise(getattr(fn, row), *map(_listed, xs[::-1] if swap else xs))
+    def method(*xs: Any) -> Any:
+        given = (xs[0]._from_list(x) if isinstance(x, list | tuple | range) else x for x in xs)
+        return elementwise(getattr(fn, row), *[*given][:: -1 if swap else 1])
 
-
-def _listed(x: Any) -> Any:
-    return _numpy().asarray(x) if isinstance(x, list | tuple | range) else x
+    return method
 
 
 def _unknown(what: str, advice: str) -> KindError:
@@ -55,9 +37,13 @@ def _unknown(what: str, advice: str) -> KindError:
 
 
 class Traced:
-    """The operators that tensors and expressions share."""
+    """The operators that tensors and expressions share.
+
+    What needs the ops or NumPy's functions is only declared. ``tecgen/numpy/methods.py`` has it.
+    """
 
     __hash__ = None  # type: ignore[assignment]
+    _from_list: Callable[[Any], Tensor]
 
     __add__, __radd__ = _operator("ADD"), _operator("ADD", swap=True)
     __sub__, __rsub__ = _operator("SUB"), _operator("SUB", swap=True)
@@ -87,14 +73,6 @@ class Traced:
 
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _numpy().call(
-            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
-        )
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return _numpy().call(function, args, kwargs)
 
     def _known(self, what: str, advice: str) -> HostArray:
         """The value, if it depends on no argument."""
@@ -189,23 +167,6 @@ def _in_place(how: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda x, y: x._updated(how(x, y))
 
 
-def _method(name: str) -> Callable[..., Any]:
-    return lambda *args, **options: _numpy().method(name, *args, **options)
-
-
-def _reduction(name: str) -> Callable[..., Any]:
-    """Like ``_method``, but it also takes the arguments of the op of that name, such as ``dim``."""
-    keywords = {"axis", "dim", "keepdim", "keepdims", *(["dtype"] if name == "prod" else [])}
-
-    def method(x: Tensor, *args: Any, **options: Any) -> Any:
-        is_for_op = options.keys() <= keywords and all(isinstance(flag, int) for flag in args[1:2])
-        if is_for_op and x.dtype != BOOL and not constants.is_literal(x._node):
-            return OPS[name](x, *args, **options)
-        return _numpy().method(name, x, *args, **options)
-
-    return method
-
-
 class Tensor(Traced):
     """An array inside a traced function: it has a shape and a dtype, and as yet no values."""
 
@@ -217,16 +178,13 @@ class Tensor(Traced):
     __imod__, __ipow__ = _in_place(operator.mod), _in_place(operator.pow)
     __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
     __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
-    sum, mean, prod, max, min = map(_reduction, ("sum", "mean", "prod", "max", "min"))
-    all, any, argmax, argmin = map(_method, ("all", "any", "argmax", "argmin"))
-    var, std, cumsum, cumprod = map(_method, ("var", "std", "cumsum", "cumprod"))
-    sort, argsort, searchsorted = map(_method, ("sort", "argsort", "searchsorted"))
-    clip, round, dot, trace, diagonal = map(_method, ("clip", "round", "dot", "trace", "diagonal"))
-    ravel, flatten, squeeze, repeat = map(_method, ("ravel", "flatten", "squeeze", "repeat"))
-    transpose, swapaxes, take, nonzero = map(_method, ("transpose", "swapaxes", "take", "nonzero"))
-
-    partition, argpartition = map(_method, ("partition", "argpartition"))
-    choose, compress, put, view = map(_method, ("choose", "compress", "put", "view"))
+    __matmul__: Callable[..., Tensor]
+    __setitem__: Callable[[Any, Any], None]
+    _gathered: Callable[[tuple[Any, ...]], Any]
+    reshape: Callable[..., Tensor]
+    copy: Callable[..., Tensor]
+    ravel: Callable[..., Any]
+    flat: Tensor
 
     def __init__(self, source: Node | Place, is_array: bool = False) -> None:
         """``is_array`` is for one that NumPy's own rules made: it is no scalar even with no axes,
@@ -240,12 +198,14 @@ class Tensor(Traced):
         return self._place.node
 
     @property
+    def extents(self) -> tuple[Any, ...]:
+        """The shape as the compiler has it, whose run-time sizes compare by their form."""
+        return self._place.shape
+
+    @property
     def shape(self) -> tuple[Any, ...]:
-        shape = self._place.shape
-        is_fixed = builtins.all(type(size) is int for size in shape)
-        if is_fixed or is_called_from_within():
-            return shape
-        return sizes.Sizes(map(sizes.for_user, shape))
+        is_fixed = builtins.all(type(size) is int for size in self.extents)
+        return self.extents if is_fixed else sizes.Sizes(map(sizes.for_user, self.extents))
 
     @property
     def dtype(self) -> DType:
@@ -258,7 +218,7 @@ class Tensor(Traced):
 
     @property
     def size(self) -> Any:
-        return sizes.for_user(ix.product(self.shape))
+        return sizes.for_user(ix.product(self.extents))
 
     @property
     def itemsize(self) -> int:
@@ -305,35 +265,19 @@ class Tensor(Traced):
             return self if which is fn.REAL else derived(self, lambda x: mapped(which, x))
         return derived(self, lambda z: mapped(which, z), lambda part: mapped(joined, part, self))
 
-    @property
-    def flat(self) -> Tensor:
-        return derived(self, lambda x: x.reshape(-1), lambda row: row.reshape(self.shape))
-
-    @flat.setter
-    def flat(self, values: Any) -> None:
-        self[...] = np.resize(_numpy().asarray(values), self.shape)
-
     def astype(self, dtype: Any, copy: bool = True, *, casting: Any = "unsafe") -> Tensor:
         wanted, node = as_dtype(dtype), self._node
         if not np.can_cast(self.dtype, wanted, casting):
             raise KindError(f"{self} cannot become {wanted} with casting={casting!r}")
         if wanted == self.dtype and not is_bfloat16(dtype):
             return Tensor(node) if copy else self
-        converted = compute(self.shape, lambda *at: _converted(scalar.load(node, at), dtype))
+        converted = compute(self.extents, lambda *at: _converted(scalar.load(node, at), dtype))
         return Tensor(constants.folded(converted))
 
-    def copy(self, order: str = "C") -> Tensor:
-        if order != "C":
-            return _numpy().method("copy", self, order)  # type: ignore[no-any-return]
+    def _copied(self, *_: Any) -> Tensor:
         return Tensor(Place(Owned(self._node, None)), self._is_array or self.ndim > 0)
 
-    def __copy__(self, *_: Any) -> Tensor:
-        return self.copy()
-
-    __deepcopy__ = __copy__
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
+    __copy__ = __deepcopy__ = _copied
 
     def tolist(self) -> Any:
         return self._known("has no Python numbers", "Iterate over it, or return it.").tolist()
@@ -341,58 +285,23 @@ class Tensor(Traced):
     def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
         return self
 
-    def reshape(self, *shape: Any, **options: Any) -> Tensor:
-        wanted = shape[0] if len(shape) == 1 else shape
-        return (
-            _numpy().method("reshape", self, wanted, **options)
-            if options
-            else reshaped(self, wanted)
-        )
-
-    def __matmul__(self, other: Any) -> Tensor:
-        product: Tensor = (
-            _numpy().matmul(self, other)
-            if _needs_numpy(self, other)
-            else OPS["matmul"](self, other)
-        )
-        return product
-
-    def __rmatmul__(self, other: Any) -> Tensor:
-        return as_tensor(_listed(other), "operand") @ self
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return self.round().astype(int) if digits is None else self.round(digits)
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return _numpy().namespace(api_version)
-
     def __getitem__(self, key: Any) -> Any:
         key = key if isinstance(key, tuple) else (key,)
         if builtins.any(isinstance(item, Expr) for item in key):
             return _element(self, key)
-        if not builtins.all(map(_is_basic, key)):
-            return _numpy().getitem(self, key)
-        place = self._place.through(views.window_of(key, self.shape))
+        if not builtins.all(map(is_basic, key)):
+            return self._gathered(key)
+        place = self._place.through(views.window_of(key, self.extents))
         is_view = bool(place.shape) or builtins.any(item is Ellipsis for item in key)
         return Tensor(
             place if is_view else place.node, is_view and (self._is_array or not place.shape)
         )
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        key = key if isinstance(key, tuple) else (key,)
-        if builtins.any(isinstance(item, Expr) for item in (*key, value)):
-            raise KindError("an element of tg.compute cannot be assigned", "Return it instead.")
-        if not builtins.all(map(_is_basic, key)):
-            _numpy().setitem(self, key, value)
-            return
-        place = self._place.through(views.window_of(key, self.shape))
-        place.assign(_numpy().assignable(value, place.shape, self.dtype)._node)
-
     def _updated(self, new: Any) -> Any:
         """The result of ``+=`` and the like. A scalar is replaced, as is a tensor that grows."""
         if not isinstance(new, Tensor) or not (self.ndim or self._is_array):
             return new
-        if new.shape != self.shape or not np.can_cast(new.dtype, self.dtype, "same_kind"):
+        if new.extents != self.extents or not np.can_cast(new.dtype, self.dtype, "same_kind"):
             return new
         self._place.assign(new.astype(self.dtype)._node)
         return self if self._is_array or new.dtype == self.dtype else new
@@ -401,8 +310,6 @@ class Tensor(Traced):
         if (value := constants.value_of(self._node)) is not None:
             return value
         escapes.refuse_outside_a_trace([self._node])
-        sources = Program((), (self._node,)).with_constants()
-        context.demand(*(x.name for x in sources.inputs), *ix.symbol_names(*sources.symbols))
         return super()._known(what, advice)
 
     def _beside(self, op: ScalarFunction, operands: Sequence[Any]) -> Tensor:
@@ -416,16 +323,15 @@ class Tensor(Traced):
         return self
 
     def __len__(self) -> int:
-        if not self.shape or not isinstance(self.shape[0], int):
-            context.demand(*ix.symbol_names(*self.shape[:1]))
+        if not self.extents or not isinstance(self.extents[0], int):
             raise KindError(f"{self} has no fixed length")
-        return self.shape[0]
+        return self.extents[0]
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __str__(self) -> str:
-        return printer.show_type(self.shape, self.dtype)
+        return printer.show_type(self.extents, self.dtype)
 
     def __repr__(self) -> str:
         return f"Tensor({self})"
@@ -439,18 +345,10 @@ def _converted(value: Scalar, dtype: Any) -> Scalar:
     return rounded
 
 
-def _is_basic(item: Any) -> bool:
+def is_basic(item: Any) -> bool:
     return not isinstance(item, Tensor | list | tuple | range) and not (
         arrays.is_array(item) and not isinstance(item, np.generic)
     )
-
-
-def _needs_numpy(*factors: Any) -> bool:
-    """Whether a product has lists or conditions in it, or nothing but constants."""
-    if any(isinstance(x, list | tuple) or getattr(x, "dtype", None) == BOOL for x in factors):
-        return True
-    tensors = [x._node for x in factors if isinstance(x, Tensor)]
-    return all(map(constants.is_literal, tensors))
 
 
 def _element(x: Tensor, key: tuple[Any, ...]) -> Expr:
@@ -458,7 +356,7 @@ def _element(x: Tensor, key: tuple[Any, ...]) -> Expr:
         raise IndexingError(f"an element of {x} needs {x.ndim} indices, not {len(key)}")
     indices: list[Index] = []
     picks: dict[Var, Scalar] = {}
-    for axis, (item, extent) in enumerate(zip(key, x.shape, strict=True)):
+    for axis, (item, extent) in enumerate(zip(key, x.extents, strict=True)):
         index = _as_index(item) if isinstance(item, Traced) else views.wrapped(item, extent, axis)
         if index is None:
             picks[index := Var(extent, "k")] = elements.as_place(typed_scalar(item))
@@ -469,16 +367,14 @@ def _element(x: Tensor, key: tuple[Any, ...]) -> Expr:
 
 def turned(x: Tensor, order: Sequence[int]) -> Tensor:
     """A view with the axes in this order."""
-    return Tensor(x._place.through(views.Window.turned(x.shape, order)), x._is_array)
+    return Tensor(x._place.through(views.Window.turned(x.extents, order)), x._is_array)
 
 
 def reshaped(
     x: Tensor, shape: Any, only_if_dense: bool = False, must_share: bool = False
 ) -> Tensor:
     """A view if NumPy's would be one. That of ``ravel`` is one ``only_if_dense``."""
-    from tecgen.frontend.tensors import layouts
-
-    place, old = x._place, x.shape
+    place, old = x._place, x.extents
     storage: Derived = Derived(
         place,
         lambda node: views.reshaped(node, shape),
@@ -500,6 +396,12 @@ def derived(x: Tensor, take: Callable[[Tensor], Any], put: Any = None) -> Tensor
 
     storage = Derived(x._place, lambda node: node_of(take(Tensor(node))), put_back)
     return Tensor(Place(storage), x._is_array)
+
+
+def assign(x: Tensor, key: tuple[Any, ...], value: Callable[[Shape], Tensor]) -> None:
+    """``x[key] = ...`` for basic indexing. ``value`` gets the shape, and gives ``x``'s dtype."""
+    place = x._place.through(views.window_of(key, x.extents))
+    place.assign(value(place.shape)._node)
 
 
 def detached(value: Any) -> Any:
@@ -583,7 +485,6 @@ def _as_index(value: Any) -> Index | None:
 def elementwise(op: ScalarFunction, *operands: Any) -> Any:
     """``op`` on expressions, or on tensors with broadcasting."""
     operands = tuple(x._beside(op, operands) if isinstance(x, Tensor) else x for x in operands)
-    sizes.note_beside(operands)
     if any(isinstance(operand, Expr) for operand in operands):
         indices = [_as_index(operand) for operand in operands]
         found = None if None in indices else elements.of_indices(op, indices)
@@ -599,9 +500,9 @@ def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
 
     def element(*at: Index) -> Scalar:
         def read(x: Tensor) -> Scalar:
-            return scalar.load(x._node, broadcast_indices(at, x.shape))
+            return scalar.load(x._node, broadcast_indices(at, x.extents))
 
         return function(*(read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts))
 
-    shapes = [x.shape for x in parts if isinstance(x, Tensor)]
+    shapes = [x.extents for x in parts if isinstance(x, Tensor)]
     return Tensor(constants.folded(compute(broadcast_shapes(*shapes), element)))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from tecgen.frontend import trees
 from tecgen.frontend.tensors.numbers import WeakNumber
@@ -19,24 +17,21 @@ class Slot(str):
 
 
 class Arguments:
-    """Given the names that are ``fixed``, it guesses that the function does not need the value of
-    any other float, nor the identity of any other dataclass that has one."""
+    """A dataclass that is hashed by its identity is taken apart, unless ``objects`` stay whole."""
 
     def __init__(
         self,
         values: Mapping[str, Any],
         is_array: Callable[[Any], bool] = arrays.is_array,
-        fixed: Container[str] | None = None,
+        keeps_objects: bool = False,
     ) -> None:
         self.arrays: dict[str, Any] = {}
-        self.floats: list[str] = []
-        self.objects: list[str] = []
+        self.has_objects = False
         self._statics: list[Any] = []
         self._weak: list[str] = []
-        self._is_array, self._fixed, self._numbers = is_array, fixed, dict[str, Any]()
+        self._is_array, self._keeps_objects = is_array, keeps_objects
         self._key: list[Any] = []
         self.template = {name: self._take_apart(value, name) for name, value in values.items()}
-        self.arrays |= self._numbers
 
     def _take_apart(self, value: Any, name: str) -> Any:
         self._key.append(name)
@@ -47,12 +42,7 @@ class Arguments:
                 self._weak.append(name)
                 self._key.append(WeakNumber)
             return Slot(name)
-        if type(value) is float and self._may_guess(name):
-            self.floats.append(name)
-            self._numbers[name] = np.asarray(value)
-            self._key.append(WeakNumber)
-            return Slot(name)
-        if (branches := trees.branches(value)) is not None and not self._is_whole(value, name):
+        if (branches := trees.branches(value)) is not None and not self._is_whole(value):
             self._key += type(value), *map(statics.key_of, value if isinstance(value, dict) else ())
             return trees.like(value, [self._take_apart(x, name + at) for at, x in branches.items()])
         is_lazy = hasattr(type(value), "read_direct") or hasattr(type(value), "map_blocks")
@@ -62,20 +52,15 @@ class Arguments:
         self._statics.append(value)
         return Static(value)
 
-    def _may_guess(self, name: str) -> bool:
-        return self._fixed is not None and name not in self._fixed
-
-    def _is_whole(self, value: Any, name: str) -> bool:
+    def _is_whole(self, value: Any) -> bool:
         """Whether it is a dataclass that serves as a static value."""
         if not trees.is_record(value) or not _has_hash(value):
             return False
         held = [*filter(self._is_array, trees.leaves(value))]
         if not held or hash(value) != object.__hash__(value):
             return not held
-        if self._may_guess(name):
-            self.objects.append(name)
-            return False
-        return all(map(arrays.is_array, held))
+        self.has_objects = True
+        return self._keeps_objects and all(map(arrays.is_array, held))
 
     def key(self) -> Hashable:
         return tuple(self._key)
@@ -85,7 +70,6 @@ class Arguments:
 
     def filled(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         given = dict(zip(self.arrays, tensors, strict=True))
-        given |= {name: WeakNumber(node_of(given[name]), frozenset([name])) for name in self.floats}
         given |= {name: WeakNumber(node_of(given[name])) for name in self._weak}
 
         def fill(leaf: Any) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.frontend import trees
-from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor, as_tensor, node_of
 from tecgen.ir import graph
 from tecgen.ir.graph import Node, Program
@@ -27,8 +26,7 @@ class Linearized:
         from tecgen.transforms.autodiff.reverse import Tape
 
         self._others = [x for x in trees.leaves(aux) if isinstance(x, Tensor)]
-        with context.for_any_size():
-            self._tape = Tape([*map(node_of, variables)], [*outputs, *map(node_of, self._others)])
+        self._tape = Tape([*map(node_of, variables)], [*outputs, *map(node_of, self._others)])
         found = map(Tensor, self._tape.outputs)
         self.outputs = [next(found) for _ in outputs]
         self.aux = trees.mapped(lambda x: next(found) if isinstance(x, Tensor) else x, aux)
@@ -43,8 +41,7 @@ class Linearized:
             else Share(node_of(as_tensor(g, "cotangent").astype(out.dtype)), have_holes)
             for g, out in zip(cotangents, self.outputs, strict=True)
         ]
-        with context.for_any_size():
-            return tuple(map(Tensor, self._tape.pull_back(shares + [None] * len(self._others))))
+        return tuple(map(Tensor, self._tape.pull_back(shares + [None] * len(self._others))))
 
 
 def pull_back_program(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,11 @@ def argument(name: str, shape: Shape, dtype: Any) -> Input:
 def trace(
     function: Callable[[Sequence[Tensor]], Any],
     inputs: Sequence[Input],
-    guesses: context.Guesses | None = None,
 ) -> Trace:
     """bfloat16 is computed as float32. A second trace, with float16 in its place, tells which
     results have its dtype."""
     with bfloat16_as(FLOAT32) as stand_in:
-        made = _trace(function, inputs, guesses)
+        made = _trace(function, inputs)
     if not stand_in.is_used and Bfloat16Input not in map(type, inputs):
         return made
 
@@ -47,7 +46,7 @@ def trace(
 
     try:
         with bfloat16_as(FLOAT16), np.errstate(all="ignore"):  # its values are not used
-            narrow = _trace(function, [*map(swapped, inputs)], guesses).program
+            narrow = _trace(function, [*map(swapped, inputs)]).program
     except UsageError as error:
         error.args = tuple(str(x).replace("float16", "bfloat16") for x in error.args)
         error.operands = error.operands.replace("float16", "bfloat16")
@@ -61,10 +60,9 @@ def trace(
 def _trace(
     function: Callable[[Sequence[Tensor]], Any],
     inputs: Sequence[Input],
-    guesses: context.Guesses | None = None,
 ) -> Trace:
     with (
-        context.taken(context.Notes(guesses or context.Guesses())) as noted,
+        context.entered() as noted,
         limits.counting(),
         _outside_jax(),
     ):
@@ -79,47 +77,22 @@ def _trace(
             if isinstance(error.__cause__, KindError) and "with a sequence" in str(error):
                 raise error.__cause__ from None
             raise
-    with context.for_any_size():
-        program = Program(tuple(inputs), tuple(outputs)).with_constants()
-        fault, complaints = checks.combined(noted.checks) if noted.checks else (None, ())
-        warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
-        made = Trace(program, structure, warnings, margins, fault, complaints)
-        captured = made.checked.inputs[len(inputs) :]
-        escapes.refuse_placeholders(captured)
-        if any(node.value is None for node in captured):
-            advice = "Pass it as an argument."
-            raise ForeignTensorError("a tensor from another trace was used", advice)
-        limits.check_program(program)
+    program = Program(tuple(inputs), tuple(outputs)).with_constants()
+    fault, complaints = checks.combined(noted.checks) if noted.checks else (None, ())
+    warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
+    made = Trace(program, structure, warnings, margins, fault, complaints)
+    captured = made.checked.inputs[len(inputs) :]
+    escapes.refuse_placeholders(captured)
+    if any(node.value is None for node in captured):
+        advice = "Pass it as an argument."
+        raise ForeignTensorError("a tensor from another trace was used", advice)
+    limits.check_program(program)
     return made
 
 
 def _outside_jax() -> AbstractContextManager[Any]:
     """Under ``jax.jit`` even a constant such as ``jnp.eye(3)`` would be a tracer."""
     return getattr(sys.modules.get("jax"), "ensure_compile_time_eval", nullcontext)()
-
-
-def require_active() -> None:
-    if not context.is_tracing():
-        raise KindError("tensors exist only while a function is traced", "Decorate it with tg.jit.")
-
-
-@contextmanager
-def blame(name: str, operands: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Name an op and its operands in any mistake that is found within. The outermost op wins."""
-    try:
-        yield
-    except UsageError as error:
-        shown = {n: x for n, x in (operands or {}).items() if isinstance(x, Tensor)}
-        error.where, error.operands = name, ", ".join(f"{n}: {x}" for n, x in shown.items())
-        raise
-
-
-@contextmanager
-def at_users_line() -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise error.at_users_line() from None
 
 
 def flatten(result: Any, name: str = "the result") -> tuple[list[Node], Structure]:

@@ -13,11 +13,11 @@ import numpy as np
 
 from tecgen.errors import CarryShapeError, KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls.batches import Guesser
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import as_tensors
 from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import WeakNumber, of_size
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
@@ -57,7 +57,7 @@ def on_arrays_too(formula: Function) -> Function:
         return formula(*bound.args, **bound.kwargs)
 
     name, source = formula.__name__, ()
-    entry = Dispatcher(name, prepare, trace, source, Guesser(), is_implicit=True).entry()
+    entry = Dispatcher(name, prepare, trace, source, is_implicit=True).entry()
 
     @functools.wraps(formula)
     def public(*args: Any, **kwargs: Any) -> Any:
@@ -69,7 +69,7 @@ def on_arrays_too(formula: Function) -> Function:
 
 @contextmanager
 def _checking(name: str) -> Iterator[None]:
-    with tracer.blame(name), tracer.at_users_line():
+    with blame(name), at_users_line():
         yield
 
 
@@ -99,10 +99,9 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
                 raise KindError(f"f must return (carry, y), not {trees.described(result)}")
             following = carries.following(result[0])
             ys, structure = tracer.flatten(result[1], "y")
-    with context.for_any_size():
-        faults, count = Faults(body, noted), len(following)
-        results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
-        faults.note(results[count : len(results) - len(ys)])
+    faults, count = Faults(body, noted), len(following)
+    results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
+    faults.note(results[count : len(results) - len(ys)])
     stacked = structure(map(Tensor, results[len(results) - len(ys) :]))
     return carries.tree(results[:count]), stacked
 
@@ -143,7 +142,7 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
     def step(state: _Counted) -> _Counted:
         return _Counted(state.i + 1, body(+state.i, state.carry))
 
-    start = _Counted(of_size(lower, int) if isinstance(lower, Term) else lower, init)
+    start = _Counted(of_size(lower) if isinstance(lower, Term) else lower, init)
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         return _while("fori_loop", lambda state: state.i < upper, step, start).carry
     length = ix.maximum(upper - lower, 0)
@@ -205,12 +204,11 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
                 following = carries.following(result)
             flag = None if following is None else holds(following)
     assert flag is not None
-    with context.for_any_size():
-        faults = Faults(body, noted)
-        flag = faults.unless_found(flag)
-        kept = (_chosen(going, new, old) for new, old in zip(following, entered, strict=True))
-        results = body.results([flag, *kept, *faults.following], None, tests=True)
-        faults.note(results[1 + len(entered) :])
+    faults = Faults(body, noted)
+    flag = faults.unless_found(flag)
+    kept = (_chosen(going, new, old) for new, old in zip(following, entered, strict=True))
+    results = body.results([flag, *kept, *faults.following], None, tests=True)
+    faults.note(results[1 + len(entered) :])
     return carries.tree(results[1 : 1 + len(entered)])
 
 
@@ -256,11 +254,10 @@ def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
     tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
     outputs = [*map(node_of, tensors), *(check.codes for check in noted)]
     if _is_worth_skipping(loops.made_since(body.since, outputs)):
-        with context.for_any_size():
-            flag = body.carry(taken)
-            for node in outputs:
-                body.carry(graph.zeros_like(node))
-            outputs = [*body.results([flag, *outputs], Var(1), tests=True)[1:]]
+        flag = body.carry(taken)
+        for node in outputs:
+            body.carry(graph.zeros_like(node))
+        outputs = [*body.results([flag, *outputs], Var(1), tests=True)[1:]]
     found = iter(outputs)
     result = trees.mapped(lambda x: Tensor(next(found)) if type(x) is Tensor else x, result)
     context.current().checks.extend(check._replace(codes=next(found)) for check in noted)
@@ -285,7 +282,7 @@ def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
     a, b = (Tensor(tracer.node_of_value(x, name)) for x in (yes, no))
     weak = [isinstance(x, WeakNumber) or is_number(x) for x in (yes, no)]
     problem = f"{name} is {a} from true_fun, but {b} from false_fun"
-    if a.shape != b.shape:
+    if a.extents != b.extents:
         raise CarryShapeError(problem)
     if a.dtype != b.dtype and not any(weak):
         raise KindError(problem, "Convert one with .astype.")

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls.batches import Guesser
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import Call, as_tensors
 from tecgen.frontend.tensors import checks, context
+from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.shapes import as_int, as_tuple
 from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
@@ -56,7 +56,7 @@ class custom_vjp:
     def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         self._call, self._function = Call(function, "custom_vjp"), function
         functools.update_wrapper(self, function, updated=())
-        with tracer.blame("custom_vjp"):
+        with blame("custom_vjp"):
             self._others = sorted(as_int(n, "nondiff_argnums") for n in as_tuple(nondiff_argnums))
         self._signature = inspect.signature(function)
         self._sides: tuple[Function, Function] | None = None
@@ -65,7 +65,7 @@ class custom_vjp:
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """``fwd(*args)`` gives the result and what to keep. ``bwd(kept, cotangent)`` gives a tuple
         with a cotangent for each argument, or ``None`` for 0."""
-        with tracer.blame("defvjp"):
+        with blame("defvjp"):
             require_function(fwd, "fwd")
             require_function(bwd, "bwd")
         self._sides = fwd, bwd
@@ -91,7 +91,6 @@ class custom_vjp:
             lambda args, kwargs: (self._call.named(args, kwargs), None),
             self._trace,
             source,
-            Guesser(),
             is_implicit=True,
         ).entry()
 
@@ -159,7 +158,7 @@ class custom_vjp:
                 cotangents = bwd(*fixed, pair[1], structure(map(Tensor, given)))
         finally:
             _open.reset(token)
-        with tracer.blame(f"bwd of {name}"), tracer.at_users_line(), context.for_any_size():
+        with blame(f"bwd of {name}"), at_users_line():
             nodes = _cotangents(own, cotangents)
             if noted:
                 nodes = [_nan_after(checks.combined(noted).codes, node) for node in nodes]
@@ -171,9 +170,7 @@ def _with(arguments: list[Any], nodes: Sequence[Node]) -> Any:
     """A Python number goes on promoting like one."""
 
     def standing_for(leaf: Any, node: Node) -> Tensor:
-        if isinstance(leaf, WeakNumber):
-            return leaf.with_node(node)
-        return WeakNumber(node) if is_number(leaf) else Tensor(node)
+        return WeakNumber(node) if isinstance(leaf, WeakNumber) or is_number(leaf) else Tensor(node)
 
     return with_tensors(arguments, map(standing_for, tensors_in(arguments), nodes))
 
@@ -208,7 +205,7 @@ def _cotangents(arguments: list[Any], found: Any) -> list[Node]:
             x = tracer.node_of_value(x, name)
             if g is None or x.dtype.kind not in "fc":
                 nodes.append(graph.zeros_like(x))
-            elif (g := Tensor(tracer.node_of_value(g, name))).shape == x.shape:
+            elif (g := Tensor(tracer.node_of_value(g, name))).extents == x.shape:
                 nodes.append(node_of(g.astype(x.dtype)))
             else:
                 raise ShapeError(f"{name} is {Tensor(x)}, but its cotangent is {g}")

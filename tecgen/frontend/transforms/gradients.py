@@ -14,12 +14,12 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import dispatch
-from tecgen.frontend.calls.batches import Guesser
+from tecgen.frontend.calls.bridges import hidden_from_dynamo
 from tecgen.frontend.calls.compiled import Compiled, Function
 from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
 from tecgen.frontend.calls.function import Call, Spec, trace_specs
-from tecgen.frontend.interop import hidden_from_dynamo
 from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_int, as_tuple
 from tecgen.frontend.tensors.tensor import Tensor, as_tensor, node_of, not_an_array
 from tecgen.frontend.tracing import tracer
@@ -57,7 +57,7 @@ class Derivative(ABC):
     def __init__(self, maker: Function, function: Function, argnums: Any, has_aux: bool) -> None:
         self._maker, self.kind, self._function = maker, maker.__name__, function
         self._call, self._argnums, self.has_aux = Call(function, self.kind), argnums, has_aux
-        with tracer.blame(self.kind):
+        with blame(self.kind):
             self._positions = [as_int(n, "argnums") for n in as_tuple(argnums)]
 
     @abstractmethod
@@ -66,7 +66,7 @@ class Derivative(ABC):
 
     def compiled(self) -> Function:
         name = f"{self._call.name}_{self.kind}"
-        call = Dispatcher(name, self._prepare, self._trace, self._function, Guesser()).entry()
+        call = Dispatcher(name, self._prepare, self._trace, self._function).entry()
         entry: Any = Compiled(call, self._maker, self._function, self._argnums, self.has_aux)
         entry.__name__ = entry.__qualname__ = name
         entry.__doc__ = f"The {self.kind} of {self._call.name}, for argnums={self._argnums}."
@@ -93,14 +93,14 @@ class Derivative(ABC):
         value = self._call(values | variables)
         is_single = not isinstance(self._argnums, list | tuple)
         own = variables[chosen[0]] if is_single else tuple(variables[name] for name in chosen)
-        with tracer.blame(self.kind):
+        with blame(self.kind):
             value, aux = without_aux(value) if self.has_aux else (value, None)
         return self.derived(own, value, aux)
 
 
 class _Gradient(Derivative):
     def derived(self, variables: Any, value: Any, aux: Any) -> Any:
-        with tracer.blame(self.kind):
+        with blame(self.kind):
             linear = Linearized(tensors_in(variables), [_real_scalar(value)], aux)
         (value,), aux = linear.outputs, linear.aux
         flat = linear.pull_back([Tensor(compute((), lambda: const(1, value.dtype)))])
@@ -168,20 +168,20 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     ``has_aux`` the function returns ``(outputs, aux)``, and this ``(outputs, pullback, aux)``.
     """
     call = Call(function, "vjp")
-    with tracer.blame("vjp"):
+    with blame("vjp"):
         values = {n: differentiable(x, n) for n, x in call.named(args, {}).items()}
     if context.is_tracing() or is_traced(args):
         result, flat_pullback = _traced_vjp(call, values)
     else:
         result, flat_pullback = _compiled_vjp(function, values)
-    with tracer.blame("vjp"):
+    with blame("vjp"):
         outputs, aux = without_aux(result) if has_aux else (result, None)
     models = trees.mapped(lambda x: x, (outputs, tuple(values.values())))
     unused = (None,) * len(tensors_in(aux))
 
     @hidden_from_dynamo
     def pullback(cotangents: Any) -> Any:
-        with tracer.blame("pullback"):
+        with blame("pullback"):
             flat = tuple(_matched(cotangents, models[0]))
         return with_tensors(models[1], flat_pullback(flat + unused))
 
@@ -238,11 +238,9 @@ def _matched(cotangent: Any, output: Any) -> Iterator[Any]:
         cotangent = np.asarray(cotangent)
     if not isinstance(cotangent, Tensor) and not arrays.is_array(cotangent):
         raise not_an_array(cotangent, "cotangent")
-    if tuple(cotangent.shape) != tuple(output.shape):
-        raise ShapeError(
-            f"a cotangent has shape {tuple(cotangent.shape)}, "
-            f"but its output has shape {tuple(output.shape)}"
-        )
+    given, wanted = (tuple(getattr(x, "extents", x.shape)) for x in (cotangent, output))
+    if given != wanted:
+        raise ShapeError(f"a cotangent has shape {given}, but its output has shape {wanted}")
     if is_complex(as_dtype(cotangent.dtype, "cotangent")) and not is_complex(dtype):
         raise KindError(f"a cotangent is {cotangent.dtype}, but its output is {dtype}")
     yield cotangent

@@ -9,13 +9,12 @@ from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls.compiled import Compiled, Function
 from tecgen.frontend.calls.function import as_tensors
-from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import Tensor, detached, mapped, node_of
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing import items, tracer
 from tecgen.frontend.tracing.pullbacks import Linearized, variable
 from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
-from tecgen.frontend.transforms import mapping
 from tecgen.frontend.transforms.carries import require_function
 from tecgen.frontend.transforms.control import on_arrays_too
 from tecgen.frontend.transforms.gradients import (
@@ -39,7 +38,7 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
 
     With ``has_aux`` the function returns ``(outputs, aux)``, and ``aux`` comes third.
     """
-    with tracer.blame("jvp"):
+    with blame("jvp"):
         require_function(function, "function")
         if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
             raise KindError("primals and tangents must be tuples, with an entry for each argument")
@@ -47,7 +46,7 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
         pairs = trees.paired(variables, tuple(tangents), "primals", "tangents")
         directions = [_direction(*entry) for entry in pairs if isinstance(entry[1], Tensor)]
     result = function(*as_tensors(variables, "primals"))
-    with tracer.blame("jvp"), context.for_any_size():
+    with blame("jvp"):
         value = without_aux(result)[0] if has_aux else result
         nodes, structure = tracer.flatten(result)
         outputs, pushed = push_forward([*map(node_of, tensors_in(variables))], directions, nodes)
@@ -60,7 +59,7 @@ def _direction(name: str, primal: Tensor, tangent: Any) -> Node:
         raise trees.mismatch(name, primal, tangent, "tangents")
     given = Tensor(tracer.node_of_value(tangent, name))
     problem = f"{name} is {primal}, but its tangent is {given}"
-    if given.shape != primal.shape:
+    if given.extents != primal.extents:
         raise ShapeError(problem)
     if is_complex(given.dtype) and not is_complex(primal.dtype):
         raise KindError(problem)
@@ -92,13 +91,13 @@ def hessian(
 
 class _ByColumns(Derivative):
     def derived(self, variables: Any, value: Any, aux: Any) -> Any:
-        with tracer.blame(self.kind), context.for_any_size():
+        with blame(self.kind):
             inputs = [*map(node_of, tensors_in(variables))]
             _require_real(inputs, "argument", "jacrev")
             nodes, structure = tracer.flatten((value, aux))
             basis = _Basis([*dict.fromkeys(inputs)])
             nodes, tangents = push_forward([*basis.probes], [*basis.probes.values()], nodes)
-            batch = mapping.mapped(basis.wholes, [*tangents, *nodes], spares=True)
+            batch = items.mapped(basis.wholes, [*tangents, *nodes], spares=True)
             blocks = (
                 with_tensors(variables, (basis.part(batch.whole(t), x, True) for x in inputs))
                 for t in tangents
@@ -110,7 +109,7 @@ class _ByColumns(Derivative):
 
 class _ByRows(Derivative):
     def derived(self, variables: Any, value: Any, aux: Any) -> Any:
-        with tracer.blame(self.kind), context.for_any_size():
+        with blame(self.kind):
             nodes = [node_of(variable(Tensor(node))) for node in tracer.flatten(value)[0]]
             _require_real(nodes, "result", "jacfwd")
             linear = Linearized(tensors_in(variables), nodes, aux)
@@ -126,7 +125,7 @@ def _rows(linear: Linearized, outputs: Sequence[Node], node: Node) -> Sequence[T
     basis = _Basis([node])
     given = [Tensor(basis.probes[node]) if x is node else None for x in outputs]
     found = [*map(node_of, linear.pull_back(given, have_holes=True))]
-    batch = mapping.mapped(basis.wholes, found, spares=True)
+    batch = items.mapped(basis.wholes, found, spares=True)
     return [basis.part(batch.whole(x), node, False) for x in found]
 
 
@@ -183,7 +182,7 @@ def stop_gradient(x: Any) -> Any:
             and (x := Tensor(tracer.node_of_value(leaf, "x"))).dtype.kind in "fc"
         ):
             fixed = mapped(fn.FIXED, x)
-            return leaf.with_node(node_of(fixed)) if isinstance(leaf, WeakNumber) else fixed
+            return WeakNumber(node_of(fixed)) if isinstance(leaf, WeakNumber) else fixed
         return leaf.detach() if arrays.is_torch(leaf) else detached(leaf)
 
     return trees.mapped(stopped, x)

@@ -7,15 +7,16 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls.batches import MAX_ITEM_AXIS, Guesser
 from tecgen.frontend.calls.compiled import Compiled, Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import Call, refusing_lists
 from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.shapes import as_int
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.frontend.tracing import tracer
-from tecgen.ir import graph, index as ix, loops
+from tecgen.frontend.tracing.items import Items
+from tecgen.ir import graph
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index
 from tecgen.transforms.batching import Batching
@@ -29,8 +30,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     in the same way where the results get the axis.
     """
     own = _Mapped(function, in_axes, out_axes)
-    guesser = Guesser(own.axes)
-    call = Dispatcher(own.name, own.prepare, own.trace, function, guesser, is_implicit=True)
+    call = Dispatcher(own.name, own.prepare, own.trace, function, own.axes, is_implicit=True)
     made = Compiled(call.entry(), vmap, function, in_axes, out_axes)
     made.mapped_axes = own.axes
     return made
@@ -40,7 +40,7 @@ class _Mapped:
     def __init__(self, function: Function, in_axes: Any, out_axes: Any) -> None:
         self._call, self._in_axes, self._out_axes = Call(function, "vmap"), in_axes, out_axes
         self.name = self._call.name
-        with tracer.blame("vmap"):
+        with blame("vmap"):
             for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
                 for axis in trees.leaves(axes):
                     _ = axis is None or as_int(axis, f"each of {name}")
@@ -51,7 +51,7 @@ class _Mapped:
     def axes(self, values: Mapping[str, Any]) -> dict[str, int]:
         """The mapped axis of each leaf that has one, by the leaf's name."""
         names, in_axes = [name for name in values if not name.endswith("=")], self._in_axes
-        with tracer.blame("vmap"), tracer.at_users_line():
+        with blame("vmap"), at_users_line():
             if not isinstance(in_axes, tuple | list):
                 in_axes = [in_axes] * len(names)
             if len(in_axes) != len(names):
@@ -66,41 +66,21 @@ class _Mapped:
         return found
 
     def trace(self, values: dict[str, Any]) -> Any:
-        axes, wholes = self.axes(values), dict[str, Node]()
-
-        def item(name: str, leaf: Any) -> Any:
-            if name not in axes:
-                return leaf
-            wholes[name] = graph.with_axis_moved(tracer.node_of_value(leaf, name), axes[name], 0)
-            return Tensor(items.setdefault(name, loops.placeholder(wholes[name], name, 1)))
-
-        items: dict[str, Any] = {}
-        with context.for_any_size():
-            values = {name: trees.mapped_with_names(item, x, name) for name, x in values.items()}
-        with tracer.blame("vmap"), tracer.at_users_line():
-            size = _common_size(wholes, axes)
+        axes = self.axes(values)
+        leaves = dict(x for name, tree in values.items() for x in trees.named_leaves(tree, name))
+        items = Items({n: (tracer.node_of_value(leaves[n], n), axis) for n, axis in axes.items()})
+        with blame("vmap"), at_users_line():
+            if not axes:
+                raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
+            common_length(items.wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
+        values = {n: trees.mapped_with_names(items.tensors.get, x, n) for n, x in values.items()}
         with context.inside() as checks:
             result = self._call(values)
-        with tracer.blame("vmap"), tracer.at_users_line(), context.for_any_size():
+        with blame("vmap"), at_users_line():
             outputs, structure = tracer.flatten(result)
             places = [*_with_axes(self._out_axes, result, "the result", "out")]
-            batch = mapped(
-                {items[n]: wholes[n] for n in items}, [*outputs, *(c.codes for c in checks)]
-            )
-            context.current().checks.extend(c._replace(codes=batch[c.codes]) for c in checks)
-            context.current().guesses.batches.update(ix.symbol_names(size))
-            pairs = zip(outputs, places, strict=True)
+            batch, pairs = items.batched(outputs, checks), zip(outputs, places, strict=True)
             return structure(Tensor(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
-
-
-def mapped(wholes: Mapping[Node, Node], outputs: Sequence[Node], spares: bool = False) -> Batching:
-    """The outputs, and all before them, with tensors of items in place of placeholders."""
-    steps = loops.steps_from(wholes, outputs)
-    for node in (node for step in steps for node in graph.writes(step)):
-        for size in node.shape:
-            if ix.estimate(size) <= MAX_ITEM_AXIS:  # only a fixed size fits in lanes
-                context.demand_size(size)
-    return Batching(next(iter(wholes.values())).shape[0], wholes, spares).rewrite(steps)
 
 
 def _with_axes(axes: Any, tree: Any, name: str, side: str) -> Iterator[tuple[str, Any, Any]]:
@@ -123,12 +103,6 @@ def _on(axis: int, ndim: int, name: str) -> int:
             f"{name.replace('=', '')} has no axis {axis} to map: it has {ndim}", advice
         )
     return int(axis % ndim)
-
-
-def _common_size(wholes: Mapping[str, Node], axes: Mapping[str, int]) -> Index:
-    if not wholes:
-        raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
-    return common_length(wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
 
 
 def common_length(

@@ -134,7 +134,7 @@ def _pullback(g: Sequence[Tensor], factor: Sequence[Tensor], _: Tensor) -> list[
 
 
 CHOLESKY = MatrixFunction(
-    "cholesky", forms=lambda a: [form(a, *a.shape[-2:])], reference=_reference,
+    "cholesky", forms=lambda a: [form(a, *a.extents[-2:])], reference=_reference,
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     example=lambda x: x @ x.conj().mT + x.shape[-1] * np.eye(x.shape[-1]), register_bytes=392,
 )  # fmt: skip

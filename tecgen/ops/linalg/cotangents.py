@@ -13,6 +13,7 @@ from tecgen.ir.dtypes import FLOAT32
 from tecgen.ir.graph import AnyCotangent, Program, position
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Scalar, const, equal
+from tecgen.ops import reductions
 from tecgen.ops.linalg.matrices import columns, rows, zeros
 from tecgen.ops.linalg.ranges import or_nan
 
@@ -24,11 +25,11 @@ Cotangents = Sequence[Tensor | None]
 
 
 def or_zeros(g: Tensor | None, like: Tensor) -> Tensor:
-    return zeros(like.shape, like.dtype) if g is None else g
+    return zeros(like.extents, like.dtype) if g is None else g
 
 
 def nonzeros_by_column(g: Tensor) -> Tensor:
-    return (g != 0).astype(FLOAT32).sum(axis=-2)  # type: ignore[no-any-return]
+    return reductions.sum((g != 0).astype(FLOAT32), -2)  # type: ignore[no-any-return]
 
 
 def masked(use: Tensor, x: Tensor) -> Any:
@@ -40,13 +41,13 @@ def uses_extra_columns(g: Tensor, count: int) -> bool:
     """Whether a cotangent may be other than 0 after its first ``count`` columns."""
     from tecgen.transforms.autodiff.scatter import is_zero
 
-    *others, extra = (position(Var(n)) for n in (*g.shape[:-1], g.shape[-1] - count))
+    *others, extra = (position(Var(n)) for n in (*g.extents[:-1], g.extents[-1] - count))
     return not is_zero(node_of(g), (*others, extra + count))
 
 
 def leading_columns(g: Tensor | None, count: int, name: str, advice: str) -> Tensor | None:
     """The cotangent of a square basis, whose other columns must not have been used."""
-    if g is None or g.shape[-1] == count:
+    if g is None or g.extents[-1] == count:
         return g
     # In forward mode, the other columns get NaN for a tangent.
     if any(isinstance(x, AnyCotangent) for x in Program((), (node_of(g),)).with_constants().inputs):

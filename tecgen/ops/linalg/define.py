@@ -51,7 +51,7 @@ class MatrixFunction(Differentiable):
         ]
 
     def for_cusolver(self, step: Primitive) -> list[Node]:
-        with context.taken():
+        with context.entered():
             results = self.gpu(*map(Tensor, step.operands), **step.options)
         return [*map(node_of, results)]
 
@@ -73,7 +73,7 @@ class Composite(Differentiable):
 
     def __call__(self, *operands: Tensor, **options: Any) -> list[Tensor]:
         results, batch = self.formula(*operands, **options), operands[0].ndim - 2
-        forms = [Form(x.shape, x.dtype, x.ndim - batch) for x in results]
+        forms = [Form(x.extents, x.dtype, x.ndim - batch) for x in results]
         passed = [*operands, *results]
         return applied(self, passed, [x.ndim - batch for x in passed], forms, options)
 
@@ -92,7 +92,7 @@ def by_rows(in_lanes: Callable[..., None]) -> Callable[..., None]:
 def form(matrices: Tensor, *core: Any, dtype: DType | None = None) -> Form:
     """A result of shape ``core`` for each of the matrices, by default in their dtype."""
     return Form(
-        (*matrices.shape[:-2], *core), matrices.dtype if dtype is None else dtype, len(core)
+        (*matrices.extents[:-2], *core), matrices.dtype if dtype is None else dtype, len(core)
     )
 
 
@@ -110,7 +110,7 @@ def cusolver_routine(run: Callable[..., None]) -> Callable[..., Any]:
 
     def call(operands: Sequence[Tensor], *outputs: tuple[Sequence[Any], DType]) -> list[Tensor]:
         a = operands[0]
-        results = [(a.shape[-2:], a.dtype), *outputs, ((), INT32)]
+        results = [(a.extents[-2:], a.dtype), *outputs, ((), INT32)]
         forms = [form(a, *core, dtype=dtype) for core, dtype in results]
         return applied(definition, operands, [x.ndim - a.ndim + 2 for x in operands], forms, {})
 

@@ -13,6 +13,7 @@ from tecgen.frontend.tensors.notation import compute
 from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import INT32, widest
+from tecgen.ops import reductions
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import closed_forms, lu
@@ -44,7 +45,7 @@ def det(x: Tensor) -> Tensor:
     """
     x = as_matrices(x)
     require_square(x)
-    return zeros(x.shape[:-2], x.dtype) + 1 if is_empty(x) else DET(x)[0]
+    return zeros(x.extents[:-2], x.dtype) + 1 if is_empty(x) else DET(x)[0]
 
 
 def in_lanes(problem: LaneProblem, finish: Finish) -> list[Value]:
@@ -103,23 +104,23 @@ def signed_pivots(a: Any) -> tuple[Any, Any, Any, Any]:
     def pivot(*at: Any) -> Any:
         return where(pivots[at] == at[-1] + 1, factors[*at, at[-1]], -factors[*at, at[-1]])
 
-    return compute(pivots.shape, pivot).astype(widest(a.dtype)), extra, is_finite, is_regular
+    return compute(pivots.extents, pivot).astype(widest(a.dtype)), extra, is_finite, is_regular
 
 
 def _on_gpu(a: Any) -> list[Any]:
     signed, extra, is_finite, is_regular = signed_pivots(a)
     sizes = scaled(extra * 0 + 1, extra)[..., 0, :]
-    total = concatenate([signed, sizes], -1).prod(-1).astype(a.dtype)
+    total = reductions.prod(concatenate([signed, sizes], -1), -1).astype(a.dtype)
     return [or_nan(is_finite, where(is_regular, per_matrix(total), 0))[..., 0, 0]]
 
 
 def _pullback(g: Sequence[Tensor], result: Sequence[Tensor], a: Tensor) -> list[Tensor]:
-    cofactors = _by_minors(a) if a.shape[-1] <= 3 else _by_factoring(a, result[0])
+    cofactors = _by_minors(a) if a.extents[-1] <= 3 else _by_factoring(a, result[0])
     return [(g[0][..., None, None] * cofactors.conj()).astype(a.dtype)]
 
 
 def _by_minors(a: Tensor) -> Tensor:
-    n, a = a.shape[-1], a.astype(widest(a.dtype))
+    n, a = a.extents[-1], a.astype(widest(a.dtype))
 
     def element(*at: Any) -> Any:
         *batch, i, j = at
@@ -131,7 +132,7 @@ def _by_minors(a: Tensor) -> Tensor:
             return entry(1, 1) * entry(2, 2) - entry(1, 2) * entry(2, 1)
         return where(i == j, entry(1, 1), -entry(1, 1)) if n == 2 else a.dtype.type(1)
 
-    return compute(a.shape, element)
+    return compute(a.extents, element)
 
 
 def _by_factoring(a: Any, value: Any) -> Any:
@@ -139,10 +140,10 @@ def _by_factoring(a: Any, value: Any) -> Any:
 
     The SVD alone would be slower, and less accurate for a badly scaled matrix.
     """
-    n, limits, value = a.shape[-1], np.finfo(a.dtype), value[..., None, None]
+    n, limits, value = a.extents[-1], np.finfo(a.dtype), value[..., None, None]
     inverse = solve(a, identity((n, n), a.dtype)).mT
     # The condition number of the determinant, which the scale of a row or a column leaves alone.
-    condition = abs(a * inverse).sum(axis=(-2, -1), keepdims=True)
+    condition = reductions.sum(abs(a * inverse), (-2, -1), keepdims=True)
     is_regular = (condition < n * float(limits.eps) ** (-1 / 3)) & (
         (abs(value) >= float(limits.tiny)) & (abs(value) <= float(limits.max))
     )
@@ -157,7 +158,7 @@ def _by_svd(a: Any) -> Any:
     """
     u, s, vh = svd(mapped(fn.FIXED, a))
     change = u.mH @ (a - mapped(fn.FIXED, a)) @ vh.mH
-    but_two = _others(with_diagonal(columns(s), zeros(s.shape, s.dtype) + 1))
+    but_two = _others(with_diagonal(columns(s), zeros(s.extents, s.dtype) + 1))
     core = with_diagonal(masked(change.mT, -change.mT * but_two), _others(s + diagonal(change)))
     # This is 0, but makes the next derivative infinite rather than wrong.
     core = core + change**1.5

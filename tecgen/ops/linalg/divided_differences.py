@@ -19,7 +19,7 @@ _EPS = float(np.finfo(np.float64).eps)
 def derivative(f: Elementwise) -> Elementwise:
     def slope(x: Tensor) -> Any:
         linear = Linearized([x := variable(x)], [node_of(f(x))])
-        return linear.pull_back([zeros(x.shape, x.dtype) + 1])[0]
+        return linear.pull_back([zeros(x.extents, x.dtype) + 1])[0]
 
     return slope
 
@@ -35,7 +35,7 @@ def first(f: Elementwise, w: Any) -> Any:
 
     def slope_at(points: Any) -> Any:
         # With the batch axes as they are in `w`, for what `f` closes over.
-        return slope(points.reshape((*w.shape[:-1], w.shape[-1] ** 2))).reshape(points.shape)
+        return slope(points.reshape((*w.extents[:-1], w.extents[-1] ** 2))).reshape(points.extents)
 
     own, centre, inner = slope(w), slope_at(middle), slope_at(middle + gap * (3 / 28) ** 0.5)
     ends = rows(own) + columns(own)
@@ -66,4 +66,4 @@ def second(f: Elementwise, w: Any, firsts: Any) -> Any:
         noise = (abs(upper) + abs(lower) + abs(mean * w[*batch, high])) * (16 * _EPS)
         return where(abs(mean * span - (upper - lower)) > noise, (upper - lower) / span, mean)
 
-    return compute((*firsts.shape, w.shape[-1]), element)
+    return compute((*firsts.extents, w.extents[-1]), element)

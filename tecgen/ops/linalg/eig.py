@@ -55,7 +55,7 @@ def eigvals(x: Tensor) -> Tensor:
 
 
 def _forms(a: Tensor) -> list[Form]:
-    n, dtype = a.shape[-1], complex_of(a.dtype)
+    n, dtype = a.extents[-1], complex_of(a.dtype)
     return [form(a, n, dtype=dtype), form(a, n, n, dtype=dtype)]
 
 

@@ -104,7 +104,7 @@ def _syevd(solver: Solver, a: Batch, values: Batch, info: Batch) -> None:
 
 def _on_gpu(a: Any) -> list[Any]:
     a, exponent, is_finite = normalized(a, MATRIX, np.finfo(a.dtype).maxexp // 4)
-    vectors, values, info = _syevd([a.mT], (a.shape[-1:], real_part(a.dtype)))
+    vectors, values, info = _syevd([a.mT], (a.extents[-1:], real_part(a.dtype)))
     is_good = is_finite & (per_matrix(info) == 0)
     values = or_nan(is_good, scaled(values[..., None, :], exponent))[..., 0, :]
     return [values, or_nan(is_good, vectors.mT)]
@@ -122,7 +122,7 @@ def _pullback(g: Cotangents, factors: Sequence[Tensor], _: Tensor) -> list[Tenso
 
 EIGH = MatrixFunction(
     "eigh", reference=np.linalg.eigh, example=lambda x: x + x.conj().mT,
-    forms=lambda a: [form(a, a.shape[-1], dtype=real_part(a.dtype)), form(a, *a.shape[-2:])],
+    forms=lambda a: [form(a, a.extents[-1], dtype=real_part(a.dtype)), form(a, *a.extents[-2:])],
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     is_iterative=True, max_unthreaded_order=25, signless=(1,),
 )  # fmt: skip

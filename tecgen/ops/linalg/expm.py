@@ -125,14 +125,14 @@ def _less_identity(b: Lanes, x: Array, cubics: int) -> Array:
 
 def _pullback(g: Sequence[Tensor], _: Sequence[Tensor], a: Tensor) -> list[Tensor]:
     """The corner of ``expm([[Aᴴ, G], [0, Aᴴ]])`` (Mathias, 1996). It is linear in ``G``."""
-    n, exponent = a.shape[-1], exponent_of(peaks(g[0], MATRIX))
-    halves = [a.mH, scaled(g[0], -exponent)], [zeros(a.shape, a.dtype), a.mH]
+    n, exponent = a.extents[-1], exponent_of(peaks(g[0], MATRIX))
+    halves = [a.mH, scaled(g[0], -exponent)], [zeros(a.extents, a.dtype), a.mH]
     whole = expm(concatenate([concatenate(half, -1) for half in halves], -2))
     return [scaled(whole[..., :n, n:], exponent)]
 
 
 EXPM = MatrixFunction(
-    "expm", forms=lambda a: [form(a, *a.shape[-2:])], reference=_reference,
+    "expm", forms=lambda a: [form(a, *a.extents[-2:])], reference=_reference,
     in_lanes=_in_lanes, lanes_up_to=(10, 12), lapack=by_rows(_in_lanes), pullback=_pullback,
     gpu=NOT_NEEDED, stays_in_threads=True, max_unthreaded_order=48,
     example=lambda x: x / x.shape[-1] ** 0.5, register_bytes=200,

@@ -37,7 +37,7 @@ def hermitian_function(f: Elementwise, x: Tensor, UPLO: str = "L") -> Tensor:
     # second order, is in divided differences (Daleckii and Krein, 1965).
     change, firsts = v.mH @ (x - fixed) @ v, divided_differences.first(f, w)
     seconds = mapped(fn.FIXED, divided_differences.second(f, w, firsts)).astype(real)
-    core = with_diagonal(zeros(x.shape, real), values) + firsts.astype(real) * change
+    core = with_diagonal(zeros(x.extents, real), values) + firsts.astype(real) * change
     twin = v @ (core + QUADRATIC(change, seconds)[0]) @ v.mH
     return mapped(fn.STAND_IN, v * columns(values) @ v.mH, twin)  # type: ignore[no-any-return]
 
@@ -50,9 +50,9 @@ def _checked(f: Elementwise, w: Tensor) -> Any:
     values = f(w := variable(w))
     if not isinstance(values, Tensor) or values.dtype.kind != "f":
         raise KindError(f"f must return a tensor of real floats, but returns {values!r}")
-    if values.shape != w.shape:
+    if values.extents != w.extents:
         raise ShapeError(
-            f"f must keep the shape {w.shape} of the eigenvalues, but gives {values.shape}"
+            f"f must keep the shape {w.extents} of the eigenvalues, but gives {values.extents}"
         )
     made: set[object] = {node_of(w)}
     for step in graph.Program((), (node_of(values),)).steps:
@@ -80,14 +80,14 @@ def _tangent_pullback(g: Sequence[Any], _: Any, change: Any, h: Any, seconds: An
 
 
 def _curvature(g: Any, h: Any, change: Any, seconds: Any) -> Any:
-    k = reduce_axis(g.shape[-1])
+    k = reduce_axis(g.extents[-1])
 
     def element(*at: Any) -> Any:
         *batch, i, j = at
         paths = g[*batch, i, k] * h[*batch, j, k].conj() + h[*batch, k, i].conj() * g[*batch, k, j]
         return reductions.sum(seconds[*batch, i, k, j] * paths, axis=k)
 
-    return compute(g.shape, element) + CUBIC(change)[0]
+    return compute(g.extents, element) + CUBIC(change)[0]
 
 
 def _refuse(*_: Any) -> None:
@@ -95,7 +95,7 @@ def _refuse(*_: Any) -> None:
 
 
 def _zero(change: Tensor, *_: Tensor) -> list[Tensor]:
-    return [zeros(change.shape, change.dtype)]
+    return [zeros(change.extents, change.dtype)]
 
 
 QUADRATIC = Composite("quadratic_term", formula=_zero, pullback=_quadratic_pullback)

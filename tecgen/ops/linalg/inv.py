@@ -83,7 +83,7 @@ def _pullback(g: Sequence[Tensor], x: Sequence[Tensor], _: Tensor) -> list[Tenso
 
 
 INV = MatrixFunction(
-    "inv", forms=lambda a: [form(a, *a.shape[-2:])], reference=_reference,
+    "inv", forms=lambda a: [form(a, *a.extents[-2:])], reference=_reference,
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, pullback=_pullback,
-    gpu=lambda a: [solve(a, identity(a.shape[-2:], a.dtype))], register_bytes=392,
+    gpu=lambda a: [solve(a, identity(a.extents[-2:], a.dtype))], register_bytes=392,
 )  # fmt: skip

@@ -16,6 +16,7 @@ from tecgen.ir import functions as fn, index as ix
 from tecgen.ir.dtypes import FLOAT32, FLOAT64, INT64, real_part
 from tecgen.ir.graph import Form
 from tecgen.ir.index import Index
+from tecgen.ops import reductions
 from tecgen.ops.checks import as_flag, require_one_of
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
@@ -54,17 +55,17 @@ def lstsq(
     system, values = System(x, y), driver in ("gelsd", "gelss")
     x, y = system.x, system.y
     results = LSTSQ(x, y, rank.cutoff(rcond, x), by_column=driver == "gels", values=values)
-    results += [] if values else [zeros((*x.shape[:-2], 0), real_part(x.dtype))]
+    results += [] if values else [zeros((*x.extents[:-2], 0), real_part(x.dtype))]
     if as_flag(refine, "refine") and not is_empty(x):
         results[:2] = _refined(x, y, *results[:3])
     if is_empty(x):
-        results[:2] = zeros(results[0].shape, x.dtype), (y.conj() * y).real.sum(axis=-2)
+        results[:2] = zeros(results[0].extents, x.dtype), reductions.sum((y.conj() * y).real, -2)
     return LstsqResult(*map(system.for_sides, results[:2]), *map(system.for_matrices, results[2:]))
 
 
 def _refined(a: Tensor, y: Tensor, solution: Any, residuals: Any, found: Any) -> list[Any]:
     """The better values where the rank is full, with the derivatives of the plain ones."""
-    is_full = (found == min(a.shape[-2:]))[(..., *[None] * (residuals.ndim - found.ndim))]
+    is_full = (found == min(a.extents[-2:]))[(..., *[None] * (residuals.ndim - found.ndim))]
     stands = is_full & (residuals >= 0)
     better, misfit = refinement.refined(mapped(fn.FIXED, a), mapped(fn.FIXED, y))
     return [
@@ -74,7 +75,7 @@ def _refined(a: Tensor, y: Tensor, solution: Any, residuals: Any, found: Any) ->
 
 
 def _forms(a: Tensor, y: Tensor, rcond: Tensor, *, by_column: bool, values: bool) -> list[Form]:
-    (m, n), k, real = a.shape[-2:], y.shape[-1], real_part(a.dtype)
+    (m, n), k, real = a.extents[-2:], y.extents[-1], real_part(a.dtype)
     forms = [form(y, n, k), form(y, k, dtype=real), form(a, dtype=INT64)]
     return forms + [form(a, min(m, n), dtype=real)] * values
 
@@ -193,7 +194,7 @@ def _store_singular_values(problem: LapackProblem, factors: ranked_qr.QrByLapack
 
 
 def _on_gpu(a: Any, y: Any, rcond: Any, *, by_column: bool, values: bool) -> list[Any]:
-    f, sides, n = ranked_qr.QrOnGpu(a, rcond, by_column), SideBySide(a, y), min(a.shape[-2:])
+    f, sides, n = ranked_qr.QrOnGpu(a, rcond, by_column), SideBySide(a, y), min(a.extents[-2:])
     y = sides.joined(y)
     y = y if f.is_tall else scaled(y, f.reference - f.exponents.mT)
     y, exponent, is_finite = normalized(y, COLUMN)
@@ -235,7 +236,7 @@ def _pullback(
     use = columns(nonzeros_by_column(g)) + (weight != 0).astype(FLOAT32)
     x = masked(use, sides.joined(results[0]))
     # At full rank a projection is exactly zero, and its rounding errors would be magnified.
-    (m, n), found = a.shape[-2:], results[2][..., None, None]
+    (m, n), found = a.extents[-2:], results[2][..., None, None]
     misfit = where(found == m, 0, masked(use, sides.joined(y) - a @ x))
 
     terms = [] if of_values is None else [of_values]

@@ -106,5 +106,5 @@ def into_range(x: Any) -> tuple[Any, Any, Any]:
 def on_gpu(a: Any) -> tuple[Any, Any, Any, Any, Any]:
     is_finite = peaks(a, MATRIX) < math.inf
     a, extra, _ = into_range(a)
-    lu, pivots, info = _getrf([a.mT], (a.shape[-1:], INT32))
+    lu, pivots, info = _getrf([a.mT], (a.extents[-1:], INT32))
     return lu, pivots, extra, is_finite, per_matrix(info) == 0

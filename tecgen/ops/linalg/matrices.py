@@ -20,20 +20,20 @@ def as_matrices(x: Tensor, name: str = "x") -> Tensor:
     require_axes(x, name, 2)
     if x.dtype == FLOAT16:
         raise KindError(f"{name} is float16, which is too coarse to factor", "Use float32.")
-    if not all(isinstance(size, int) for size in x.shape[-2:]):
+    if not all(isinstance(size, int) for size in x.extents[-2:]):
         raise ShapeError(f"only the batch axes of {name} can have run-time sizes")
-    if min(x.shape[-2:]) > _MAX_SHORT_SIDE or max(x.shape[-2:]) > _MAX_LONG_SIDE:
+    if min(x.extents[-2:]) > _MAX_SHORT_SIDE or max(x.extents[-2:]) > _MAX_LONG_SIDE:
         raise ShapeError(f"the matrices of {name} are too large for LAPACK's 32-bit integers")
     return x.astype(inexact(x.dtype))
 
 
 def is_empty(x: Tensor) -> bool:
-    return 0 in x.shape[-2:]
+    return 0 in x.extents[-2:]
 
 
 def require_square(x: Tensor, name: str = "x") -> None:
-    if x.shape[-1] != x.shape[-2]:
-        raise ShapeError(f"{name} must be square, but is {x.shape[-2]} by {x.shape[-1]}")
+    if x.extents[-1] != x.extents[-2]:
+        raise ShapeError(f"{name} must be square, but is {x.extents[-2]} by {x.extents[-1]}")
 
 
 def hermitian_from_lower(x: Tensor) -> Tensor:
@@ -44,11 +44,11 @@ def hermitian_from_lower(x: Tensor) -> Tensor:
         *batch, i, j = at
         return where(i > j, x[at], where(i < j, x[*batch, j, i].conj(), x[at].real))
 
-    return compute(x.shape, element)
+    return compute(x.extents, element)
 
 
 def upper_triangle(x: Tensor) -> Tensor:
-    return compute(x.shape, lambda *at: where(at[-2] <= at[-1], x[at], 0))
+    return compute(x.extents, lambda *at: where(at[-2] <= at[-1], x[at], 0))
 
 
 def zeros(shape: Sequence[Any], dtype: DType) -> Tensor:
@@ -70,8 +70,8 @@ def columns(v: Any) -> Any:
 
 
 def with_diagonal(x: Tensor, values: Any) -> Any:
-    return where(identity(values.shape[-1:] * 2, FLOAT32) > 0, columns(values), x)
+    return where(identity(values.extents[-1:] * 2, FLOAT32) > 0, columns(values), x)
 
 
 def diagonal(x: Tensor) -> Any:
-    return compute(x.shape[:-1], lambda *at: x[*at, at[-1]])
+    return compute(x.extents[:-1], lambda *at: x[*at, at[-1]])

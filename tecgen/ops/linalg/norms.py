@@ -105,4 +105,4 @@ def _matrix_norm(x: Tensor, p: Any, axes: Sequence[int], keep: Any, name: str) -
     result = _vector_norm(sizes, order, [sizes.ndim - 1], False).astype(real_part(dtype))
     if not as_flag(keep, "keepdims"):
         return result
-    return result.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+    return result.reshape([1 if axis in axes else size for axis, size in enumerate(x.extents)])

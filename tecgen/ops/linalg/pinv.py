@@ -90,7 +90,7 @@ def _by_lapack(problem: LapackProblem, *, by_column: bool) -> None:
 def _on_gpu(a: Any, rcond: Any, *, by_column: bool) -> list[Any]:
     """For a tall matrix, the adjoint of the result is ``Q @ pinv(R).mH``."""
     f = ranked_qr.QrOnGpu(a, rcond, by_column)
-    cut = f.truncated(identity(f.inverse.shape, a.dtype), values=False)
+    cut = f.truncated(identity(f.inverse.extents, a.dtype), values=False)
     adjoint = where(cut.applies, cut.solution.mH if f.is_tall else cut.solution, f.inverse.mH)
     p = or_nan(cut.rank >= 0, scaled(f.reflectors.q_times(adjoint), -f.exponents))
     return [p.mH if f.is_tall else p]
@@ -104,7 +104,7 @@ def _pullback(
     Going through the SVD would divide by gaps between singular values, which are zero for a
     matrix as ordinary as the identity.
     """
-    if a.shape[-2] < a.shape[-1]:
+    if a.extents[-2] < a.extents[-1]:
         return [_tall_pullback(g[0].mH, p[0].mH, a.mH).mH]
     return [_tall_pullback(g[0], p[0], a)]
 
@@ -125,7 +125,7 @@ def size_of(p: Tensor) -> Any:
 # `by_column` judges rank as the driver "gels" does. Lanes would win at larger sizes too, but not
 # for a group that is rank-deficient.
 PINV = MatrixFunction(
-    "pinv", cores=(2, 0), forms=lambda a, rcond, **_: [form(a, a.shape[-1], a.shape[-2])],
+    "pinv", cores=(2, 0), forms=lambda a, rcond, **_: [form(a, a.extents[-1], a.extents[-2])],
     reference=lambda a, rcond, by_column: rank.reference(a, rcond, by_column)[:1],
     in_lanes=_in_lanes, lanes_up_to=(12, 40), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     is_latency_bound=True, register_bytes=200,

@@ -46,8 +46,8 @@ def polar(x: Tensor, special: bool = False) -> PolarResult:
         if is_complex(x.dtype):
             raise KindError(f"special=True needs a real x, not {x.dtype}")
     if is_empty(x):
-        return PolarResult(x, zeros((*x.shape[:-2], x.shape[-1], x.shape[-1]), x.dtype))
-    is_tall = x.shape[-2] >= x.shape[-1]
+        return PolarResult(x, zeros((*x.extents[:-2], x.extents[-1], x.extents[-1]), x.dtype))
+    is_tall = x.extents[-2] >= x.extents[-1]
     unitary = UNITARY(x, special=special)[0] if is_tall else UNITARY(x.mH, special=False)[0].mH
     return PolarResult(unitary, _positive(unitary, x))
 
@@ -62,9 +62,9 @@ def _unitary(a: Tensor, *, special: bool) -> list[Any]:
     u, s, vh = svd(a)
     if not special:
         return [u @ vh, s, vh.mH]
-    mirrors, last = det(u) * det(vh) < 0, a.shape[-1] - 1
+    mirrors, last = det(u) * det(vh) < 0, a.extents[-1] - 1
     signs = compute(
-        s.shape, lambda *at: where(mirrors[at[:-1]] & (at[-1] == last), -1, 1).astype(s.dtype)
+        s.extents, lambda *at: where(mirrors[at[:-1]] & (at[-1] == last), -1, 1).astype(s.dtype)
     )
     return [(u * columns(signs)) @ vh, s * signs, vh.mH]
 
@@ -79,7 +79,7 @@ def _unitary_pullback(g: Cotangents, results: Sequence[Any], a: Any, *, special:
     u, values, vectors = results[0], *(mapped(fn.FIXED, x) for x in results[1:])
     p, along = _positive(u, a), u.mH @ g[0]
     g_a = u @ LYAPUNOV(p, along - along.mH, values, vectors)[0]
-    return [g_a if a.shape[-2] == a.shape[-1] else g_a + solve(p, (g[0] - u @ along).mH).mH]
+    return [g_a if a.extents[-2] == a.extents[-1] else g_a + solve(p, (g[0] - u @ along).mH).mH]
 
 
 def _lyapunov(p: Tensor, c: Any, values: Any, vectors: Any) -> list[Any]:
@@ -88,7 +88,7 @@ def _lyapunov(p: Tensor, c: Any, values: Any, vectors: Any) -> list[Any]:
         vectors.mH @ c @ vectors / resolved(rows(values) + columns(values), values[..., None, :1])
     )
     # A real diagonal is 0, so one singular value may be: a flat point set has its rotation.
-    core = core if is_complex(c.dtype) else with_diagonal(core, zeros(values.shape, c.dtype))
+    core = core if is_complex(c.dtype) else with_diagonal(core, zeros(values.extents, c.dtype))
     return [vectors @ core @ vectors.mH]
 
 

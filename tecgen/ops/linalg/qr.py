@@ -44,7 +44,7 @@ def qr(x: Tensor, mode: str = "reduced") -> QRResult | Tensor:
 
 
 def _forms(a: Tensor, *, mode: str) -> list[Form]:
-    m, n = a.shape[-2:]
+    m, n = a.extents[-2:]
     inner = m if mode == "complete" else min(m, n)
     return [form(a, m, inner), form(a, inner, n)][mode == "r" :]
 
@@ -119,13 +119,13 @@ class ReflectorsOnGpu:
     """``Q @ r``, for tall, finite matrices with columns of about 1. ``Q`` is square."""
 
     def __init__(self, a: Any) -> None:
-        *self._reflectors, _ = _geqrf([a.mT], (a.shape[-1:], a.dtype))
-        self.r = upper_triangle(self._reflectors[0].mT[..., : a.shape[-1], :])
+        *self._reflectors, _ = _geqrf([a.mT], (a.extents[-1:], a.dtype))
+        self.r = upper_triangle(self._reflectors[0].mT[..., : a.extents[-1], :])
 
     def q_times(self, x: Any) -> Any:
         """``x`` has a row for each column of ``r``."""
-        *batch, n, sides = x.shape
-        shape = (*batch, sides, self._reflectors[0].shape[-1])
+        *batch, n, sides = x.extents
+        shape = (*batch, sides, self._reflectors[0].extents[-1])
         x = x.mT
         padded = compute(shape, lambda *at: where(at[-1] < n, x[at], 0))
         return _ormqr([padded, *self._reflectors])[0].mT
@@ -135,7 +135,7 @@ class ReflectorsOnGpu:
 
 
 def _on_gpu(a: Any, *, mode: str) -> list[Any]:
-    *batch, m, n = a.shape
+    *batch, m, n = a.extents
     is_finite, basis = peaks(a, MATRIX) < math.inf, m if mode == "complete" else min(m, n)
     a, exponents, _ = normalized(a, COLUMN)
     packed, tau, _ = _geqrf([a.mT], ((min(m, n),), a.dtype))
@@ -148,11 +148,11 @@ def _on_gpu(a: Any, *, mode: str) -> list[Any]:
 
 def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, mode: str) -> list[Tensor]:
     """Valid where the leading ``min(m, n)`` columns are independent."""
-    k = min(a.shape[-2:])
+    k = min(a.extents[-2:])
     q, r = (qr(a).Q if mode == "r" else factors[0][..., :k]), factors[-1][..., :k, :]
     g_q = None if mode == "r" else leading_columns(g[0], k, "Q", 'Use mode="reduced".')
     g_q, g_r = or_zeros(g_q, q), or_zeros(g[-1], factors[-1])[..., :k, :]
-    if a.shape[-1] == k:
+    if a.extents[-1] == k:
         return [_tall_pullback(g_q, g_r, q, r)]
     # The columns beyond the square are Q times the rest of R.
     g_rest = g_r[..., k:]

@@ -6,6 +6,7 @@ from typing import Any
 from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import is_complex, widest
+from tecgen.ops import reductions
 from tecgen.ops.elementwise import maximum, where
 
 MATRIX, COLUMN = (-2, -1), -2
@@ -24,7 +25,7 @@ def scaled(x: Tensor, exponent: Tensor) -> Any:
 def peaks(x: Any, axis: Any) -> Any:
     """The largest magnitude of any part, with the axes kept."""
     size = maximum(abs(x.real), abs(x.imag)) if is_complex(x.dtype) else abs(x)
-    return size.max(axis, keepdims=True)
+    return reductions.max(size, axis, keepdims=True)
 
 
 def normalized(x: Any, axis: Any, power: int = 0) -> tuple[Any, Any, Any]:

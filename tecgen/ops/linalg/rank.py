@@ -30,7 +30,7 @@ def checked_rcond(value: Any) -> Any:
 def cutoff(rcond: Tensor | None, x: Tensor) -> Tensor:
     if rcond is None:
         # Above the noise of a rounded low-rank matrix, yet slow to grow with the number of rows.
-        short, long = sorted(x.shape[-2:])
+        short, long = sorted(x.extents[-2:])
         default = float(np.finfo(x.dtype).eps) * (short + math.sqrt(long))
         return as_tensor(np.float64(default), "rcond")
     require_scalar(rcond, "rcond")

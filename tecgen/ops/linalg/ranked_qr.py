@@ -12,6 +12,7 @@ from tecgen.codegen.lapack.vectors import along, normalize_columns, squared_leng
 from tecgen.frontend.transforms.control import cond
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, real_part, widest
 from tecgen.ir.index import Index
+from tecgen.ops import reductions
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import householder, jacobi, rank, strip_qr
 from tecgen.ops.linalg.matrices import diagonal, identity, rows, zeros
@@ -213,10 +214,10 @@ class QrOnGpu:
     """
 
     def __init__(self, a: Any, rcond: Any, by_column: bool) -> None:
-        self.is_tall, self._rcond = a.shape[-2] >= a.shape[-1], rcond
+        self.is_tall, self._rcond = a.extents[-2] >= a.extents[-1], rcond
         tall = a if self.is_tall else a.mH
         sizes = peaks(tall, COLUMN)
-        peak, own = sizes.max(-1, keepdims=True), exponent_of(sizes)
+        peak, own = reductions.max(sizes, -1, keepdims=True), exponent_of(sizes)
         self.reflectors = ReflectorsOnGpu(where(sizes < math.inf, scaled(tall, -own), 0))
         self.exponents = self.reference = exponent_of(peak)
         unit = self.reflectors.r.mT
@@ -234,28 +235,34 @@ class QrOnGpu:
 
     def truncated(self, y: Any, values: bool) -> Truncation:
         """What the SVD of the triangle makes of it. No kernel runs for that unless one must."""
-        n, real = self._transpose.shape[-1], real_part(y.dtype)
+        n, real = self._transpose.extents[-1], real_part(y.dtype)
 
         def by_svd() -> Truncation:
             triangle = self._transpose.mT if self.is_tall else self._transpose.conj()
             u, s, vh = svd(triangle if values else where(self._is_doubtful, triangle, 0))
             s, largest, weights = rows(s), s[..., None, :1], u.mH @ y
             counts = rank.counts(s, largest, self._rcond)
-            found = where(self._is_doubtful, counts.astype(INT64).sum(MATRIX, keepdims=True), n)
+            found = where(
+                self._is_doubtful, reductions.sum(counts.astype(INT64), MATRIX, keepdims=True), n
+            )
             # Substitution is more accurate than the SVD for a graded matrix.
-            is_singular = per_matrix(abs(diagonal(triangle)).min(-1)) == 0
+            is_singular = per_matrix(reductions.min(abs(diagonal(triangle)), -1)) == 0
             applies = self._is_doubtful & ((found < n) | is_singular)
             solution = vh.mH @ where(counts, weights / s, 0)
             left_out = squares(where(applies & ~counts, weights, 0), COLUMN).astype(real)
             return Truncation(applies, solution, left_out, where(largest >= 0, found, -1), s)
 
         def not_needed() -> Truncation:
-            one, batch = self._is_doubtful, self._transpose.shape[:-2]
-            left_out, s = zeros((*batch, 1, y.shape[-1]), real), zeros((*batch, n, 1), real)
-            solution = zeros((*batch, *y.shape[-2:]), y.dtype)
-            return Truncation(one, solution, left_out, zeros(one.shape, INT64) + n, s)
+            one, batch = self._is_doubtful, self._transpose.extents[:-2]
+            left_out, s = zeros((*batch, 1, y.extents[-1]), real), zeros((*batch, n, 1), real)
+            solution = zeros((*batch, *y.extents[-2:]), y.dtype)
+            return Truncation(one, solution, left_out, zeros(one.extents, INT64) + n, s)
 
-        found = by_svd() if values else cond(self._is_doubtful.any(), by_svd, not_needed)
+        found = (
+            by_svd()
+            if values
+            else cond(reductions.sum(self._is_doubtful.astype(INT64)) > 0, by_svd, not_needed)
+        )
         return found._replace(rank=where(self._is_usable, found.rank, -1))
 
     def _proves_full_rank(self, r: Any, inverse: Any) -> Any:
@@ -271,10 +278,10 @@ class Truncation(NamedTuple):
 
 
 def _inverse(transpose: Any) -> Any:
-    return upper_on_gpu(transpose, identity(transpose.shape, transpose.dtype))
+    return upper_on_gpu(transpose, identity(transpose.extents, transpose.dtype))
 
 
 def squares(x: Any, axis: Any) -> Any:
     """Their sum, in float64."""
     x = x.astype(widest(x.dtype))
-    return (x.conj() * x).real.sum(axis, keepdims=True)
+    return reductions.sum((x.conj() * x).real, axis, keepdims=True)

@@ -16,6 +16,7 @@ from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, is_complex, real_part
 from tecgen.ir.graph import Form
 from tecgen.ir.index import Index
+from tecgen.ops import reductions
 from tecgen.ops.linalg import householder
 from tecgen.ops.linalg.define import NOT_NEEDED, MatrixFunction, by_rows, form
 from tecgen.ops.linalg.qr import qr
@@ -28,11 +29,11 @@ _MAX_STEPS = 40
 
 def refined(a: Any, y: Any) -> tuple[Any, Any]:
     """The solution and the squared residual of a ``System``, if it is finite and of full rank."""
-    sides, is_tall = SideBySide(a, y), a.shape[-2] >= a.shape[-1]
+    sides, is_tall = SideBySide(a, y), a.extents[-2] >= a.extents[-1]
     tall, exponents, _ = normalized(a if is_tall else a.mH, COLUMN)
     y = sides.joined(y)
     if not is_tall:
-        exponents = exponents.mT - (reference := exponents.max(-1, keepdims=True))
+        exponents = exponents.mT - (reference := reductions.max(exponents, -1, keepdims=True))
     y, y_exponents, _ = normalized(y if is_tall else scaled(y, -exponents), COLUMN)
     x, misfit = REFINE(tall, y, *qr(tall), is_tall=is_tall)
     x = scaled(x, y_exponents - (exponents.mT if is_tall else reference))
@@ -40,7 +41,7 @@ def refined(a: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _forms(tall: Tensor, y: Tensor, *_: Tensor, is_tall: bool) -> list[Form]:
-    unknowns, sides = tall.shape[-1 if is_tall else -2], y.shape[-1]
+    unknowns, sides = tall.extents[-1 if is_tall else -2], y.extents[-1]
     return [form(y, unknowns, sides), form(y, sides, dtype=real_part(y.dtype))]
 
 

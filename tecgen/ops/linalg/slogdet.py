@@ -12,6 +12,7 @@ from tecgen.codegen.scaling import STEP_BITS, Scaled
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import FLOAT64, is_complex, real_part, widest
 from tecgen.ir.graph import Form
+from tecgen.ops import reductions
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import log, sign, where
 from tecgen.ops.linalg import det
@@ -37,7 +38,7 @@ def slogdet(x: Tensor) -> SlogdetResult:
     require_square(x)
     if is_empty(x):
         return SlogdetResult(
-            zeros(x.shape[:-2], x.dtype) + 1, zeros(x.shape[:-2], real_part(x.dtype))
+            zeros(x.extents[:-2], x.dtype) + 1, zeros(x.extents[:-2], real_part(x.dtype))
         )
     return SlogdetResult(*SLOGDET(x))
 
@@ -75,7 +76,7 @@ def _by_lapack(problem: LapackProblem) -> None:
 def _on_gpu(a: Any) -> list[Any]:
     pivots, extra, is_finite, is_regular = det.signed_pivots(a)
     bits = log(abs(pivots)).sum(-1) / math.log(2) + extra.sum(MATRIX)
-    unit = where(is_regular, per_matrix(sign(pivots).prod(-1)), 0)
+    unit = where(is_regular, per_matrix(reductions.prod(sign(pivots), -1)), 0)
     return [or_nan(is_finite, unit)[..., 0, 0], bits]
 
 

@@ -71,7 +71,7 @@ def _getrs(solver: Solver, b: Batch, info: Batch, a: Batch, pivots: Batch) -> No
 
 
 def _on_gpu(a: Any, y: Any) -> list[Any]:
-    if 0 in y.shape:
+    if 0 in y.extents:
         return [y]
     factors, pivots, a_excess, is_finite, is_regular = lu.on_gpu(a)
     sides = SideBySide(a, y)
@@ -96,7 +96,7 @@ def _pullback(g: Sequence[Tensor], x: Sequence[Tensor], a: Tensor, y: Tensor) ->
 
 
 SOLVE = MatrixFunction(
-    "solve", cores=(2, 2), forms=lambda a, y: [form(y, *y.shape[-2:])], reference=_reference,
+    "solve", cores=(2, 2), forms=lambda a, y: [form(y, *y.extents[-2:])], reference=_reference,
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     register_bytes=392,
 )  # fmt: skip

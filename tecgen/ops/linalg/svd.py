@@ -61,7 +61,7 @@ def svdvals(x: Tensor) -> Tensor:
 
 
 def _forms(a: Tensor, *, full: bool = False) -> list[Form]:
-    m, n = a.shape[-2:]
+    m, n = a.extents[-2:]
     r = min(m, n)
     s = form(a, r, dtype=real_part(a.dtype))
     return [form(a, m, m if full else r), s, form(a, n if full else r, n)]
@@ -203,7 +203,7 @@ def _gesvd(
 
 
 def _on_gpu(a: Any, *, full: bool) -> list[Any]:
-    m, n = a.shape[-2:]
+    m, n = a.extents[-2:]
     if m >= n:
         return _tall_on_gpu(a, m if full else n)
     u, s, vh = _tall_on_gpu(a.mT, n if full else m)
@@ -212,14 +212,14 @@ def _on_gpu(a: Any, *, full: bool) -> list[Any]:
 
 def _tall_on_gpu(a: Any, width: int) -> list[Any]:
     """By QR iteration, cuSOLVER's most robust method. A matrix of zeros is never sent."""
-    (m, n), dtype = a.shape[-2:], a.dtype
+    (m, n), dtype = a.extents[-2:], a.dtype
     a, exponent, is_finite = normalized(a, MATRIX)
     is_sent = peaks(a, MATRIX) > 0
     outputs = [((n,), real_part(dtype)), ((width, m), dtype), ((n * bool(width), n), dtype)]
     _, s, *bases, info = _gesvd([a.mT, is_sent[..., 0, 0].astype(INT32)], *outputs)
     is_good = is_finite & (~is_sent | (per_matrix(info) == 0))
     s = or_nan(is_good, where(is_sent, scaled(s[..., None, :], exponent), 0))[..., 0, :]
-    u, vh = (or_nan(is_good, where(is_sent, x, identity(x.shape[-2:], dtype))) for x in bases)
+    u, vh = (or_nan(is_good, where(is_sent, x, identity(x.extents[-2:], dtype))) for x in bases)
     return [u.mT, s, vh.mT]
 
 
@@ -232,7 +232,7 @@ def through_singular_values(g: Tensor | None, a: Tensor) -> Tensor | None:
 
 def _uses_null_vector(g: Tensor, count: int) -> bool:
     """A single extra column of a real basis is fixed up to its sign, so it has a derivative."""
-    return g.shape[-1] == count + 1 and not is_complex(g.dtype) and uses_extra_columns(g, count)
+    return g.extents[-1] == count + 1 and not is_complex(g.dtype) and uses_extra_columns(g, count)
 
 
 def _through_null_vector(g: Tensor, v: Tensor, s: Tensor, u: Tensor) -> Any:
@@ -244,7 +244,7 @@ def _through_null_vector(g: Tensor, v: Tensor, s: Tensor, u: Tensor) -> Any:
 
 def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, full: bool) -> list[Tensor]:
     """With ``1 / (s_j² - s_i²)`` split into partial fractions, so that nothing is squared."""
-    r, advice = min(a.shape[-2:]), "Use full_matrices=False."
+    r, advice = min(a.extents[-2:]), "Use full_matrices=False."
     u, s, v = factors[0][..., :r], factors[1], factors[2].mH[..., :r]
     g_u, g_v, g_s = g[0], None if g[2] is None else g[2].mH, or_zeros(g[1], s)
     if g_u is not None and _uses_null_vector(g_u, r):
@@ -266,10 +266,10 @@ def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, full: bool
     if is_complex(a.dtype):
         g_s = g_s + masked(use, over_singular_values(diagonal(turn_u - turn_v), 2 * s, s[..., :1]))
     g_a = u @ with_diagonal(masked(rows(use) + columns(use), core), g_s)
-    if a.shape[-2] > r:
+    if a.extents[-2] > r:
         g_a = g_a + masked(columns(use), over_singular_values(g_u - u @ along_u, *sizes))
     g_a = g_a @ v.mH
-    if a.shape[-1] > r:
+    if a.extents[-1] > r:
         g_a = g_a + u @ masked(columns(use), over_singular_values(g_v - v @ along_v, *sizes)).mH
     return [g_a]
 
@@ -283,6 +283,6 @@ SVDVALS = MatrixFunction(
     "svdvals", forms=lambda a: _forms(a)[1:2], reference=lambda a: [np.linalg.svdvals(a)],
     in_lanes=_values_in_lanes, lanes_up_to=(16, 96), is_iterative=True,
     lapack=lambda problem: _scaled_svd(problem, "N", problem.results[0]),
-    gpu=lambda a: [_tall_on_gpu(a if a.shape[-2] >= a.shape[-1] else a.mT, 0)[1]],
+    gpu=lambda a: [_tall_on_gpu(a if a.extents[-2] >= a.extents[-1] else a.mT, 0)[1]],
     pullback=lambda g, _, a: [through_singular_values(g[0], a)], register_bytes=200,
 )  # fmt: skip

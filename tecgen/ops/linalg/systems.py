@@ -27,14 +27,14 @@ class System:
         x = as_matrices(x.astype(np.result_type(x.dtype, y.dtype)), name)
         self._is_vector = y.ndim == 1
         y = (y[:, None] if self._is_vector else y).astype(x.dtype)
-        if x.shape[-2] != y.shape[-2]:
-            raise ShapeError(f"{name} has {x.shape[-2]} rows but y has {y.shape[-2]}")
-        self._batch = batch = broadcast_shapes(x.shape[:-2], y.shape[:-2], what="batch shapes")
-        self._own = own = pad(x.shape[:-2], len(batch))
+        if x.extents[-2] != y.extents[-2]:
+            raise ShapeError(f"{name} has {x.extents[-2]} rows but y has {y.extents[-2]}")
+        self._batch = batch = broadcast_shapes(x.extents[:-2], y.extents[:-2], what="batch shapes")
+        self._own = own = pad(x.extents[:-2], len(batch))
         self._order = sorted(range(len(batch)), key=lambda axis: own[axis] != batch[axis])
         distinct = [size for size, whole in zip(own, batch, strict=True) if size == whole]
-        self.x = x.reshape(*distinct, *x.shape[-2:])
-        self.y = _batch_permuted(broadcast_to(y, batch + y.shape[-2:]), self._order)
+        self.x = x.reshape(*distinct, *x.extents[-2:])
+        self.y = _batch_permuted(broadcast_to(y, batch + y.extents[-2:]), self._order)
 
     def for_sides(self, result: Tensor) -> Tensor:
         """A result that there is one of for each right-hand side, in the caller's shape."""
@@ -43,7 +43,7 @@ class System:
 
     def for_matrices(self, result: Tensor) -> Tensor:
         """A result that there is one of for each matrix, in the caller's shape."""
-        core = result.shape[self.x.ndim - 2 :]
+        core = result.extents[self.x.ndim - 2 :]
         return broadcast_to(result.reshape((*self._own, *core)), self._batch + core)
 
 
@@ -52,14 +52,14 @@ class SideBySide:
 
     def __init__(self, a: Tensor, y: Tensor) -> None:
         own = a.ndim - 2
-        self._batch, self._sides = y.shape[:own], (*y.shape[own:-2], y.shape[-1])
+        self._batch, self._sides = y.extents[:own], (*y.extents[own:-2], y.extents[-1])
         self._order = [*range(own), y.ndim - 2, *range(own, y.ndim - 2), y.ndim - 1]
 
     def joined(self, x: Tensor) -> Any:
-        return permuted(x, self._order).reshape((*self._batch, x.shape[-2], product(self._sides)))
+        return permuted(x, self._order).reshape((*self._batch, x.extents[-2], product(self._sides)))
 
     def split(self, x: Tensor) -> Tensor:
-        x = x.reshape((*self._batch, x.shape[-2], *self._sides))
+        x = x.reshape((*self._batch, x.extents[-2], *self._sides))
         return permuted(x, [self._order.index(axis) for axis in range(x.ndim)])
 
 

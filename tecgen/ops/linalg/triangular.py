@@ -52,7 +52,7 @@ def _triangle(x: Tensor, lower: bool, diagonal: Any = None) -> Tensor:
         own = x[at] if diagonal is None else x.dtype.type(diagonal)
         return where(i > j, x[at], where(i < j, 0, own))
 
-    return compute(x.shape, element)
+    return compute(x.extents, element)
 
 
 def _reference(a: Any, y: Any, *, lower: bool, unit: bool) -> Sequence[Any]:
@@ -182,7 +182,7 @@ def _pullback(
 
 
 TRIANGULAR = MatrixFunction(
-    "solve_triangular", cores=(2, 2), forms=lambda a, y, **_: [form(y, *y.shape[-2:])],
+    "solve_triangular", cores=(2, 2), forms=lambda a, y, **_: [form(y, *y.extents[-2:])],
     reference=_reference, in_lanes=_in_lanes, lanes_up_to=(16, 24), lapack=_for_large,
     gpu=_on_gpu, pullback=_pullback, example=lambda x: x + x.shape[-1] * np.eye(x.shape[-1]),
     register_bytes=392,

@@ -2,24 +2,23 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tecgen.errors import KindError
 from tecgen.frontend import trees
+from tecgen.frontend.calls.bridges import is_read_by_dynamo
 from tecgen.frontend.calls.dispatch import Dispatcher
-from tecgen.frontend.calls.plans import remember
-from tecgen.frontend.interop import is_read_by_dynamo
+from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.frontend.tracing import statics, tracer
-from tecgen.ir import index as ix
+from tecgen.frontend.tracing import statics
 from tecgen.ops.te.guards import guarding
-from tecgen.ops.te.nodes import ops_behind
-from tecgen.ops.te.placeholders import Placeholders, is_guessed
+from tecgen.ops.te.placeholders import Placeholders
 from tecgen.ops.te.stages import StageReader
 from tecgen.runtime import arrays
+from tecgen.runtime.cache import remember
 
 # One for each function, so that a repeated call takes an op's shortcut
 _entries: dict[Hashable, Callable[..., Any]] = {}
@@ -56,12 +55,12 @@ def _prepare(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[di
 
 
 def _trace(values: Mapping[str, Any]) -> Any:
-    with tracer.blame("call_te"):
+    with blame("call_te"):
         given, result = _built(values)
         reader, tensors = StageReader(given.tensors, given.sizes), trees.leaves(result)
         made = reader.read(tensors)
         if given.sizes:
-            _compare_with_fixed_sizes(values, given, tensors, reader)
+            _compare_with_fixed_sizes(values, given, tensors)
         return trees.filled(result, map(Tensor, made))
 
 
@@ -104,38 +103,22 @@ def _as_tree(tvm: Any, result: Any) -> Any:
 
 
 def _compare_with_fixed_sizes(
-    values: Mapping[str, Any], given: Placeholders, results: Sequence[Any], reader: StageReader
+    values: Mapping[str, Any], given: Placeholders, results: Sequence[Any]
 ) -> None:
     """Given a variable where they need a number, some of TOPI's operators build something else.
 
     ``sparse_to_dense`` takes it for -1 and reads nothing, and ``collapse_sum`` sums over it.
     """
-    sizes, used = [*given.sizes.values()], given.used_by(results)
-    are_guessed = all(map(is_guessed, sizes))
-    if all(used) and not are_guessed:
+    if all(used := given.used_by(results)):
         return
     try:
         sample, result = _built(values, is_sample=True)
     except Exception:
-        if are_guessed:
-            raise
         return  # the function need not take the sizes that were made up for it
-    tensors = trees.leaves(result)
-    is_same = (sample.used_by(tensors), sample.size_dtype) == (used, given.size_dtype)
-    if are_guessed:
-        is_same &= _outline(tensors, lambda x: map(int, x.shape)) == _outline(
-            results, lambda x: map(ix.estimate, reader.tensor(x).shape)
-        )
-    if not is_same:
-        names = " or ".join(map(str, sizes))
+    if (sample.used_by(trees.leaves(result)), sample.size_dtype) != (used, given.size_dtype):
+        names = " or ".join(map(str, given.sizes.values()))
         problem = f"fn builds another program when {names} is not known until run time"
         raise KindError(problem, "Give that size as a number.")
-
-
-def _outline(results: Sequence[Any], shape_of: Callable[[Any], Iterable[int]]) -> list[list[int]]:
-    """For each stage, the number of axes that it reduces, and its shape."""
-    ops = ops_behind(results)
-    return [[len(getattr(op, "reduce_axis", ())), *shape_of(op.output(0))] for op in ops]
 
 
 # `torch.compile` can make no entry while it reads a model.

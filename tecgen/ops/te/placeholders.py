@@ -11,7 +11,6 @@ from typing import Any
 
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import context
-from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import Expr, Tensor, as_tensor, node_of
 from tecgen.ir import index as ix
@@ -40,8 +39,6 @@ class Placeholders:
         self.sizes: dict[int, Index] = {}
 
     def argument(self, name: str, value: Any) -> Any:
-        if isinstance(value, WeakNumber):  # a Python float, which te takes as a constant
-            value.demand()
         if isinstance(value, Expr):
             raise KindError(f"{name} is an element of tg.compute, not a whole tensor")
         if not isinstance(value, Tensor) and not arrays.is_array(value):
@@ -57,16 +54,13 @@ class Placeholders:
 
     def _size(self, size: Index) -> TeNode:
         if self._is_sample:
-            with ix.assuming(_sample_of(size)):
+            with ix.assuming(dict.fromkeys(ix.symbol_names(size), _SAMPLE_SIZE)):
                 size = ix.estimate(size)
         if isinstance(size, int):
             return self._tvm.tirx.IntImm(self.size_dtype, size)
         if size.key not in self._variables:
             variable = self._variables[size.key] = self._tvm.te.var(str(size), self.size_dtype)
             self.sizes[variable.id_] = size
-            # TOPI squeezes and broadcasts an axis only if it can see that its length is 1.
-            if is_guessed(size):
-                context.require_not_negative(size - 2)
         return self._variables[size.key]
 
     def used_by(self, results: Sequence[TeNode]) -> list[bool]:
@@ -93,22 +87,12 @@ class Placeholders:
         if not unknowns or not unknowns <= self.sizes.keys():
             return
         # TOPI asks in order to broadcast, which a size that the user named never is.
-        if is_by_tvm and not any(is_guessed(self.sizes[address]) for address in unknowns):
+        if is_by_tvm:
             return
         gap = ExpressionReader(self.sizes, self.tensors.__getitem__).value(a - b)
         if not isinstance(gap, int | Term) or not ix.terms(gap):
             raise unreadable("a comparison of run-time sizes in Python", "Give them as numbers.")
         context.require_not_negative(ix.absolute(gap) - 1)
-
-
-def is_guessed(size: Index) -> bool:
-    return not ix.symbol_names(size).isdisjoint(context.current().guesses.names)
-
-
-def _sample_of(size: Index) -> dict[str, int]:
-    """A guessed size has the value of the call that is being traced."""
-    symbols = (atom for atom in ix.atoms(size) if isinstance(atom, ix.Symbol))
-    return {n.name: n.hint if is_guessed(n) else _SAMPLE_SIZE for n in symbols}
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from typing import Any
 
 from tecgen.errors import OptionError
 from tecgen.frontend.calls.function import jit
-from tecgen.frontend.tensors.tensor import OPS
 from tecgen.frontend.transforms.gradients import grad
+from tecgen.ops.define import OPS
 from tecgen.tools.bench.cases import Case
 
 

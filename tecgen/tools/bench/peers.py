@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.frontend.tensors.tensor import OPS
+from tecgen.ops.define import OPS
 from tecgen.tools.bench import functions
 from tecgen.tools.bench.cases import Case
 

@@ -28,7 +28,7 @@ def tune(
     candidates or ``seconds``, and with neither after 30 seconds. It resumes from ``log``, which
     is by default the user's own: the one that later calls read.
     """
-    from tecgen.frontend.tracing.tracer import blame
+    from tecgen.frontend.tensors.blame import blame
     from tecgen.tools.tuning import device, workload
     from tecgen.tools.tuning.log import TuningLog
     from tecgen.tools.tuning.session import Budget, Session

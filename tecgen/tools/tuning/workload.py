@@ -7,7 +7,7 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend.calls.function import Spec, trace_as_called
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tensors.blame import blame
 from tecgen.ir import graph
 from tecgen.ir.graph import Input, Program
 from tecgen.ir.index import estimate, show
@@ -33,7 +33,7 @@ def of_call(
     caller: str = "tune",
 ) -> Workload:
     """``function`` on the example arrays among ``specs``, and on random data for each ``Spec``."""
-    with tracer.blame(caller):
+    with blame(caller):
         if not callable(function):
             raise KindError(f"a function is needed, not {function!r}")
     trace, given = trace_as_called(function, specs, caller)

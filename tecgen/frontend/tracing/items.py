@@ -1,0 +1,31 @@
+"""Traces the work on one item of some tensors, and then gives it the axis of the items."""
+
+from collections.abc import Mapping, Sequence
+
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.ir import graph, loops
+from tecgen.ir.graph import Node
+from tecgen.transforms.batching import Batching
+
+
+class Items:
+    """``given`` has a node and the axis of its items, by name. ``tensors`` stand for one item."""
+
+    def __init__(self, given: Mapping[str, tuple[Node, int]]) -> None:
+        self.wholes = {name: graph.with_axis_moved(*entry, 0) for name, entry in given.items()}
+        self._items = {name: loops.placeholder(x, name, 1) for name, x in self.wholes.items()}
+        self.tensors = {name: Tensor(item) for name, item in self._items.items()}
+
+    def batched(self, outputs: Sequence[Node], checks: Sequence[context.Check]) -> Batching:
+        """The checks that were made for one item are made for all."""
+        wholes: dict[Node, Node] = {self._items[name]: x for name, x in self.wholes.items()}
+        batch = mapped(wholes, [*outputs, *(check.codes for check in checks)])
+        context.current().checks.extend(x._replace(codes=batch[x.codes]) for x in checks)
+        return batch
+
+
+def mapped(wholes: Mapping[Node, Node], outputs: Sequence[Node], spares: bool = False) -> Batching:
+    """The outputs, and all before them, with tensors of items in place of placeholders."""
+    size = next(iter(wholes.values())).shape[0]
+    return Batching(size, wholes, spares).rewrite(loops.steps_from(wholes, outputs))
