@@ -61,6 +61,10 @@ class OptionError(UsageError, ValueError):
     """An option, a setting or a device has a value that is not allowed."""
 
 
+class RangeError(OptionError, OverflowError):
+    """An integer does not fit in its dtype."""
+
+
 class LimitError(UsageError, ValueError):
     """A program is too large to compile."""
 
@@ -75,6 +79,15 @@ class SetupError(RuntimeError):
 
 class DefinitionError(TypeError):
     """A scalar function or a primitive is not completely defined."""
+
+
+def raised(kind: type[Exception], where: str, problem: str) -> Exception:
+    """For a check that failed when a program ran."""
+    if not issubclass(kind, UsageError):
+        return kind(f"{where}: {problem}.")
+    error = kind(problem)
+    error.where = where
+    return error
 
 
 def require_parts(what: str, parts: dict[str, object]) -> None:
@@ -97,6 +110,12 @@ def users_place() -> SourceLine:
     while frame and (module := f"{frame.f_globals.get('__name__')}.").startswith(_NOT_THE_USERS):
         frame = None if module == "tecgen.tools.cli." else frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else SourceLine("", 0)
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file is part of Python, or of a library that was installed."""
+    is_pythons = file.startswith((os.path.dirname(os.__file__), "<frozen"))
+    return is_pythons or not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
 
 
 def users_line() -> str:

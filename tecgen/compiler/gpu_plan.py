@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecgen.codegen.target import gpu_target
-from tecgen.compiler.pipeline import Chooser, Trace
+from tecgen.compiler.pipeline import Chooser
 from tecgen.compiler.plan import Plan, SizesByName
+from tecgen.compiler.trace import Structure, Trace
 from tecgen.ir.graph import PRIMITIVES
 from tecgen.ir.index import value_of
 from tecgen.runtime.arrays import HostArray, Library
@@ -35,16 +36,21 @@ class GpuPlan(Plan):
     def _load(artifact: Artifact) -> Any:
         return Image(artifact.object_code, artifact.details)
 
+    def _like(self, trace: Trace) -> Plan:
+        return GpuPlan(self.name, trace, self.device, sizes=self._sizes)
+
     def _bind(self, kernel: Any, sizes: Sequence[int]) -> None:
         self._launcher = launcher(kernel, Constants(self._constants), sizes)
 
     @property
     def has_shortcut(self) -> bool:
-        return super().has_shortcut and not self._complaints
+        return super().has_shortcut and not self._failures
 
-    def shortcut(self, scalars: Sequence[HostArray]) -> Callable[[list[Any]], Any]:
+    def shortcut(
+        self, scalars: Sequence[HostArray], structure: Structure
+    ) -> Callable[[list[Any]], Any]:
         """For CuPy's arrays."""
-        run, structure = self.runner(scalars, sys.modules["cupy"]), self.structure
+        run = self.runner(scalars, sys.modules["cupy"])
         return lambda arrays: structure(iter(run(arrays)))
 
     def runner(self, scalars: Sequence[HostArray], package: Any) -> Callable[[Any], list[Any]]:
@@ -69,6 +75,9 @@ class GpuPlan(Plan):
     def _execute(self, inputs: Sequence[Any], outputs: Sequence[Any], library: Library) -> None:
         assert isinstance(library, DeviceLibrary)
         self._launcher.run(library, inputs, outputs)
+
+    def _copy(self, source: Any, target: Any, library: Any) -> None:
+        self._launcher.copy(library, source, target)
 
     def _fill(self, inputs: Sequence[Any], out: Any, library: Library) -> None:
         self._launch(inputs, [out], library)

@@ -1,21 +1,14 @@
 """From a traced program to a kernel: lower, choose, key, and only on a miss build; then load."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from tecgen.codegen.target import GpuTarget, Target
-from tecgen.ir import functions as fn, graph, index as ix, printer, scalar
-from tecgen.ir.dtypes import DType
-from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Region, Step
-from tecgen.ir.index import Index
-from tecgen.ir.scalar import Scalar
+from tecgen.ir import printer
+from tecgen.ir.graph import Compute, Loop, Program, Region, Step
 from tecgen.runtime import cache, float_mode
-from tecgen.runtime.arrays import bfloat16
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice, choose, every_choice
 from tecgen.transforms import lowering
@@ -24,81 +17,6 @@ from tecgen.transforms.items.loops import is_embedded
 logger = logging.getLogger("tecgen")
 
 Chooser = Callable[[Program, Target], Sequence[Choice]]
-# Puts a flat sequence of results back into the tuples that the function returned.
-Structure = Callable[[Iterator[Any]], Any]
-
-
-class Complaint(NamedTuple):
-    """An index is off its axis, which has one of these lengths."""
-
-    lengths: tuple[Index, ...]
-    line: str = ""
-
-    def __str__(self) -> str:
-        lengths = " or ".join(dict.fromkeys(str(ix.estimate(n)) for n in self.lengths))
-        return f"an index is off its axis, whose length is {lengths}" + f", at {self.line}" * bool(
-            self.line
-        )
-
-
-class Bfloat16Input(Input):
-    """An argument that the program sees as float32."""
-
-
-@dataclass(frozen=True)
-class Trace:
-    """``program`` takes the arguments, and then the constants that were captured."""
-
-    program: Program
-    structure: Structure
-    warnings: tuple[str, ...]
-    not_negative: tuple[Index, ...] = ()  # what the run-time sizes must satisfy
-    # An int32 that is 0 unless an index left its axis. Then it counts from 1 in `complaints`.
-    fault: Node | None = None
-    complaints: tuple[Complaint, ...] = ()
-    halves: frozenset[int] = frozenset()  # the results that are rounded to bfloat16
-
-    @property
-    def argument_dtypes(self) -> list[DType]:
-        given = (x for x in self.program.inputs if x.value is None)
-        return [bfloat16() if isinstance(x, Bfloat16Input) else x.dtype for x in given]
-
-    @property
-    def result_dtypes(self) -> list[DType]:
-        outputs = enumerate(self.program.outputs)
-        return [bfloat16() if n in self.halves else x.dtype for n, x in outputs]
-
-    @cached_property
-    def lengths(self) -> list[Index]:
-        """The lengths, and the room for fixed indices, that some run-time sizes make negative."""
-        steps = self.checked.without_regions().all_steps
-        stages = (node for step in steps for node in graph.expressions(step))
-        loops = (axis.extent for node in stages for r in node.reductions for axis in r.axes)
-        tensors = (*self.checked.inputs, *(node for step in steps for node in graph.writes(step)))
-        extents = [*(size for node in tensors for size in node.shape), *loops, *self.not_negative]
-        return [extent for extent in dict.fromkeys(extents) if ix.interval(extent)[0] < 0]
-
-    @cached_property
-    def checked(self) -> Program:
-        """What a kernel does: the fault, if there is one, is its last output, and a bfloat16
-        comes and goes as its bits."""
-        program = self.program
-        if self.fault is not None:
-            program = Program(program.inputs, (*program.outputs, self.fault)).with_constants()
-        halves = [x for x in program.inputs if isinstance(x, Bfloat16Input)]
-        if not halves and not self.halves:
-            return program
-        from tecgen.ir.functions.bfloat import as_result
-
-        bits: dict[Input, Input] = {x: Input(x.name, x.shape, np.dtype("uint16")) for x in halves}
-        widened = (_mapped(fn.FROM_BFLOAT16, bits[x]) if x in bits else x for x in program.inputs)
-        outputs = enumerate(program.applied([*widened]))
-        narrowed = (_mapped(as_result, x) if n in self.halves else x for n, x in outputs)
-        return Program(tuple(bits.get(x, x) for x in program.inputs), tuple(narrowed))
-
-
-def _mapped(function: Callable[[Scalar], Scalar], node: Node) -> Node:
-    return graph.compute(node.shape, lambda *at: function(scalar.load(node, at)))
 
 
 class Pipeline:

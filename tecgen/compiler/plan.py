@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tecgen.codegen.target import Target, host_target
-from tecgen.compiler.pipeline import Chooser, Pipeline, Trace
-from tecgen.errors import IndexingError, KindError, ShapeError, warn
+from tecgen.compiler.pipeline import Chooser, Pipeline
+from tecgen.compiler.trace import Failure, Structure, Trace
+from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT32, DType
 from tecgen.ir.graph import Program
-from tecgen.runtime.arrays import HostArray, Library
+from tecgen.runtime.arrays import NUMPY, HostArray, Library
 from tecgen.runtime.loader import Artifact, Kernel, with_pool
 from tecgen.schedules.choose import choose
 
@@ -27,7 +28,7 @@ _TRIM_MARGIN = 512 << 10
 
 
 class NativeCall(NamedTuple):
-    """With ``complaints``, the kernel has one more result: the int32 that counts in them."""
+    """With ``failures``, the kernel has one more result: the int32 that counts in them."""
 
     kernel: Kernel
     key: str
@@ -35,7 +36,7 @@ class NativeCall(NamedTuple):
     constants: Sequence[HostArray]
     scratch_bytes: int
     forms: Sequence[tuple[tuple[int, ...], DType]]
-    complaints: Sequence[str]
+    failures: Sequence[str]
 
 
 class Plan:
@@ -73,12 +74,10 @@ class Plan:
 
     def _resize(self, sizes: SizesByName) -> None:
         with ix.assuming(sizes):
-            self._complaints = [*map(str, self._trace.complaints)]
+            self._sizes, self._failures = sizes, [x.text() for x in self._trace.failures]
             shapes = (tuple(map(ix.estimate, node.shape)) for node in self.program.outputs)
             self._forms = [*zip(shapes, self._trace.result_dtypes, strict=True)]
-            self._has_work = any(0 not in shape for shape, _ in self._forms) or bool(
-                self._complaints
-            )
+            self._has_work = any(0 not in shape for shape, _ in self._forms) or bool(self._failures)
             if self._has_work:
                 lowered, kernel, self._key = self._compiled()
                 self._constants = lowered.constants
@@ -101,13 +100,15 @@ class Plan:
     def has_shortcut(self) -> bool:
         return self._has_work and not self._warnings
 
-    def shortcut(self, scalars: Sequence[HostArray]) -> Callable[[list[Any]], Any]:
+    def shortcut(
+        self, scalars: Sequence[HostArray], structure: Structure
+    ) -> Callable[[list[Any]], Any]:
         """A function that runs on dense NumPy arrays, with ``scalars`` after them.
 
         This is the whole cost of a call on small arrays, so it does as little as it can.
         """
         run, table, size, empty = self._kernel.run, self._table, self._scratch_bytes, np.empty
-        forms, structure, fixed = self._forms, self.structure, [*scalars, *self._constants]
+        forms, fixed = self._forms, [*scalars, *self._constants]
         shape, dtype = forms[0] if forms else ((), _BYTE)
 
         def run_one(inputs: list[HostArray]) -> Any:
@@ -123,25 +124,34 @@ class Plan:
         def run_checked(inputs: list[HostArray]) -> Any:
             outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
             run(*map(id, (table, scratch, *inputs, *fixed, *outs, fault := empty((), INT32))))
-            self.require_no_fault(fault)
+            if fault:
+                raise self.error(int(fault), [*inputs, *scalars], NUMPY)
             return structure(iter([out if out.ndim else out[()] for out in outs]))
 
-        return run_checked if self._complaints else run_one if structure is next else run_several
+        return run_checked if self._failures else run_one if structure is next else run_several
 
     @property
     def native(self) -> NativeCall:
         """For a caller that has the memory itself. A plan without work has none."""
         parts = self._kernel, self._key, self._table, self._constants, self._scratch_bytes
-        return NativeCall(*parts, self._forms, self._complaints)
+        return NativeCall(*parts, self._forms, self._failures)
 
     @property
     def has_work(self) -> bool:
         return self._has_work
 
-    def run(self, inputs: Sequence[HostArray], library: Library) -> list[Any]:
+    def run(
+        self, inputs: Sequence[HostArray], library: Library, copies: Mapping[int, Any] | None = None
+    ) -> list[Any]:
+        """``copies`` are arrays that get some outputs too, by their numbers."""
         outputs = [library.empty(*form) for form in self._forms]
         self._launch(inputs, outputs, library)
+        for number, target in copies.items() if copies and self._has_work else ():
+            self._copy(outputs[number], target, library)
         return [library.wrap(output) for output in outputs]
+
+    def _copy(self, source: Any, target: Any, library: Any) -> None:
+        target[...] = source
 
     def run_into(self, inputs: Sequence[HostArray], out: HostArray, library: Library) -> None:
         ((shape, dtype),) = self._forms
@@ -162,17 +172,41 @@ class Plan:
     def _launch(self, inputs: Sequence[Any], outputs: Sequence[Any], library: Library) -> None:
         for message in self._warnings:
             warn(message)
-        if self._complaints:
+        if self._failures:
             self._execute(inputs, [*outputs, fault := library.empty((), INT32)], library)
-            self.require_no_fault(library.on_host(fault, "the check of indices"))
+            if code := int(library.on_host(fault, "the checks")):
+                raise self.error(code, inputs, library)
         elif self._has_work:
             self._execute(inputs, outputs, library)
 
-    def require_no_fault(self, fault: HostArray) -> None:
-        if fault:
-            error = IndexingError(self._complaints[int(fault) - 1])
-            error.where = self.name
-            raise error
+    def error(self, code: int, inputs: Sequence[Any], library: Library) -> Exception:
+        """For a code that the kernel gave on these inputs."""
+        failure, item = self._trace.failures[code - 1], None
+        batch = next(x.batch for x in self._trace.checks if any(y is failure for y in x.failures))
+        if batch is not None:
+            item, failure = self._first_to_fail(batch, inputs, library)
+        with ix.assuming(self._sizes):
+            return raised(failure.kind, self.name, failure.text(item))
+
+    def _first_to_fail(
+        self, batch: object, inputs: Sequence[Any], library: Library
+    ) -> tuple[int, Failure]:
+        """By a second kernel, so that a call which succeeds pays nothing for it."""
+        checks = [check for check in self._trace.checks if check.batch is batch]
+        program = Program(self.program.inputs, tuple(x.codes for x in checks)).with_constants()
+        plan = self._like(Trace(program, tuple, ()))
+        outputs = [library.empty(*form) for form in plan._forms]
+        plan._launch(inputs, outputs, library)
+        found = []
+        for check, output in zip(checks, outputs, strict=True):
+            codes = library.on_host(output, "the checks")
+            if codes.any():
+                place = np.unravel_index(np.argmax(codes > 0), codes.shape)
+                found.append((int(place[0]), check.failures[codes[place] - 1]))
+        return min(found, key=lambda entry: entry[0])
+
+    def _like(self, trace: Trace) -> "Plan":
+        return Plan(self.name, trace, sizes=self._sizes)
 
     def _execute(self, inputs: Sequence[Any], outputs: Sequence[Any], library: Library) -> None:
         # Scratch memory is the caller's, so nothing stays resident and calls can overlap.

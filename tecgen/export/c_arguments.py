@@ -43,6 +43,18 @@ class CArguments:
     def prototype(self, *more: str) -> str:
         return prototype(self._module, self._face, [*self.sizes.values(), *self.pointers], more)
 
+    def bytes_of(self, node: Node) -> str:
+        """For sizes that have passed the checks."""
+        lengths = map(InC(self.sizes.__getitem__), node.shape)
+        return " * ".join([f"(int64_t){node.dtype.itemsize}", *map(str, lengths)])
+
+    def status(self, fault: str) -> str:
+        """For a kernel's fault that is not 0."""
+        codes = self._face.index_codes
+        is_all = len(codes) == len(self._face.trace.failures)
+        is_index = "1" if is_all else " || ".join(f"{fault} == {code}" for code in codes) or "0"
+        return f"({is_index}) ? {self._module}_ERROR_INDEX : {self._module}_ERROR_RAISED"
+
     def checks(self) -> str:
         in_c = InC(self.sizes.__getitem__)
 

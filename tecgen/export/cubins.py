@@ -11,6 +11,7 @@ from tecgen.compiler.gpu_plan import launcher
 from tecgen.errors import IndexingError, ModuleError, OptionError
 from tecgen.export.header import STATUSES
 from tecgen.export.manifest import Contents
+from tecgen.export.signatures import error_for
 from tecgen.ir.dtypes import INT32
 from tecgen.ir.index import value_of
 from tecgen.runtime.arrays import Library
@@ -25,6 +26,7 @@ class Cubins:
         manifest = contents.manifest
         self._architecture, self._programs = manifest["target"]["architecture"], {}
         self._cuda, self._suitable = manifest["target"].get("cuda", 0), set[driver.Device]()
+        self._functions = manifest["functions"]
         self._bound = functools.lru_cache(maxsize=64)(launcher)
         for name, entry in manifest["programs"].items():
             cubin, *constants = (contents[file] for file in (entry["cubin"], *entry["constants"]))
@@ -49,9 +51,17 @@ class Cubins:
         image, constants = self._programs[name]
         values = tuple(value_of(size, sizes) for size in image.description["sizes"])
         faults = [library.empty((), INT32)] if image.description.get("has_fault") else []
-        self._bound(image, constants, values).run(library, inputs, [*outputs, *faults])
-        if any(library.on_host(fault, "the check of indices") for fault in faults):
+        entry, bound = self._functions[name], self._bound(image, constants, values)
+        written = entry.get("written", ())
+        forms = ((inputs[n].shape, inputs[n].dtype) for n, m in written if m >= len(outputs))
+        outputs = [*outputs, *(library.empty(*form) for form in forms)]
+        bound.run(library, inputs, [*outputs, *faults])
+        for code in filter(None, (int(library.on_host(fault, "the checks")) for fault in faults)):
+            if code not in image.description.get("index_codes", [code]):
+                raise error_for(entry, f"{name}: {STATUSES['ERROR_RAISED'][1]}")
             raise IndexingError(STATUSES["ERROR_INDEX"][1])
+        for number, output in written:
+            bound.copy(library, outputs[output], inputs[number])
 
     def _require_suitable(self, gpu: driver.Device) -> None:
         """A cubin runs on its own major version, from its own minor version on."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from tecgen.codegen.target import GpuTarget
 from tecgen.compiler.pipeline import Pipeline
-from tecgen.export import c_launcher, manifest
+from tecgen.export import c_launcher
 from tecgen.export.interface import Interface
 from tecgen.runtime.cuda import nvrtc
 from tecgen.runtime.cuda.steps import every_step
@@ -22,7 +22,6 @@ def write(
     steps = (step for program in programs.values() for step in every_step(program["steps"]))
     routines = dict.fromkeys(step["routine"] for step in steps if "routine" in step)
     return {
-        "format_version": manifest.VERSION,
         "target": {"architecture": target.architecture, "features": [], "cuda": nvrtc.version()[0]},
         "needs": {"cusolver": [*routines]},
         "programs": programs,
@@ -42,6 +41,7 @@ def _compile(folder: Path, function: Interface, target: GpuTarget) -> dict[str, 
         "cubin": f"{name}.cubin",
         "constants": constants,
         "has_fault": function.trace.fault is not None,
+        **({"index_codes": function.index_codes} if "raises" in function.described() else {}),
         "sizes": [
             function.show(s) if s in function.sizes else s.hint for s in build.module.symbols
         ],

@@ -26,6 +26,7 @@ int cuMemAlloc_v2(int64_t *address, size_t bytes);
 int cuMemAllocAsync(int64_t *address, size_t bytes, Stream stream);
 int cuMemFreeAsync(int64_t address, Stream stream);
 int cuMemcpyHtoDAsync_v2(int64_t target, const void *source, size_t bytes, Stream stream);
+int cuMemcpyDtoDAsync_v2(int64_t target, int64_t source, size_t bytes, Stream stream);
 int cuMemcpyDtoHAsync_v2(void *target, int64_t source, size_t bytes, Stream stream);
 #ifdef __cplusplus
 }
@@ -147,13 +148,14 @@ static inline void requireHost(struct Call *call) {
     if (status) fail(call, STATUS_GPU, "this function", "it waits for the GPU, and cannot be captured", 0);
 }
 
-/* Whether the integer of `bytes` at `address` is not 0, once the stream has come this far. */
+/* Whether the integer of `bytes` at `address` is not 0, once the stream has come this far.
+   One of 4 bytes is returned. */
 static inline int isSet(struct Call *call, int64_t address, size_t bytes) {
     int64_t value = 0;
     requireHost(call);
     TRY(call, cuMemcpyDtoHAsync_v2, &value, address, bytes, call->stream);
     TRY(call, cuStreamSynchronize, call->stream);
-    return !call->status && value;
+    return call->status ? 0 : bytes == 4 ? (int)value : value != 0;
 }
 
 /* cuSOLVER and cuBLAS. A context has one handle of each, which one call at a time can use. */

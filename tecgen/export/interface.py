@@ -24,7 +24,9 @@ class Interface:
         self._given = Arguments(values, is_spec, keeps_objects=True).template
         self.program: Program = self.trace.checked
         self.inputs = _as_seen(self.program.inputs, self.trace.argument_dtypes)
-        self.outputs = _as_seen(self.program.outputs, self.trace.result_dtypes)
+        outputs = _as_seen(self.program.outputs, self.trace.result_dtypes)
+        # The kernel's further outputs are the new values of the arguments that it writes.
+        self.outputs, self.updates = outputs[: (n := self.trace.result_count)], outputs[n:]
         self.constants, self.sizes = self.program.constants, self.program.symbols
         self.output_names = [f"out{number}" for number in range(len(self.outputs))]
         wanted = [size.name for size in self.sizes] + [node.name for node in self.inputs]
@@ -34,6 +36,12 @@ class Interface:
     @property
     def tensors(self) -> list[Node]:
         return [*self.inputs, *(n for step in self.program.all_steps for n in graph.writes(step))]
+
+    @property
+    def index_codes(self) -> list[int]:
+        """The values of the kernel's fault that stand for an index."""
+        numbered = enumerate(self.trace.failures, 1)
+        return [code for code, failure in numbered if issubclass(failure.kind, IndexError)]
 
     def show(self, size: Index) -> int | str:
         if isinstance(size, int):
@@ -48,7 +56,12 @@ class Interface:
             ]
 
         numbers, returned = itertools.count(), self.trace.structure(itertools.repeat(Slot()))
-        return {
+        kinds = (_builtin(failure.kind).__name__ for failure in self.trace.failures)
+        further = {
+            "written": [[*pair] for pair in self.trace.written.items()],
+            "raises": [kind for kind in dict.fromkeys(kinds) if kind != "IndexError"],
+        }
+        return {key: value for key, value in further.items() if value} | {
             "sizes": self.size_names,
             "inputs": arrays(self.input_names, self.inputs),
             "outputs": arrays(self.output_names, self.outputs),
@@ -59,6 +72,15 @@ class Interface:
             ],
             "returns": _as_data(returned, itertools.count()),
         }
+
+
+def _builtin(kind: type[Exception]) -> type[Exception]:
+    """The most telling of the built-in exceptions that it is."""
+    return next(
+        x
+        for x in (IndexError, OverflowError, *kind.__mro__)
+        if issubclass(kind, x) and x.__module__ == "builtins"
+    )
 
 
 def _as_seen(nodes: Sequence[Node], dtypes: Sequence[DType]) -> list[Input]:

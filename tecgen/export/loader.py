@@ -5,14 +5,17 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from tecgen.errors import KindError
 from tecgen.export.manifest import Contents
 from tecgen.export.shared_library import SharedLibrary
 from tecgen.export.signatures import Signature
-from tecgen.frontend.calls import bridges
+from tecgen.frontend.calls import bridges, writes
 from tecgen.frontend.calls.bridges import hidden_from_dynamo
 from tecgen.frontend.tensors.blame import blame
 from tecgen.runtime import arrays, devices
+from tecgen.runtime.arrays import Library
 
 
 class ExportedModule(SimpleNamespace):
@@ -63,8 +66,24 @@ class ExportedFunction:
             inputs = [library.readable(array, argument) for argument, array in given.items()]
             sizes = self._signature.sizes(inputs)
             outputs = [library.empty(*form) for form in self._signature.outputs(sizes)]
+            targets = self._targets(given, library)
             self._code.run(self.__name__, sizes, library, inputs, outputs)
+            for number, target in targets.items():
+                if library.device is None and not np.may_share_memory(target, inputs[number]):
+                    target[...] = inputs[number]
+                arrays.note_write([*given.values()][number])
             return self._signature.structure([library.wrap(output) for output in outputs])
+
+    def _targets(self, given: dict[str, Any], library: Library) -> dict[int, Any]:
+        """The arrays that it writes, by their numbers."""
+        named = [*given.items()]
+        for number in self._signature.written:
+            for name, array in named[:number] + named[number + 1 :]:
+                if devices.overlap(named[number][1], array):
+                    raise writes.overlapping(named[number][0], name)
+        return {
+            n: devices.writable(named[n][1], named[n][0], library) for n in self._signature.written
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExportedFunction, (self._contents, self.__name__)

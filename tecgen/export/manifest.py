@@ -9,8 +9,9 @@ from typing import Any
 from tecgen.errors import ModuleError
 
 FILE = "manifest.json"
-# A module has the first version that can describe it. Only those for a GPU need the second.
-FORMAT, VERSION = "tecgen-export", 2
+# A module has the first version that can describe it. A GPU needs the second, and a function
+# that writes to its arguments or raises more than an IndexError the third.
+FORMAT, VERSION = "tecgen-export", 3
 
 Manifest = dict[str, Any]
 
@@ -18,9 +19,15 @@ Manifest = dict[str, Any]
 def write(folder: Path, contents: Mapping[str, Any]) -> None:
     """Describe every file that is in ``folder``."""
     files = {path.name: _digest(path.read_bytes()) for path in sorted(folder.iterdir())}
-    manifest = {"format": FORMAT, "format_version": 1, **contents, "files": files}
+    manifest = {"format": FORMAT, "format_version": _version(contents), **contents, "files": files}
     manifest["checksum"] = _checksum(manifest)
     (folder / FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def _version(contents: Mapping[str, Any]) -> int:
+    if any(entry.keys() & {"written", "raises"} for entry in contents["functions"].values()):
+        return 3
+    return 2 if "programs" in contents else 1
 
 
 def parse(folder: Path) -> Manifest:

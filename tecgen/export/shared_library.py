@@ -10,6 +10,7 @@ from typing import Any
 from tecgen.errors import IndexingError, ModuleError, OptionError, ShapeError
 from tecgen.export.header import STATUSES
 from tecgen.export.manifest import Contents
+from tecgen.export.signatures import error_for
 from tecgen.runtime import cache, files, host, lapack, threads
 from tecgen.runtime.arrays import Library
 
@@ -22,6 +23,7 @@ class SharedLibrary:
         folder, manifest = contents.folder, contents.manifest
         self._name, built_for = manifest["name"], manifest["target"]["architecture"]
         file = f"lib{self._name}.so"
+        self._functions = manifest["functions"]
         code, self._routines = contents[file], manifest["needs"]["lapack"]
         if sys.platform != "linux":
             raise ModuleError(f"{folder} is for Linux, but this system is {sys.platform}")
@@ -61,6 +63,8 @@ class SharedLibrary:
             text = self._symbol("error_text", ctypes.c_char_p)(status).decode()
             if status == STATUSES["ERROR_MEMORY"][0]:
                 raise MemoryError(f"{name}: {text}")
+            if status == STATUSES["ERROR_RAISED"][0]:
+                raise error_for(self._functions[name], f"{name}: {text}")
             raise (IndexingError if status == STATUSES["ERROR_INDEX"][0] else ShapeError)(text)
 
 

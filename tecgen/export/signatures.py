@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import functools
 import operator
@@ -27,6 +28,7 @@ class Signature:
         # The first release's modules do not check these themselves.
         lengths = (ix.parse(size) for output in entry["outputs"] for size in output["shape"])
         self._divisors = {ix.show(size) for length in lengths for size in ix.divisors(length)}
+        self.written: dict[int, int] = dict(entry.get("written", ()))
         self.structure = _structure(entry["returns"])
 
     def __str__(self) -> str:
@@ -144,3 +146,10 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
 
 def _named_items(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> Any:
     return _named_tuple(name, fields)._make(items)
+
+
+def error_for(entry: Mapping[str, Any], text: str) -> Exception:
+    """A status does not tell which of its exceptions a function raised, so this is each of them."""
+    kinds = tuple(getattr(builtins, name) for name in entry["raises"])
+    error: Exception = (kinds[0] if len(kinds) == 1 else type("Raised", kinds, {}))(text)
+    return error

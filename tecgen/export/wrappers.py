@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from itertools import accumulate
 
 from tecgen.export import names
 from tecgen.export.c_arguments import SIZE_FUNCTIONS, CArguments
@@ -116,7 +117,16 @@ def _wrapper(module: str, function: ObjectFile, routines: list[str]) -> str:
         *(f"(intptr_t)routines[{routines.index(name)}]" for name in function.routines),
     ]
     count = len(face.inputs)
-    arguments = ["table", "scratch", *pointers[:count], *constants, *pointers[count:]]
+    # What is written to arguments waits in front of the kernel's scratch, until all has gone well.
+    starts = [
+        *accumulate((f" + ({given.bytes_of(x)} + 63) / 64 * 64" for x in face.updates), initial="0")
+    ]
+    outputs = [*pointers[count:], *(f"memory + {start}" for start in starts[:-1])]
+    copies = ""
+    for n, m in face.trace.written.items():
+        size = given.bytes_of(face.inputs[n])
+        copies += f"if (!fault && {size} > 0) memcpy({pointers[n]}, {outputs[m]}, {size});\n    "
+    arguments = ["table", f"memory + {starts[-1]}", *pointers[:count], *constants, *outputs]
     arguments += ["&fault"] if face.trace.fault else []
     return f"""
 {"".join(map(_embedded, constants))}
@@ -129,13 +139,14 @@ int {prefix}run({", ".join("const void *" for _ in arguments)});
     const int64_t table[] = {{{", ".join(table)}}};
     int64_t bytes;
     {prefix}scratch_bytes(table, &bytes);
+    if (bytes >= 0) bytes += {starts[-1]};
     char stack[bytes > 0 && bytes <= STACK_BYTES ? bytes : 1];
-    void *scratch = bytes < 0 ? NULL : acquire(bytes, stack);
-    if (!scratch) return {module}_ERROR_MEMORY;
+    char *memory = bytes < 0 ? NULL : acquire(bytes, stack);
+    if (!memory) return {module}_ERROR_MEMORY;
     int32_t fault = 0;
     {prefix}run({", ".join(arguments)});
-    release(scratch, bytes);
-    return fault ? {module}_ERROR_INDEX : {module}_OK;
+    {copies}release(memory, bytes);
+    return fault ? {given.status("fault")} : {module}_OK;
 }}
 """
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-from tecgen.errors import DefinitionError, KindError, OptionError, require_parts
+from tecgen.errors import DefinitionError, KindError, RangeError, require_parts
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, BYTE, INT64, DType, is_complex, is_integer
 from tecgen.ir.index import Index, Shape, Var
@@ -227,7 +227,7 @@ def const(value: Number, dtype: DType) -> Scalar:
         with np.errstate(over="ignore"):
             return Const(np.array(value, dtype).item(), dtype)
     except OverflowError:
-        raise OptionError(f"the number {value} does not fit in {dtype}") from None
+        raise RangeError(f"the number {value} does not fit in {dtype}") from None
 
 
 def zero(dtype: DType) -> Scalar:

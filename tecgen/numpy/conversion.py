@@ -7,9 +7,17 @@ import numpy as np
 
 from tecgen.errors import KindError, ShapeError
 from tecgen.frontend.tensors import constants
-from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.numbers import WeakNumber, of_size
 from tecgen.frontend.tensors.sizes import Size
-from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, mapped, typed_scalar
+from tecgen.frontend.tensors.tensor import (
+    Expr,
+    Tensor,
+    Traced,
+    as_array,
+    borrowed,
+    mapped,
+    typed_scalar,
+)
 from tecgen.ir.dtypes import DType, as_dtype
 from tecgen.ir.index import Shape, Term
 from tecgen.ops.shape import broadcast_to
@@ -32,16 +40,22 @@ def as_operand(value: Any, dtype: Any = None) -> Tensor:
     """Like ``np.asarray``: a tensor that has the dtype is returned as it is."""
     if isinstance(value, Expr):
         raise KindError("an element of tg.compute is not an array", "Use it in ufuncs and where.")
-    if isinstance(value, Size | Term):
+    if isinstance(value, Size):
+        value = of_size(value.index)
+    elif isinstance(value, Term):
         value = mapped(lambda: typed_scalar(value))
     elif arrays.is_array(value) and not isinstance(value, np.ndarray | np.generic):
-        value = as_tensor(value, "an array")
+        value = as_array(value, "an array")
+    if isinstance(value, WeakNumber) and dtype is not None:
+        return value.fitted(as_dtype(dtype)).astype(dtype)
     if isinstance(value, Tensor):
         return value._as_array() if dtype is None else value.astype(dtype, copy=False)
     if any(map(is_symbolic, leaves(value))):
         return _assembled(value, dtype)
     if isinstance(value, np.ndarray):
-        value = arrays.NUMPY.view(value, "an array")
+        arrays.NUMPY.view(value, "an array")  # which refuses a masked one
+        if dtype is None or value.dtype == dtype:
+            return borrowed(value, constants.literal)
     return Tensor(constants.literal(np.asarray(value, dtype)), is_array=True)
 
 
@@ -78,7 +92,8 @@ def _assembled(nested: Any, dtype: Any) -> Tensor:
 
 def assignable(value: Any, shape: Shape, dtype: DType) -> Tensor:
     """``value`` as NumPy would store it in an array of this shape and dtype."""
-    x = as_operand(value, dtype if isinstance(value, int | float) else None)
+    is_real = isinstance(value, WeakNumber | Size) and promoted(value).kind != "c"
+    x = as_operand(value, dtype if is_real or isinstance(value, int | float) else None)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise KindError(f"assigning {x.dtype} to {dtype} would lose a part", "Assign its .real.")
     while x.ndim > len(shape) and x.extents[0] == 1:

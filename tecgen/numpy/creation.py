@@ -38,7 +38,8 @@ def asarray(
     x = as_operand(a, dtype)
     if copy is False and x is not a and isinstance(a, Tensor):
         raise OptionError(f"copy=False, but {a} must be copied to become {x.dtype}")
-    return x if x is a and not copy else _fresh(x)
+    is_shared = x is a or (arrays.is_array(a) and not isinstance(a, np.generic))
+    return x if is_shared and not copy else _fresh(x)
 
 
 def _can_hold(a: Any, dtype: Any) -> bool:

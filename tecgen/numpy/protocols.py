@@ -1,5 +1,6 @@
 """How a call of a NumPy function reaches its formula."""
 
+import functools
 import importlib
 import inspect
 import sys
@@ -12,7 +13,7 @@ from tecgen.errors import KindError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.blame import blame
-from tecgen.frontend.tensors.tensor import Tensor, detached, node_of
+from tecgen.frontend.tensors.tensor import Tensor, detached, node_of, with_float_errors
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import (  # noqa: F401
     contractions,
@@ -62,7 +63,7 @@ def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise KindError(f"{shown} is not implemented for tensors", advice).at_users_line()
     try:
         with blame(shown):
-            return _by_formula(found, args, kwargs)
+            return _by_formula(found, original, args, kwargs)
     except UsageError as error:
         raise error.at_users_line() from None
 
@@ -95,7 +96,9 @@ def _has_out(found: Implementation, args: Sequence[Any]) -> bool:
     return any(name == "out" and is_symbolic(value) for name, value in pairs)
 
 
-def _by_formula(found: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _by_formula(
+    found: Implementation, original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     for keyword in kwargs.keys() - found.signature.parameters.keys():
         if not any(p.kind is p.VAR_KEYWORD for p in found.signature.parameters.values()):
             advice = f"It takes {', '.join(found.signature.parameters)}."
@@ -106,7 +109,15 @@ def _by_formula(found: Implementation, args: Sequence[Any], kwargs: Mapping[str,
         raise KindError(
             f"{error}; on tensors it takes {', '.join(found.signature.parameters)}"
         ) from None
-    result = found.formula(*args, **kwargs)
+    formula = functools.partial(found.formula, *args, **kwargs)
+    if isinstance(original, np.ufunc) and not original.signature and "where" not in kwargs:
+        operands = [
+            as_operand(x) if isinstance(x, list | tuple) else x for x in args[: original.nin]
+        ]
+        result = with_float_errors(original.__name__, formula, operands)
+    else:
+        with np.errstate(all="ignore"):  # a formula's own steps may pass through NaN
+            result = formula()
     out = given.get("out")
     out = out[0] if isinstance(out, tuple) else out
     if out is None:

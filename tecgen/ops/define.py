@@ -11,8 +11,9 @@ import numpy as np
 from tecgen.errors import KindError
 from tecgen.frontend.calls.bridges import is_in_a_graph
 from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
-from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.blame import blame
+from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import (
     Expr,
@@ -123,6 +124,8 @@ class _Definition:
         if name in self._operands:
             return self._operand(name, value)
         if name in self.scalars:
+            if isinstance(value, WeakNumber):  # its value is checked, and may choose a dtype
+                context.refuse_in_a_trial(name)
             is_data = isinstance(value, Tensor) or arrays.is_jax_tracer(value)
             return value if is_data else self.scalars[name](_static(value, name))
         return _static(value, name)
@@ -134,7 +137,7 @@ class _Definition:
         raise not_an_array(value, name)
 
     def trace(self, values: dict[str, Any]) -> Any:
-        with blame(self._formula.__name__, values):
+        with blame(self._formula.__name__, values), np.errstate(all="ignore"):
             for name in (*self._operands, *self.scalars):
                 if name in self._sequences:
                     values[name] = tuple(self._tensor(name, item) for item in values[name])

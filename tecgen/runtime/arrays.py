@@ -6,8 +6,8 @@ import copy
 import math
 import sys
 import weakref
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,25 @@ HostArray: TypeAlias = NDArray[Any]
 
 # JAX copies a buffer that is aligned less.
 _ALIGNMENT = 64
+# What a subclass of ndarray may replace, and still compute the same
+_HARMLESS = {
+    f"__{name}__"
+    for name in [
+        "array_finalize",
+        "array_priority",
+        "array_wrap",
+        "doc",
+        "hash",
+        "init",
+        "module",
+        "new",
+        "reduce",
+        "reduce_ex",
+        "repr",
+        "setstate",
+        "str",
+    ]
+}
 
 
 def bfloat16() -> np.dtype[Any]:
@@ -144,6 +163,19 @@ def _has_units(array: Any) -> bool:
     return has_own_arithmetic or any(getattr(array, name, None) is not None for name in names)
 
 
+def require_plain_arithmetic(array: Any, name: str) -> None:
+    """A tensor computes as an ``ndarray`` does, so it cannot stand for one that does not."""
+    if not isinstance(array, np.ndarray) or type(array) in (np.ndarray, np.memmap):
+        return
+    kinds = type(array).__mro__[: type(array).__mro__.index(np.ndarray)]
+    replaced = {name for kind in kinds for name in vars(kind) if hasattr(np.ndarray, name)}
+    if (replaced - _HARMLESS or _has_units(array)) and not np.ma.isMA(array):
+        raise KindError(
+            f"{name} is a {type(array).__name__}, which has units or arithmetic of its own",
+            f"Pass np.asarray({name}) if its bare numbers are what you mean.",
+        )
+
+
 def without_memory(array: Any, name: str) -> KindError:
     return KindError(
         f"{name} is a {type(array).__name__} that does not hold its values in memory of its own",
@@ -203,8 +235,11 @@ def require_materialized(tensor: Any, name: str) -> None:
 
 
 def require_distinct_elements(shape: Sequence[int], strides: Sequence[int], name: str) -> None:
-    if 0 not in shape and any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
-        raise OptionError(f"{name} is a broadcast view, whose elements share memory")
+    reach = 0
+    for step, n in sorted((abs(step), n) for n, step in zip(shape, strides, strict=True) if n > 1):
+        if step <= reach and 0 not in shape:
+            raise OptionError(f"{name} is a broadcast view, or another whose elements share memory")
+        reach += step * (n - 1)
 
 
 NUMPY = Library()
@@ -215,6 +250,10 @@ def is_array(value: Any) -> bool:
     if isinstance(value, np.generic):
         return not isinstance(value, str)
     return hasattr(type(value), "__dlpack__") or is_jax_tracer(value)
+
+
+def is_jax(value: Any) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
 
 
 def is_jax_tracer(value: Any) -> bool:
@@ -268,7 +307,17 @@ def frozen(array: Any) -> Any:
 def snapshot(array: HostArray) -> HostArray:
     """A copy of a contiguous array. Traces that capture it unchanged share one."""
     key = (array.ctypes.data, array.shape, array.dtype)
-    kept = _snapshots.get(key)
-    if kept is None or kept.tobytes() != array.tobytes():
-        kept = _snapshots[key] = array.copy()
+    if (kept := _snapshots.get(key)) is None or not holds_the_bits_of(kept)(array):
+        memory = bytearray(_as_bytes(array).data)
+        kept = _snapshots[key] = np.ndarray(array.shape, array.dtype, memory)
     return kept
+
+
+def holds_the_bits_of(kept: HostArray) -> Callable[[HostArray], bool]:
+    """A test of contiguous arrays of a snapshot's size, which copies nothing."""
+    starts: Any = cast(bytearray, kept.base).startswith
+    return starts if kept.dtype.kind in "biufc" else lambda array: starts(_as_bytes(array))
+
+
+def _as_bytes(array: HostArray) -> HostArray:
+    return array.reshape(-1).view(np.uint8)

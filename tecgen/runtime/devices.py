@@ -11,6 +11,7 @@ from tecgen.runtime.arrays import HostArray, Library
 
 # DLPack's kinds of memory: plain and pinned, and a GPU's own and managed.
 _ON_CPU, _ON_GPU = (1, 3), (2, 13)
+_MAX_OVERLAP_WORK: Any = 100_000
 
 
 def common_library(given: Mapping[str, Any]) -> Library:
@@ -58,3 +59,21 @@ def constant(array: Any, name: str) -> HostArray:
     library = common_library({name: array})
     arrays.require_no_gradient(library, array, name)
     return library.on_host(array, name)
+
+
+def writable(array: Any, name: str, library: Library) -> Any:
+    """A view for the results of a call in ``library``."""
+    return (library if library.device else arrays.library_of(array)).writable_view(array, name)
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two arrays may have an element in common."""
+    if a is b:
+        return 0 not in a.shape
+    try:
+        x, y = (common_library({"": array}).view(array, "") for array in (a, b))
+    except (KindError, OptionError, RuntimeError):  # one that a framework traces has no memory
+        return False
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+        return np.may_share_memory(x, y, max_work=_MAX_OVERLAP_WORK)
+    return type(x) is type(y) and x.may_overlap(y)

@@ -11,7 +11,8 @@ import numpy as np
 
 from tecgen.codegen.stages import Stages
 from tecgen.codegen.target import Target
-from tecgen.compiler.pipeline import Pipeline, Trace, together
+from tecgen.compiler.pipeline import Pipeline, together
+from tecgen.compiler.trace import Trace
 from tecgen.frontend import trees
 from tecgen.frontend.tensors.blame import blame
 from tecgen.ir.dtypes import INT64

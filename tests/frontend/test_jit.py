@@ -131,7 +131,7 @@ def test_jitted_functions_nest_and_pickle():
     [
         (lambda x: x if x.sum() > 0 else -x, TypeError, r"tg\.where"),
         (lambda x: np.asarray(x), TypeError, "no data for NumPy"),
-        (lambda x: None, TypeError, "must return a tensor"),
+        (lambda x: "text", TypeError, "must return a tensor"),
         (lambda x: x[3], ValueError, "index 3 is off axis 0"),
         (lambda x: x[0, 0], ValueError, "too many indices"),
         (lambda x: x[[0, 3]], IndexError, "off its axis, whose length is 3"),

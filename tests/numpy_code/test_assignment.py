@@ -150,14 +150,10 @@ def test_an_inner_jitted_function_does_not_change_its_argument():
     assert tg.jit(lambda *xs: (inner(*xs)[0], xs[0])[1])(*OPERANDS).all()
 
 
-def test_a_tensor_that_grows_is_replaced():
-    def function(x, y):
-        x += y
-        x += 1j
-        return x
-
-    found = tg.jit(function)(np.ones(2, "float32"), np.ones((3, 2)))
-    np.testing.assert_array_equal(found, np.full((3, 2), 2 + 1j), strict=True)
+@pytest.mark.parametrize(("other", "error"), [(np.ones((3, 2)), ValueError), (1j, TypeError)])
+def test_an_update_that_does_not_fit_is_refused(other, error):
+    with pytest.raises(error, match="cannot be written into float32"):
+        tg.jit(lambda x: x.__iadd__(other))(np.ones(2, "float32"))
 
 
 def chain_of(count):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tecgen.compiler.plan import Plan
 from tecgen.errors import ForeignTensorError, KindError
 from tecgen.frontend import trees
-from tecgen.frontend.calls import bridges
+from tecgen.frontend.calls import bridges, writes
 from tecgen.frontend.calls.compiled import Compiled
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.calls.plans import Plans, Specialization, forget_plans as forget_plans
@@ -24,6 +23,7 @@ from tecgen.frontend.tensors.tensor import Tensor, Traced, as_tensor, node_of
 from tecgen.frontend.tracing import statics
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.frontend.tracing.captures import survey
+from tecgen.frontend.tracing.guards import STALE
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape, Symbol
 from tecgen.runtime import arrays, cache, devices
@@ -34,6 +34,7 @@ MappedAxes = Callable[[Mapping[str, Any]], Mapping[str, int]]
 _BATCH = Symbol("n0")
 _USABLE = 0x0101  # NumPy's flags for C-contiguous and aligned
 _PLAIN = frozenset({int, bool, str, type(None)})
+_SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 _entries: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
@@ -97,6 +98,9 @@ class Dispatcher:
                     key += kind, value
                 elif kind is float:
                     key += kind, statics.bits(value)
+                elif kind in _SCALARS:
+                    key.append(kind)
+                    inputs.append(np.asarray(value))
                 elif kind is tuple and _PLAIN.issuperset(map(type, value)):
                     key += kind, repr(value)
                 else:
@@ -107,7 +111,7 @@ class Dispatcher:
                     key += mode, form
                     inputs.append(value)
             found = shortcuts.get(signature := tuple(key))
-            if found is None or (result := found(inputs)) is None:
+            if found is None or (result := found(inputs)) is STALE:
                 return self._call(args, kwargs, signature, inputs)
             counts.memory_hits += 1
             return result
@@ -123,8 +127,8 @@ class Dispatcher:
         if bridge := bridges.intercepting(values.values()):
             (flat, _), given = bridge.abstract(self, values)
             return flat.trace.structure(iter(bridge.call_flat(flat, given))), flat
-        given, library, (flat, _), plan, inputs = self._resolve(values, None)
-        return self._run(flat, plan, given, inputs, library), flat
+        call = self._resolve(values, None)
+        return self._run(call), call.traced.flat
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(args, kwargs, None, [])
@@ -145,7 +149,7 @@ class Dispatcher:
         )
 
     def traced(self, values: Mapping[str, Any]) -> Specialization:
-        return self._resolve(values, None)[2]
+        return self._resolve(values, None).traced
 
     def abstract(
         self, values: Mapping[str, Any], library: Library, shapes: Mapping[str, Shape] | None = None
@@ -158,13 +162,21 @@ class Dispatcher:
         forms = {name: (shapes[name], x.dtype) for name, x in given.items()}
         return self._plans.find(arguments, forms, library), [*given.values()]
 
-    @staticmethod
-    def _run(
-        flat: Flat, plan: Plan, given: list[Any], inputs: list[HostArray], library: Library
-    ) -> Any:
-        if not library.is_torch or not (torch := bridges.of("torch")).is_recording(given):
-            return plan.structure(iter(plan.run(inputs, library)))
-        return plan.structure(iter(torch.recorded(flat, lambda: plan.run(inputs, library), given)))
+    def _run(self, call: _Resolved) -> Any:
+        given, library, (flat, guards), plan, inputs = call
+        trace, copies = flat.trace, None
+        if trace.written:
+            with blame(self.name):
+                writes.require_apart(trace, given, guards.arrays)
+                copies = writes.destinations(trace, given, library)
+        if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
+            kept = writes.kept_for_backward(trace, given)
+            outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
+            return writes.assigned(trace, given, outputs)
+        outputs = plan.run(inputs, library, copies)
+        for number in trace.written:
+            arrays.note_write(given[number])
+        return writes.results(trace, given, outputs)
 
     def _call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[Any]
@@ -190,65 +202,76 @@ class Dispatcher:
                             "Use the result.",
                         )
                 return bridge.intercepted(self, values)
-            given, library, (flat, guards), plan, inputs = self._resolve(values, out)
+            call = self._resolve(values, out)
         except ForeignTensorError:
             if not context.is_tracing():
                 raise
             return self.body(values)  # it belongs in the trace that called it
         if out is not None:
+            given, library, _, plan, inputs = call
             with blame(self.name):
                 if library.is_torch and bridges.of("torch").is_recording([*given, out]):
                     raise KindError("out= cannot be used with tensors that require a gradient")
-                owner = arrays.library_of(out) if library.device is None else library
-                plan.run_into(inputs, owner.writable_view(out, "out"), library)
+                plan.run_into(inputs, devices.writable(out, "out", library), library)
             arrays.note_write(out)
             return out
-        # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
-        in_order = len(plain) <= len(given) and all(map(operator.is_, plain, given))
-        # One array passed twice would hide that keywords came in another order.
-        is_ambiguous = len({*map(id, plain)}) < len(plain) and any(
-            map(arrays.is_array, kwargs.values())
-        )
-        is_mixed = len({isinstance(x, np.ndarray) for x in plain}) > 1 or (
-            library.is_torch and not all(map(arrays.is_torch, plain))
-        )
-        is_dense = library is not arrays.NUMPY or all(map(operator.is_, plain, inputs))
-        if (
-            shortcut
-            and plan.has_shortcut
-            and in_order
-            and is_dense
-            and not (is_ambiguous or is_mixed)
-        ):
-            scalars = inputs[len(plain) :]
-            if library.is_torch:
-                run = bridges.of("torch").shortcut(plan, flat, scalars)
-            else:
-                run = plan.shortcut(scalars)
-            cache.remember(self._plans.shortcuts, shortcut, guards.guarding(run))
-        return self._run(flat, plan, given, inputs, library)
+        if shortcut and (run := _shortcut(call, plain, kwargs)):
+            cache.remember(self._plans.shortcuts, shortcut, call.traced.guards.guarding(run))
+        return self._run(call)
 
-    def _resolve(
-        self, values: Mapping[str, Any], out: Any
-    ) -> tuple[list[Any], Library, Specialization, Plan, list[HostArray]]:
-        """The caller's arrays, the results' library, the trace, its plan, and what it reads."""
+    def _resolve(self, values: Mapping[str, Any], out: Any, merges: bool = False) -> _Resolved:
         with blame(self.name):
-            arguments = Arguments(values, keeps_objects=self._keeps_objects)
+            arguments = Arguments(values, keeps_objects=self._keeps_objects, merges=merges)
             given = arguments.arrays
             library = devices.common_library(given | ({} if out is None else {"out": out}))
+            for name, array in given.items() if self.is_watched else ():
+                arrays.require_plain_arithmetic(array, name)
             views = {name: library.readable(array, name) for name, array in given.items()}
         shapes = _with_a_batch({n: x.shape for n, x in views.items()}, self._mapped_axes(values))
+        forms = {name: (shapes[name], view.dtype) for name, view in views.items()}
         try:
-            traced = self._plans.find(
-                arguments, {n: (shapes[n], views[n].dtype) for n in views}, library
-            )
+            traced = self._plans.find(arguments, forms, library)
         except KindError:
             if self._keeps_objects or not arguments.has_objects:
                 raise
             self._keeps_objects = True  # it may need the values of their arrays, as of a mask
             return self._resolve(values, out)
+        if traced.flat.trace.written and len({*map(id, given.values())}) < len(given):
+            return self._resolve(values, out, merges=True)
         plan = traced.flat.plan([view.shape for view in views.values()], library.device)
-        return [*given.values()], library, traced, plan, [*views.values()]
+        return _Resolved([*given.values()], library, traced, plan, [*views.values()])
+
+
+class _Resolved(NamedTuple):
+    given: list[Any]  # the caller's arrays
+    library: Library  # of the results
+    traced: Specialization
+    plan: Plan
+    inputs: list[HostArray]  # what the plan reads
+
+
+def _shortcut(call: _Resolved, plain: list[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What runs a call like this one on ``plain``, the arrays that the public function found."""
+    given, library, (flat, guards), plan, inputs = call
+    own = given if library.is_torch or library.device else inputs
+    in_order = len(plain) <= len(own) and all(
+        x is y or (isinstance(z, np.generic) and library is arrays.NUMPY and not kwargs)
+        for x, y, z in zip(plain, own, given, strict=False)
+    )
+    # One array passed twice would hide that keywords came in another order.
+    is_ambiguous = len({*map(id, plain)}) < len(plain) and any(
+        map(arrays.is_array, kwargs.values())
+    )
+    is_mixed = library is not arrays.NUMPY and any(isinstance(x, np.ndarray) for x in plain)
+    if not plan.has_shortcut or not in_order or is_ambiguous or is_mixed:
+        return None
+    # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
+    scalars = inputs[len(plain) :]
+    if flat.trace.written:
+        return library is arrays.NUMPY and writes.shortcut(plan, flat.trace, scalars, guards.arrays)
+    if library.is_torch:
+        return bridges.of("torch").shortcut(plan, flat, scalars)
+    return plan.shortcut(scalars, plan.structure)
 
 
 def _with_a_batch(shapes: dict[str, Shape], axes: Mapping[str, int]) -> dict[str, Shape]:

@@ -7,16 +7,16 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, compress
 from typing import Any
 
-from tecgen.compiler.pipeline import Trace
 from tecgen.compiler.plan import Plan
-from tecgen.errors import KindError, ShapeError
-from tecgen.frontend.tensors import context
+from tecgen.compiler.trace import Trace
+from tecgen.errors import KindError, RangeError, ShapeError
+from tecgen.frontend.tensors import checks, context
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, as_tensor, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.pullbacks import Linearized, variable
 from tecgen.ir import graph, index as ix
-from tecgen.ir.dtypes import DType
+from tecgen.ir.dtypes import DType, is_integer
 from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, cache, devices
 from tecgen.runtime.arrays import Library
@@ -167,10 +167,10 @@ class Flat:
         def body(*tensors: Tensor) -> Iterable[Tensor]:
             mapped_axes = ((n, axis) for n, axis in enumerate(axes) if axis is not None)
             items = Items({str(n): (node_of(tensors[n]), axis) for n, axis in mapped_axes})
-            with context.inside() as checks:
+            with context.inside() as noted:
                 given = [items.tensors.get(str(n), x) for n, x in enumerate(tensors)]
                 outputs = [*map(node_of, self._outputs(given))]
-            batch = items.batched(outputs, checks)
+            batch = items.batched(outputs, noted)
             return _as((Tensor(batch.whole(x)) for x in outputs), self.results)
 
         count = ix.Symbol(f"items{len(self.trace.program.symbols)}")
@@ -192,7 +192,12 @@ class Flat:
                 as_tensor(constants[n], name) if n in constants else next(given)
                 for n, name in enumerate(self._names)
             ]
-            return _as(self._outputs(own), (((), dtype) for dtype in dtypes))
+            outputs = self._outputs(own)
+            for x, dtype in zip(outputs, dtypes, strict=True):
+                if is_integer(dtype) and dtype != x.dtype:
+                    problem = f"the {x.dtype} result does not fit in {dtype} (set jax_enable_x64)"
+                    checks.fail_where(node_of(x != x.astype(dtype)), RangeError, problem)
+            return _as(outputs, (((), dtype) for dtype in dtypes))
 
         forms = [form for n, form in enumerate(self.arguments) if n not in constants]
         found: Flat | None = self._derived.get(key)
@@ -208,9 +213,9 @@ class Flat:
         nodes = [node_of(x.astype(node.dtype)) for x, node in pairs]
         if trace.fault is None:
             return [*map(Tensor, trace.program.applied(nodes))]
-        whole = graph.Program(trace.program.inputs, (*trace.program.outputs, trace.fault))
+        whole = graph.Program(trace.program.inputs, (*trace.program.outputs, trace.fault.codes))
         *outputs, fault = whole.applied(nodes)
-        context.check(fault, *trace.complaints)
+        context.check(fault, *trace.failures)
         return [*map(Tensor, outputs)]
 
     def applied(self, tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tecgen.compiler.pipeline import Pipeline, Trace
+from tecgen.compiler.pipeline import Pipeline
+from tecgen.compiler.trace import Trace
 from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import scheduling
@@ -19,8 +20,8 @@ from tecgen.frontend.calls.scheduling import UserSchedules
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple
-from tecgen.frontend.tensors.tensor import as_tensor, detached, is_number, not_an_array
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tensors.tensor import as_array, detached, is_number, not_an_array
+from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.ir import graph, printer
 from tecgen.ir.dtypes import DType, array_dtype
@@ -64,22 +65,30 @@ class Call:
             parameters = []
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
-    def dispatcher(self) -> Dispatcher:
+    def dispatcher(self, on_copies: bool = False) -> Dispatcher:
         def prepare(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], None]:
             return refusing_lists(self.named(args, kwargs)), None
 
         function = self._function
         axes = function.mapped_axes if isinstance(function, Compiled) else lambda _: {}
-        return Dispatcher(self.name, prepare, self, function, axes)
+        return Dispatcher(self.name, prepare, self.on_copies if on_copies else self, function, axes)
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Keywords end in ``=``, so that the call can be repeated just as it was made."""
         names = [*self._names, *(f"args[{n}]" for n in range(len(args) - len(self._names)))]
         return dict(zip(names, args, strict=False)) | {f"{n}=": v for n, v in kwargs.items()}
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
-        # Called from another traced function, it can get arrays, and must not change its tensors.
-        values = {name: as_tensors(value, name) for name, value in values.items()}
+    def __call__(self, values: Mapping[str, Any], own: Container[str] = ()) -> Any:
+        """Writes reach the tensors. The containers are copies, so only its ``own`` may change."""
+        values = {name: as_tensors(value, name, lambda x: x) for name, value in values.items()}
+        with effects.fixed_containers({n: x for n, x in values.items() if n not in own}):
+            return self._invoked(values)
+
+    def on_copies(self, values: Mapping[str, Any]) -> Any:
+        """For a derivative, which leaves its arguments alone."""
+        return self._invoked({name: as_tensors(value, name) for name, value in values.items()})
+
+    def _invoked(self, values: Mapping[str, Any]) -> Any:
         args = [value for name, value in values.items() if not name.endswith("=")]
         kwargs = {name[:-1]: value for name, value in values.items() if name.endswith("=")}
         if self._schedules:
@@ -87,9 +96,11 @@ class Call:
         return self._function(*args, **kwargs)
 
 
-def as_tensors(tree: Any, name: str) -> Any:
+def as_tensors(tree: Any, name: str, passed: Callable[[Any], Any] = detached) -> Any:
+    """Called from another traced function, a function can get arrays too."""
+
     def converted(name: str, leaf: Any) -> Any:
-        return as_tensor(leaf, name) if arrays.is_array(leaf) else detached(leaf)
+        return passed(as_array(leaf, name) if arrays.is_array(leaf) else leaf)
 
     is_static = trees.is_record(tree) and not is_traced(tree)
     return tree if is_static else trees.mapped_with_names(converted, tree, name)
@@ -187,12 +198,18 @@ def is_spec(value: Any) -> bool:
     return isinstance(value, Spec) or arrays.is_array(value)
 
 
-def trace_specs(function: Callable[..., Any], specs: Sequence[Any], caller: str = "lower") -> Trace:
+def trace_specs(
+    function: Callable[..., Any],
+    specs: Sequence[Any],
+    caller: str = "lower",
+    on_copies: bool = False,
+) -> Trace:
     call = Call(function, caller)
+    body: Callable[..., Any] = call.on_copies if on_copies else call
     with blame(caller):
         arguments = Arguments(call.named(specs, {}), is_spec, keeps_objects=True)
         inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
-    return tracer.trace(lambda tensors: call(arguments.filled(tensors)), inputs)
+    return tracer.trace(lambda tensors: body(arguments.filled(tensors)), inputs)
 
 
 def trace_as_called(

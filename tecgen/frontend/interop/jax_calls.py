@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from tecgen.codegen.target import host_target
 from tecgen.errors import KindError, warn
 from tecgen.frontend import trees
+from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.calls.plans import Specialization
 from tecgen.ir import index as ix
@@ -29,7 +30,9 @@ _CALL.multiple_results = True
 
 def intercepted(dispatcher: Any, values: Any) -> Any:
     traced, given = abstract(dispatcher, values)
-    return traced.flat.trace.structure(iter(call_flat(traced.flat, given)))
+    return writes.through_framework(
+        traced.flat.trace, given, functools.partial(call_flat, traced.flat)
+    )
 
 
 def abstract(dispatcher: Any, values: Any) -> tuple[Specialization, list[Any]]:
@@ -122,14 +125,14 @@ def _through_ffi(*given: Any, function: Flat) -> list[Any]:
     if not plan.has_work:
         return [jax.numpy.zeros(x.shape, x.dtype) for x in _forms(*given, function=function)]
     native = plan.native
-    complaints = [f"{function.name}: {text}" for text in native.complaints]
+    failures = [f"{function.name}: {text}" for text in native.failures]
     # The thread count and the addresses in the table are this process's, so they do not count.
-    described = repr((native.key, complaints, [x.shape for x in given], native.forms))
+    described = repr((native.key, failures, [x.shape for x in given], native.forms))
     content = b"".join([described.encode(), *(x.tobytes() for x in native.constants)])
     digest = int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1
     with cache.lock:
-        _handler().add(digest, native.kernel, native.table, native.constants, complaints)
-    forms = [*native.forms, *[((), np.int32)] * bool(complaints)]
+        _handler().add(digest, native.kernel, native.table, native.constants, failures)
+    forms = [*native.forms, *[((), np.int32)] * bool(failures)]
     listed = 2 + len(given) + len(native.constants) + len(forms)
     forms += [((max(native.scratch_bytes, 1),), np.uint8), ((16 * listed,), np.uint8)]
     call = jax.ffi.ffi_call(_TARGET, [jax.ShapeDtypeStruct(*form) for form in forms])

@@ -12,6 +12,7 @@ import torch
 from tecgen.compiler.plan import Plan
 from tecgen.errors import KindError
 from tecgen.frontend import trees
+from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.interop import torch_names, torch_op, torch_quick
 from tecgen.frontend.interop.torch_nodes import (
@@ -52,7 +53,9 @@ def quick_mode() -> Hashable:
 
 
 def quick_form(tensor: Any) -> Hashable:
-    return (tensor.dtype, tensor.shape, tensor.get_device()) if is_plain(tensor) else None
+    if not is_plain(tensor):
+        return None
+    return tensor.dtype, tensor.shape, tensor.get_device(), tensor.is_contiguous()
 
 
 def shortcut(plan: Plan, flat: Flat, scalars: Sequence[HostArray]) -> Callable[[list[Any]], Any]:
@@ -80,7 +83,8 @@ def intercepted(dispatcher: Any, values: Any) -> Any:
     values = trees.mapped(_fixed, values)
     if is_transformed():
         traced, given = abstract(dispatcher, values)
-        return traced.flat.trace.structure(iter(call_flat(traced.flat, given)))
+        flat = traced.flat
+        return writes.through_framework(flat.trace, given, lambda kept: call_flat(flat, kept))
     template = trees.mapped(lambda x: _SLOT if isinstance(x, _Tensor) else _frozen(x), values)
 
     def invoke(tensors: Sequence[Any]) -> Any:
@@ -102,7 +106,8 @@ def intercepted(dispatcher: Any, values: Any) -> Any:
     if function.latest.guards.has_tensors and not any(map(holds_no_values, tensors)):
         problem = f"{function.name} closes over a tensor, which the graph would keep as a constant"
         raise KindError(problem, "Pass it as an argument.")
-    return function.latest.flat.trace.structure(iter(outputs))
+    writes.require_apart(trace := function.latest.flat.trace, tensors)
+    return writes.assigned(trace, tensors, outputs)
 
 
 def _fixed(leaf: Any) -> Any:

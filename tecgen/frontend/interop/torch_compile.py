@@ -55,7 +55,12 @@ def call(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outputs = torch.ops.tecgen.call([torch.as_tensor(x) for x in given], name)
     if not any(isinstance(x, torch.Tensor) for x in given):
         outputs = [x.numpy() for x in outputs]
-    return _filled(getattr(_results, _note_results(name)), outputs, ())
+    results, written = getattr(_results, _note_results(name))
+    outputs = list(outputs)
+    for number, output in written:
+        given[number][...] = outputs[output]
+        outputs[output] = given[number]
+    return _filled(results, outputs, ())
 
 
 def _break_at_a_new_closure(context: Any) -> None:
@@ -111,10 +116,12 @@ def _has_pending_write(places: Collection[tuple[int, Any]]) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _note_results(name: str) -> str:
     """The operator has just been run on fake tensors, which traced the function."""
-    results = torch_names.named(name).latest.flat.trace.structure(map(np.array, itertools.count()))
+    trace = torch_names.named(name).latest.flat.trace
+    results = trace.structure(map(np.array, itertools.count()))
     outline = _outline(
         results, lambda x: ("array", int(x)) if isinstance(x, np.ndarray) else ("static", x)
     )
+    outline = outline, (*trace.written.items(),)
     place = _places.setdefault(statics.key_of(outline), f"outline{len(_places)}")
     vars(_results).setdefault(place, outline)
     return place

@@ -12,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tecgen.errors import ModuleError
+from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flags, Flat
 from tecgen.frontend.interop.torch_names import Marked, named
 from tecgen.frontend.interop.torch_nodes import as_eager, call_flat, is_recording, recorded
@@ -46,7 +47,9 @@ class OpenCall:
         self._in_graphs: dict[int, Any] = {}  # the traces whose results graphs were built around
 
     def flat_for(self, tensors: Sequence[Any], mark: Any = None) -> Flat:
-        traced = self._traces.get(key := tuple([(x.shape, x.dtype) for x in tensors]))
+        traced = self._traces.get(
+            key := tuple([(x.shape, x.dtype, x.is_contiguous()) for x in tensors])
+        )
         if mark is not None:
             # Reading the mark would wait for a GPU.
             number = id(traced.flat) if traced and not self._has_changed else int(mark)
@@ -60,6 +63,8 @@ class OpenCall:
             remember(self._traces, key, traced)
         self.latest = traced
         flat: Flat = traced.flat
+        if mark is None and flat.trace.written:
+            writes.require_apart(flat.trace, tensors, traced.guards.arrays)
         if id(flat) not in self._by_mark:
             remember(self._by_mark, id(flat), flat)
         return flat
@@ -245,6 +250,8 @@ def _differentiable(keys: Any, tensors: Sequence[Any], name: str) -> list[Any]:
         return outputs
     function, operands, mark = _taken_apart(tensors, name)
     marks = [mark := outputs.pop()] if _gives_a_mark(function) else []
+    if isinstance(function, OpenCall):
+        operands = writes.kept_for_backward(function.latest.flat.trace, operands)
     function = function if mark is None else Marked(function, mark)
     return [*recorded(function, lambda: outputs, operands), *marks]
 

@@ -12,7 +12,7 @@ import torch
 from tecgen.compiler.plan import Plan
 from tecgen.frontend.calls.flat import Flat
 from tecgen.ir import index as ix
-from tecgen.runtime import devices, threads
+from tecgen.runtime import arrays, devices, threads
 from tecgen.runtime.arrays import HostArray
 from tecgen.runtime.cache import remember
 from tecgen.runtime.loader import BYTES_AS_ARRAY, with_pool
@@ -50,7 +50,7 @@ def runner(plan: Plan, scalars: Sequence[HostArray]) -> Callable[[Sequence[Any]]
     native = plan.native
     count = sum(node.value is None for node in plan.program.inputs) - len(scalars)
     run, table, size = native.kernel.run, with_pool(native.table, _POOL), native.scratch_bytes
-    fixed, has_check = [*scalars, *native.constants], bool(native.complaints)
+    fixed, has_check = [*scalars, *native.constants], bool(native.failures)
     # No other way to allocate is as quick.
     makers = [
         functools.partial(
@@ -76,7 +76,9 @@ def runner(plan: Plan, scalars: Sequence[HostArray]) -> Callable[[Sequence[Any]]
         if has_check:
             fault = np.empty((), np.int32)
             run(id(table), id(scratch), *inputs, *map(id, fixed), *results, id(fault))
-            plan.require_no_fault(fault)
+            if fault:
+                views = [arrays.contiguous(x, "an argument") for x in tensors]
+                raise plan.error(int(fault), [*views, *scalars], arrays.NUMPY)
         else:
             run(id(table), id(scratch), *inputs, *map(id, fixed), *results)
         return outputs

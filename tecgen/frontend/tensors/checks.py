@@ -1,6 +1,6 @@
-"""The check of indices that come from data. It is an ordinary result, which the caller looks at.
+"""Checks of data while a program runs. They are ordinary results, which the caller looks at.
 
-A ``Pick`` never leaves its tensor, so no code needs a way to stop.
+A ``Pick`` never leaves its tensor and arithmetic never traps, so no code needs a way to stop.
 """
 
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tecgen.compiler.pipeline import Complaint
+from tecgen.compiler.trace import Check, Failure
 from tecgen.errors import IndexingError, users_line
 from tecgen.frontend.tensors import constants, context
 from tecgen.ir import functions as fn, graph, index as ix, scalar
@@ -35,10 +35,23 @@ def note_picks(node: Compute) -> None:
 
 
 def note(codes: Node, *lengths: ix.Index) -> None:
-    if (known := getattr(constants.folded(codes), "value", None)) is None:
-        context.check(codes, Complaint(lengths, users_line()))
+    """For an index that is off an axis with one of these lengths."""
+    problem = "an index is off its axis, whose length is "
+    _note(codes, Failure(IndexingError, problem, users_line(), lengths))
+
+
+def fail_where(condition: Node, kind: type[Exception], problem: str) -> None:
+    """Have the call raise ``kind`` if any element of ``condition`` holds."""
+    codes = graph.compute(condition.shape, lambda *at: cast(scalar.load(condition, at), INT32))
+    _note(codes, Failure(kind, problem, users_line()))
+
+
+def _note(codes: Node, failure: Failure) -> None:
+    known = getattr(constants.folded(codes), "value", None)
+    if known is None or (known.any() and context.current().active):
+        context.check(codes, failure)
     elif known.any():
-        raise IndexingError(str(Complaint(lengths))).at_users_line()
+        raise failure.kind(failure.text())
 
 
 def is_off(index: Scalar, length: ix.Index) -> Scalar:
@@ -65,15 +78,15 @@ def _stray(part: Scalar, strays: dict[Scalar, Scalar]) -> Scalar | None:
     return functools.reduce(operator.or_, found) if found else None
 
 
-def combined(checks: Sequence[context.Check]) -> context.Check:
+def combined(checks: Sequence[Check]) -> Check:
     """One code for all of them. Those of one shape are first merged element by element."""
-    complaints: list[Complaint] = []
+    failures: list[Failure] = []
     by_shape: dict[Shape, list[tuple[Node, int]]] = defaultdict(list)
-    for codes, own in checks:
-        by_shape[codes.shape].append((codes, len(complaints)))
-        complaints += own
+    for codes, own, _ in checks:
+        by_shape[codes.shape].append((codes, len(failures)))
+        failures += own
     # The earliest fault is the cause, so the highest number must stand for it.
-    last, total = len(complaints) + 1, scalar.const(0, INT32)
+    last, total = len(failures) + 1, scalar.const(0, INT32)
     for shape, group in by_shape.items():
         axes = [Var(extent, "k") for extent in shape]
         each = ((scalar.load(x, map(graph.position, axes)), before) for x, before in group)
@@ -81,4 +94,4 @@ def combined(checks: Sequence[context.Check]) -> context.Check:
             fn.MAXIMUM, (where(x > 0, last - before - x, 0) for x, before in each)
         )
         total = fn.MAXIMUM(total, scalar.reduce(Reducer.MAX, axes, term) if axes else term)
-    return context.Check(Compute((), total), tuple(complaints[::-1]))
+    return Check(Compute((), total), tuple(failures[::-1]))

@@ -25,7 +25,7 @@ class Fill(Compute):
     """A literal whose elements are all alike, and so take no memory."""
 
 
-def literal(array: HostArray) -> Node:
+def literal(array: HostArray) -> Input:
     value = arrays.snapshot(np.asarray(array, as_dtype(array.dtype, "an array"), order="C"))
     return Literal("constant", value.shape, value.dtype, value)
 

@@ -1,22 +1,25 @@
 """The context of a trace: what every later call must act on, and where in a body it is."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any
 
-from tecgen.compiler.pipeline import Complaint
+from tecgen.compiler.trace import Check, Failure
+from tecgen.errors import KindError
 from tecgen.ir import graph, origins, scalar
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index
 
 
-class Check(NamedTuple):
-    """The call fails if ``codes`` is not all 0. Code ``n`` stands for ``complaints[n - 1]``."""
+@dataclass
+class Trial:
+    """A second trace, in which tensors stand in for floats and for arrays that are closed over."""
 
-    codes: Node
-    complaints: tuple[Complaint, ...]
+    rebound: Mapping[int, Any]  # by its id, the copy of an object that leads to stand-ins
+    has_strong_floats: bool = False  # a Python float was used as NumPy's float64 is
 
 
 @dataclass
@@ -28,6 +31,15 @@ class Context:
     active: Node | None = None
     # The serial number at which the innermost loop, branch or map began
     floor: int = -1
+    # The trace ends in the first of these, whatever the function does about them.
+    refusals: list[Exception] = field(default_factory=list)
+    # Arguments and their like that NumPy may not hold in row-major order
+    strided: set[Node] = field(default_factory=set)
+    # For each loop by its place among the loops, what the numbers in its carry have become
+    settled: dict[Hashable, Any] = field(default_factory=dict)
+    place: Hashable = ()
+    loops: Iterator[int] = field(default_factory=itertools.count)
+    trial: Trial | None = None
 
 
 _current: ContextVar[Context | None] = ContextVar("context", default=None)
@@ -47,12 +59,21 @@ def current() -> Context:
 
 
 @contextmanager
-def inside(active: Node | None = None) -> Iterator[list[Check]]:
+def inside(active: Node | None = None, loop: Hashable = None) -> Iterator[list[Check]]:
     """For a body that runs otherwise than once. Its checks are for the caller to bring out."""
     outer = current()
     inner = replace(outer, checks=[], active=active or outer.active, floor=origins.next_serial())
+    if loop is not None:
+        inner.place, inner.loops = loop, itertools.count()
     with entered(inner):
         yield inner.checks
+
+
+def refuse_in_a_trial(what: str) -> None:
+    """The first trace then serves, which had the real values."""
+    if current().trial:
+        current().refusals.append(error := KindError(f"{what} needs a value"))
+        raise error
 
 
 def is_tracing() -> bool:
@@ -70,7 +91,7 @@ def require_not_negative(margin: Index) -> None:
         current().not_negative.append(margin)
 
 
-def check(codes: Node, *complaints: Complaint) -> None:
+def check(codes: Node, *failures: Failure) -> None:
     """A check that must wait for the data."""
     given, active = codes, current().active
     if active:
@@ -78,4 +99,4 @@ def check(codes: Node, *complaints: Complaint) -> None:
         codes = graph.compute(
             given.shape, lambda *at: scalar.where(flag, scalar.load(given, at), 0)
         )
-    current().checks.append(Check(codes, complaints))
+    current().checks.append(Check(codes, failures))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tecgen.errors import KindError
+from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.storage import Derived, Owned, Place
 from tecgen.ir import index as ix, scalar
 from tecgen.ir.functions import MUL
@@ -33,6 +34,10 @@ def reshape_shares(place: Place, shape: Shape, only_if_dense: bool) -> bool | Ex
     return True
 
 
+def is_dense(place: Place) -> bool:
+    return _is_row_major(place) and _with_the_same_strides(place).flags.c_contiguous
+
+
 def _with_the_same_strides(place: Place) -> HostArray:
     """An array whose memory is never read."""
     dense = [*map(ix.estimate, ix.row_major_strides(place.storage.shape))]
@@ -47,8 +52,7 @@ def _with_the_same_strides(place: Place) -> HostArray:
 def _is_row_major(place: Place) -> bool:
     if not isinstance(storage := place.storage, Owned):
         assert isinstance(storage, Derived)
-        parent = storage.parent
-        return _is_row_major(parent) and _with_the_same_strides(parent).flags.c_contiguous
+        return is_dense(storage.parent)
     if storage.origin is None:
         return True
     return all(map(_keeps_the_order, scalar.postorder([storage.origin], _laid_out_like)))
@@ -69,7 +73,7 @@ def _inherits(node: Node) -> bool:
 
 def _keeps_the_order(node: Node) -> bool:
     if not _inherits(node):
-        return True
+        return node not in context.current().strided
     assert isinstance(node, Compute)
     for load in node.loads:
         moving = (ix.variables(index) for index in load.indices if ix.is_affine(index))

@@ -10,10 +10,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tecgen.errors import KindError
-from tecgen.frontend.tensors import context
-from tecgen.ir import index as ix
+from tecgen.errors import KindError, RangeError
+from tecgen.frontend.tensors import checks, context
+from tecgen.frontend.tensors.limits import MAX_INTEGER
+from tecgen.ir import functions as fn, graph, index as ix, scalar
+from tecgen.ir.dtypes import FLOAT64, INT64, DType, is_integer
 from tecgen.ir.index import Index, Term
+from tecgen.ir.scalar import Position, Scalar
+
+LONGEST = 1 << 56  # no memory holds a longer axis
 
 
 def _arithmetic(combine: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:
@@ -69,10 +74,12 @@ class Size:
         return repr(self.index)
 
     def _refuse(self, question: str) -> NoReturn:
-        raise KindError(
+        error = KindError(
             f"the size {self} is not known until run time, and so neither is {question}",
             "Give that size as a number, or choose with tg.where on a tensor that holds it.",
         )
+        context.current().refusals.append(error)
+        raise error
 
 
 class Sizes(tuple[Any, ...]):
@@ -100,6 +107,39 @@ def _are_equal(a: Any, b: Any) -> bool | None:
         return False
     low, high = ix.interval(a - b)
     return True if a == b else None if low <= 0 <= high else False
+
+
+def as_number(size: Index, dtype: DType) -> Scalar:
+    """A product of sizes can outgrow 64 bits. As a float it is still right; else the call fails."""
+    with ix.assuming(dict.fromkeys(ix.symbol_names(size), LONGEST)):
+        is_safe = ix.magnitude(size) <= (np.iinfo(dtype).max if is_integer(dtype) else MAX_INTEGER)
+    if is_safe and (dtype == INT64 or (dtype.kind in "fc" and dtype.itemsize > 2)):
+        return Position(size)
+    value: Scalar = _AsFloat(lambda symbol: scalar.cast(Position(symbol), FLOAT64))(size)
+    if is_integer(dtype):
+        ends = np.iinfo(dtype)
+        is_outside = graph.filled((), (value < float(ends.min)) | (value >= float(ends.max + 1)))
+        checks.fail_where(is_outside, RangeError, f"the number {size} does not fit in {dtype}")
+    return scalar.cast(Position(size) if is_integer(dtype) else value, dtype)
+
+
+class _AsFloat(ix.Evaluator):
+    def number(self, value: int) -> Scalar:
+        return scalar.const(float(value), FLOAT64)
+
+    def atom(self, atom: ix.Atom) -> Any:
+        for operand in atom.operands if isinstance(atom, ix.Remainder) else ():
+            as_number(operand, INT64)  # for its check: a rounded dividend would not do
+        return self._leaf(atom) if isinstance(atom, ix.Remainder) else super().atom(atom)
+
+    def positive(self, x: Scalar) -> Scalar:
+        return fn.MAXIMUM(x, 0)
+
+    def one_if_zero(self, x: Scalar, index: Term) -> Scalar:
+        return x
+
+    def divide(self, a: Scalar, b: Scalar, atom: ix.Atom) -> tuple[Scalar, Scalar]:
+        return fn.FLOOR_DIVIDE(a, b), fn.REMAINDER(a, b)
 
 
 def for_user(index: Index) -> Any:

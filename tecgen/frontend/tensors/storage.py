@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.views import Window
 from tecgen.ir import bounds, graph, index as ix, origins, scalar
-from tecgen.ir.graph import Compute, Node
+from tecgen.ir.graph import Compute, Input, Node
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Const, Load, Scalar
 from tecgen.ir.tables import CellKey, Table, table_of
@@ -48,9 +51,16 @@ class Storage(ABC):
     def doubt(self, error: Exception) -> None:
         """From now on reading it raises ``error``."""
 
+    @property
+    @abstractmethod
+    def owner(self) -> Owned:
+        """The storage that its writes may end in."""
+
 
 class Owned(Storage):
     """``origin`` is the node whose formula tells how NumPy would lay it out, if not by rows."""
+
+    is_immutable = False  # as JAX's arrays are
 
     def __init__(self, node: Node, origin: Node | None) -> None:
         self._node, self.origin, self.shape, self.dtype = node, origin, node.shape, node.dtype
@@ -62,6 +72,10 @@ class Owned(Storage):
     @property
     def version(self) -> object:
         return self._writes
+
+    @property
+    def owner(self) -> Owned:
+        return self
 
     def doubt(self, error: Exception) -> None:
         self._writes, self._error = self._writes + 1, error
@@ -82,9 +96,13 @@ class Owned(Storage):
     def write(self, window: Window, value: Node) -> None:
         if 0 in window.shape:
             return
+        if self.is_immutable:
+            advice = "Write to a copy, and return that."
+            raise KindError("an argument that JAX holds is immutable", advice).at_users_line()
         if self._serial < context.current().floor:
             raise KindError(
-                "the body of a loop, a branch or a map writes to a tensor from outside it",
+                "a function, or the body of a loop, a branch or a map, writes to a tensor "
+                "from outside it",
                 "Carry the tensor or return the value, or write to a copy.",
             ).at_users_line()
         self._writes += 1
@@ -129,6 +147,47 @@ class Owned(Storage):
         return self._node
 
 
+class Borrowed(Owned):
+    """A real array, which NumPy would not have copied. Its changes show here, and a write here
+    cannot reach it: so that is allowed only once nothing else can see the array."""
+
+    def __init__(self, array: Any, read: Callable[[Any], Input]) -> None:
+        super().__init__(read(array), None)
+        self._array, self._read = array, read
+
+    @property
+    def version(self) -> object:
+        if isinstance(self._array, np.ndarray) and not self._error:
+            assert isinstance(self._node, Input)
+            if (now := self._read(self._array)).value is not self._node.value:
+                self._node, self._writes = now, self._writes + 1
+        return self._writes
+
+    def read(self, window: Window | None) -> Node:
+        _ = self.version
+        return super().read(window)
+
+    def write(self, window: Window, value: Node) -> None:
+        if self._array is not None:
+            _ = self.version
+            while isinstance(getattr(self._array, "base", None), np.ndarray):
+                self._array = self._array.base
+            is_shared = getattr(self._array, "base", None) is not None
+            alive, self._array = weakref.ref(self._array), None
+            if is_shared or alive() is not None:
+                self.doubt(error := _unreachable())
+                raise error
+        super().write(window, value)
+
+
+def _unreachable() -> KindError:
+    return KindError(
+        "a traced function cannot write to an array that it did not get as an argument, or "
+        "make with tecgen.numpy",
+        "Pass it as an argument, or write to a copy from tecgen.numpy's array.",
+    ).at_users_line()
+
+
 class Derived(Storage):
     """A view that is no window, such as a reshape. ``put`` makes its parent of its new elements.
 
@@ -155,6 +214,10 @@ class Derived(Storage):
     @property
     def version(self) -> object:
         return self.parent.version, self._own.version
+
+    @property
+    def owner(self) -> Owned:
+        return self.parent.storage.owner
 
     def doubt(self, error: Exception) -> None:
         self._own.doubt(error)

@@ -3,21 +3,50 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from tecgen.errors import IndexingError, KindError, OptionError, ReadOnlyError, ShapeError
+from tecgen.errors import (
+    IndexingError,
+    KindError,
+    OptionError,
+    ReadOnlyError,
+    ShapeError,
+    is_installed,
+    users_place,
+)
 from tecgen.frontend import trees
-from tecgen.frontend.tensors import constants, elements, escapes, layouts, limits, sizes, views
+from tecgen.frontend.tensors import (
+    checks,
+    constants,
+    context,
+    elements,
+    escapes,
+    float_errors,
+    layouts,
+    limits,
+    sizes,
+    views,
+)
 from tecgen.frontend.tensors.shapes import broadcast_indices, broadcast_shapes
 from tecgen.frontend.tensors.sizes import Size
-from tecgen.frontend.tensors.storage import Derived, Owned, Place
+from tecgen.frontend.tensors.storage import Borrowed, Derived, Owned, Place
 from tecgen.ir import functions as fn, index as ix, printer, scalar
-from tecgen.ir.dtypes import FLOAT32, DType, as_dtype, is_bfloat16, is_complex
-from tecgen.ir.graph import Input, Node, compute, position
+from tecgen.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    as_dtype,
+    is_bfloat16,
+    is_complex,
+    is_integer,
+)
+from tecgen.ir.graph import Input, Node, compute, filled, position
 from tecgen.ir.index import Index, Shape, Term, Var
 from tecgen.ir.scalar import Pick, Position, Scalar, ScalarFunction
 from tecgen.runtime import arrays, devices
@@ -27,13 +56,18 @@ from tecgen.runtime.arrays import HostArray
 def _operator(row: str, swap: bool = False) -> Callable[..., Any]:
     def method(*xs: Any) -> Any:
         given = (xs[0]._from_list(x) if isinstance(x, list | tuple | range) else x for x in xs)
-        return elementwise(getattr(fn, row), *[*given][:: -1 if swap else 1])
+        op, operands = getattr(fn, row), [*given][:: -1 if swap else 1]
+        return with_float_errors(op.name, lambda: elementwise(op, *operands), operands)
 
     return method
 
 
 def _unknown(what: str, advice: str) -> KindError:
-    return KindError(f"a traced value {what} until the program runs", advice).at_users_line()
+    error = KindError(f"a traced value {what} until the program runs", advice).at_users_line()
+    # A library may ask in order to tell a lazy array. The user's own handler would hide it.
+    if context.current().trial or not is_installed(users_place().file):
+        context.current().refusals.append(error)
+    return error
 
 
 class Traced:
@@ -187,8 +221,7 @@ class Tensor(Traced):
     flat: Tensor
 
     def __init__(self, source: Node | Place, is_array: bool = False) -> None:
-        """``is_array`` is for one that NumPy's own rules made: it is no scalar even with no axes,
-        and ``+=`` keeps its dtype."""
+        """``is_array`` tells one with no axes from a scalar, which no write can change."""
         self._place = source if isinstance(source, Place) else Place(Owned(source, source))
         self._is_array = is_array
         limits.check_tensor(self._place.shape)
@@ -298,13 +331,17 @@ class Tensor(Traced):
         )
 
     def _updated(self, new: Any) -> Any:
-        """The result of ``+=`` and the like. A scalar is replaced, as is a tensor that grows."""
-        if not isinstance(new, Tensor) or not (self.ndim or self._is_array):
+        """The result of ``+=`` and the like. What cannot change is replaced, as in Python."""
+        is_fixed = not (self.ndim or self._is_array) or self._place.storage.owner.is_immutable
+        if is_fixed or not isinstance(new, Tensor):
             return new
-        if new.extents != self.extents or not np.can_cast(new.dtype, self.dtype, "same_kind"):
-            return new
+        advice = "Write x = x + y for x += y, and so on."
+        if new.extents != self.extents:
+            raise ShapeError(f"{new} cannot be written into {self}", advice).at_users_line()
+        if not np.can_cast(new.dtype, self.dtype, "same_kind"):
+            raise KindError(f"{new} cannot be written into {self}", advice).at_users_line()
         self._place.assign(new.astype(self.dtype)._node)
-        return self if self._is_array or new.dtype == self.dtype else new
+        return self
 
     def _known(self, what: str, advice: str) -> HostArray:
         if (value := constants.value_of(self._node)) is not None:
@@ -411,6 +448,14 @@ def detached(value: Any) -> Any:
     return trees.mapped(detached, value) if trees.branches(value) else value
 
 
+def borrowed(array: Any, read: Callable[[Any], Input]) -> Tensor:
+    """A real array as a tensor, which has the values that ``read`` gives."""
+    if isinstance(array, np.generic):
+        return Tensor(read(array))
+    arrays.require_plain_arithmetic(array, "an array")
+    return Tensor(Place(Borrowed(array, read)), is_array=True)
+
+
 def node_of(tensor: Tensor) -> Node:
     return tensor._node
 
@@ -447,9 +492,17 @@ def as_tensor(value: Any, name: str) -> Tensor:
         return value
     if not arrays.is_array(value):
         raise not_an_array(value, name)
+    arrays.require_plain_arithmetic(value, name)
     array = devices.constant(value, name)
     array = arrays.snapshot(array.astype(as_dtype(array.dtype, name), copy=False))
     return Tensor(Input("constant", array.shape, as_dtype(array.dtype, name), array))
+
+
+def as_array(value: Any, name: str) -> Tensor:
+    """Like ``as_tensor``, for code that may write to the result or keep it."""
+    if isinstance(value, Tensor):
+        return value
+    return borrowed(value, lambda array: cast(Input, as_tensor(array, name)._node))
 
 
 def as_scalar(value: Any) -> scalar.Operand:
@@ -485,12 +538,24 @@ def _as_index(value: Any) -> Index | None:
 def elementwise(op: ScalarFunction, *operands: Any) -> Any:
     """``op`` on expressions, or on tensors with broadcasting."""
     operands = tuple(x._beside(op, operands) if isinstance(x, Tensor) else x for x in operands)
+    if Size in map(type, operands) and None in map(_as_index, operands):
+        operands = tuple(_size_beside(op, x, operands) if type(x) is Size else x for x in operands)
     if any(isinstance(operand, Expr) for operand in operands):
         indices = [_as_index(operand) for operand in operands]
         found = None if None in indices else elements.of_indices(op, indices)
         return Expr(found or elements.of_numbers(op, list(map(as_scalar, operands))))
 
     return mapped(lambda *values: elements.of_numbers(op, list(values)), *operands)
+
+
+def _size_beside(op: ScalarFunction, size: Size, operands: Sequence[Any]) -> Any:
+    """A run-time size takes the dtype that a Python integer would."""
+    others = (x.dtype if hasattr(x, "dtype") else x for x in operands if type(x) is not Size)
+    dtype = np.result_type(0, *(x for x in others if not isinstance(x, Term)))
+    if is_integer(dtype) and op in (fn.LT, fn.LE, fn.EQ, fn.DIV):
+        dtype = FLOAT64 if op is fn.DIV else INT64
+    value = sizes.as_number(size.index, dtype)
+    return size if isinstance(value, Position) else Tensor(filled((), value))
 
 
 def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
@@ -506,3 +571,17 @@ def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
 
     shapes = [x.extents for x in parts if isinstance(x, Tensor)]
     return Tensor(constants.folded(compute(broadcast_shapes(*shapes), element)))
+
+
+def with_float_errors(name: str, ufunc: Callable[[], Any], operands: Sequence[Any]) -> Any:
+    """The result of a ufunc, with the checks that ``np.errstate`` asks for."""
+    if not (modes := float_errors.raising()):
+        return ufunc()
+    with np.errstate(all="ignore"):
+        result = ufunc()
+    for mode in modes if isinstance(result, Tensor) else ():
+        test = functools.partial(float_errors.occurs, mode, name)
+        if float_errors.can_occur(mode, name, result.dtype):
+            found = mapped(test, result, *(x for x in operands if not isinstance(x, Size)))
+            checks.fail_where(found._node, FloatingPointError, float_errors.message(mode, name))
+    return result

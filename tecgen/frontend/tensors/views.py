@@ -63,6 +63,12 @@ class Window(NamedTuple):
             yield (abs(step) * (self.shape[axis] - 1) if step else 0) - distance
             yield -(distance % max(abs(step), 1))
 
+    def ends(self, axis: int) -> tuple[Index, Index]:
+        """Its lowest and its highest place along the tensor's ``axis``."""
+        start, step, _ = self.walks[axis]
+        last = start + step * (self.length(axis) - 1)
+        return (start, last) if step >= 0 else (last, start)
+
     def length(self, axis: int) -> Index:
         """How many places along the tensor's ``axis`` it has."""
         return self.shape[self.walks[axis].axis] if self.walks[axis].step else 1

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tecgen.frontend import trees
 from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sharing import like_an_argument
 from tecgen.frontend.tensors.tensor import Tensor, node_of, not_an_array
 from tecgen.frontend.tracing import statics
 from tecgen.runtime import arrays
@@ -17,27 +21,37 @@ class Slot(str):
 
 
 class Arguments:
-    """A dataclass that is hashed by its identity is taken apart, unless ``objects`` stay whole."""
+    """A dataclass that is hashed by its identity is taken apart, unless ``objects`` stay whole.
+
+    One that ``merges`` has one tensor for an array that is passed twice.
+    """
 
     def __init__(
         self,
         values: Mapping[str, Any],
         is_array: Callable[[Any], bool] = arrays.is_array,
         keeps_objects: bool = False,
+        merges: bool = False,
     ) -> None:
         self.arrays: dict[str, Any] = {}
         self.has_objects = False
         self._statics: list[Any] = []
         self._weak: list[str] = []
-        self._is_array, self._keeps_objects = is_array, keeps_objects
+        self._ways: dict[str, tuple[bool, bool, bool]] = {}
+        self._is_array, self._keeps_objects, self._merges = is_array, keeps_objects, merges
         self._key: list[Any] = []
         self.template = {name: self._take_apart(value, name) for name, value in values.items()}
 
     def _take_apart(self, value: Any, name: str) -> Any:
         self._key.append(name)
+        for earlier, array in self.arrays.items() if self._merges else ():
+            if array is value:
+                self._key.append(earlier)
+                return Slot(earlier)
         if self._is_array(value):
             self.arrays[name] = value
-            self._key.append(Slot)
+            self._ways[name] = ways = _ways_of(value)
+            self._key += Slot, ways
             if arrays.is_traced_number(value):
                 self._weak.append(name)
                 self._key.append(WeakNumber)
@@ -70,12 +84,25 @@ class Arguments:
 
     def filled(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         given = dict(zip(self.arrays, tensors, strict=True))
+        for name, ways in self._ways.items():
+            like_an_argument(given[name], *ways)
         given |= {name: WeakNumber(node_of(given[name])) for name in self._weak}
 
         def fill(leaf: Any) -> Any:
             return given[leaf] if isinstance(leaf, Slot) else leaf.value
 
         return {name: trees.mapped(fill, value) for name, value in self.template.items()}
+
+
+def _ways_of(array: Any) -> tuple[bool, bool, bool]:
+    """Whether it is a scalar, is known to be in row-major order, and is immutable."""
+    if not arrays.is_array(array) or isinstance(array, np.generic):
+        return not array.shape, True, False
+    if arrays.is_torch(array):
+        return False, array.layout == sys.modules["torch"].strided and array.is_contiguous(), False
+    is_immutable, flags = arrays.is_jax(array), getattr(array, "flags", None)
+    is_dense = flags.c_contiguous if flags else getattr(array, "is_contiguous", False)
+    return False, is_immutable or is_dense is True, is_immutable
 
 
 def _has_hash(value: Any) -> bool:

@@ -15,10 +15,14 @@ from tecgen.frontend.tracing.captures import MISSING, PLAIN_TYPES, Members, Prob
 from tecgen.frontend.tracing.statics import key_of
 from tecgen.runtime import arrays
 
+# What a shortcut gives in place of a result when it does not apply
+STALE = object()
+
 
 class Watch:
     def __init__(self) -> None:
         self.entries: list[tuple[Probe, Any]] = []
+        self.arrays: list[Any] = []
         self.has_tensors = False  # whether the trace used any of PyTorch's
 
     def holds(self) -> bool:
@@ -29,7 +33,7 @@ class Watch:
 
     def guarding(self, run: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """``run``, but giving ``None`` once the trace is stale."""
-        return (lambda inputs: run(inputs) if self.holds() else None) if self.entries else run
+        return (lambda inputs: run(inputs) if self.holds() else STALE) if self.entries else run
 
 
 @contextmanager

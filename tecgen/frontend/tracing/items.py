@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tecgen.compiler.trace import Check
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import graph, loops
@@ -17,11 +18,13 @@ class Items:
         self._items = {name: loops.placeholder(x, name, 1) for name, x in self.wholes.items()}
         self.tensors = {name: Tensor(item) for name, item in self._items.items()}
 
-    def batched(self, outputs: Sequence[Node], checks: Sequence[context.Check]) -> Batching:
+    def batched(self, outputs: Sequence[Node], checks: Sequence[Check]) -> Batching:
         """The checks that were made for one item are made for all."""
         wholes: dict[Node, Node] = {self._items[name]: x for name, x in self.wholes.items()}
         batch = mapped(wholes, [*outputs, *(check.codes for check in checks)])
-        context.current().checks.extend(x._replace(codes=batch[x.codes]) for x in checks)
+        for codes, failures, _ in checks:
+            own = self if batch.is_mapped(codes) else None
+            context.current().checks.append(Check(batch[codes], failures, own))
         return batch
 
 

@@ -11,16 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.compiler.pipeline import Bfloat16Input, Structure, Trace
+from tecgen.compiler.trace import Bfloat16Input, Structure, Trace
 from tecgen.errors import ForeignTensorError, KindError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context, escapes, limits
+from tecgen.frontend.tensors.context import Context, Trial
 from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sharing import is_written
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
+from tecgen.ir import origins
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, float_mode
+
+Traceable = Callable[[Sequence[Tensor]], Any]
 
 
 def argument(name: str, shape: Shape, dtype: Any) -> Input:
@@ -29,14 +34,11 @@ def argument(name: str, shape: Shape, dtype: Any) -> Input:
     return Input(name, shape, as_dtype(dtype, name))
 
 
-def trace(
-    function: Callable[[Sequence[Tensor]], Any],
-    inputs: Sequence[Input],
-) -> Trace:
+def trace(function: Traceable, inputs: Sequence[Input], trial: Trial | None = None) -> Trace:
     """bfloat16 is computed as float32. A second trace, with float16 in its place, tells which
     results have its dtype."""
     with bfloat16_as(FLOAT32) as stand_in:
-        made = _trace(function, inputs)
+        made = _trace(function, inputs, trial)
     if not stand_in.is_used and Bfloat16Input not in map(type, inputs):
         return made
 
@@ -46,7 +48,7 @@ def trace(
 
     try:
         with bfloat16_as(FLOAT16), np.errstate(all="ignore"):  # its values are not used
-            narrow = _trace(function, [*map(swapped, inputs)]).program
+            narrow = _trace(function, [*map(swapped, inputs)], trial).program
     except UsageError as error:
         error.args = tuple(str(x).replace("float16", "bfloat16") for x in error.args)
         error.operands = error.operands.replace("float16", "bfloat16")
@@ -57,30 +59,24 @@ def trace(
 
 
 @float_mode.standard()
-def _trace(
-    function: Callable[[Sequence[Tensor]], Any],
-    inputs: Sequence[Input],
-) -> Trace:
-    with (
-        context.entered() as noted,
-        limits.counting(),
-        _outside_jax(),
-    ):
+def _trace(function: Traceable, inputs: Sequence[Input], trial: Trial | None) -> Trace:
+    start = Context(floor=origins.next_serial(), trial=trial)
+    with context.entered(start) as noted, limits.counting(), _outside_jax():
         try:
-            if (result := function([Tensor(node) for node in inputs])) is None:
-                raise KindError(
-                    "a traced function must return a tensor or a tree of them, not None"
-                )
+            result = function(tensors := [Tensor(node) for node in inputs])
             outputs, structure = flatten(result)
+            written = _written(tensors, tensors_in(result), outputs)
         except ValueError as error:
             # NumPy blames a sequence when a tensor is assigned to an element of its own array.
             if isinstance(error.__cause__, KindError) and "with a sequence" in str(error):
                 raise error.__cause__ from None
             raise
+    if noted.refusals:
+        raise noted.refusals[0]
     program = Program(tuple(inputs), tuple(outputs)).with_constants()
-    fault, complaints = checks.combined(noted.checks) if noted.checks else (None, ())
+    fault = checks.combined(noted.checks) if noted.checks else None
     warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
-    made = Trace(program, structure, warnings, margins, fault, complaints)
+    made = Trace(program, structure, warnings, margins, (*noted.checks,), fault, written=written)
     captured = made.checked.inputs[len(inputs) :]
     escapes.refuse_placeholders(captured)
     if any(node.value is None for node in captured):
@@ -88,6 +84,19 @@ def _trace(
         raise ForeignTensorError("a tensor from another trace was used", advice)
     limits.check_program(program)
     return made
+
+
+def _written(
+    given: Sequence[Tensor], results: Sequence[Any], outputs: list[Node]
+) -> dict[int, int]:
+    """Adds the new values of arguments to ``outputs``, unless they are among the results."""
+    returned = {id(x): number for number, x in reversed([*enumerate(results)])}
+    written = {}
+    for number, x in enumerate(given):
+        if is_written(x):
+            written[number] = returned.get(id(x), len(outputs))
+            outputs += [node_of(x)] * (id(x) not in returned)
+    return written
 
 
 def _outside_jax() -> AbstractContextManager[Any]:

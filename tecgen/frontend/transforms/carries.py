@@ -5,42 +5,54 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from tecgen.compiler.trace import Check
 from tecgen.errors import CarryShapeError, KindError, ShapeError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context
-from tecgen.frontend.tensors.numbers import WeakNumber
-from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
+from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, is_weak, limits_of
+from tecgen.frontend.tensors.tensor import Tensor, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.ir import graph, loops, scalar
 from tecgen.ir.dtypes import INT32, DType, is_integer
 from tecgen.ir.graph import Node
 
 _KINDS = "biufc"
+# An integer that starts within these, and moves by small steps, cannot overflow in any lifetime.
+_MODEST, _SMALL_STEP = (-(1 << 62), 1 << 62), 1 << 12
 
 
 class Carries:
-    """The leaves of ``init``. A Python number among them takes the dtype that the body gives it."""
+    """The leaves of ``init``. A Python number among them becomes what the body makes of it.
+
+    The body is then traced again. Its own loops start from what they had become, or else each
+    level of loops would double the work.
+    """
 
     def __init__(self, init: Any, name: str, kind: str) -> None:
         self._init, self._name, self._kind = trees.mapped(lambda x: x, init), name, kind
         named = [(n, x) for n, x in trees.named_leaves(init, name) if tracer.is_value(x)]
         self.first = {name: tracer.node_of_value(x, name) for name, x in named}
-        self._open = {n for n, x in named if isinstance(x, WeakNumber) or is_number(x)}
-        self._open -= {n for n in self._open if self.first[n].dtype.kind == "b"}
+        self._numbers = {name: x for name, x in named if is_weak(x)}
+        self._weak = {name: _as_carried(limits_of(x)) for name, x in self._numbers.items()}
+        outer = context.current()
+        self.place, self._refusals = (outer.place, next(outer.loops)), len(outer.refusals)
+        self._settled = outer.settled.setdefault(self.place, {})
+        self._recalled = {name for name in self._numbers if name in self._settled}
+        for name in self._recalled:
+            if _rank(self._settled[name][0]) >= _rank(self.first[name].dtype):
+                self._settle(name, *self._settled[name])
 
     def tree(self, nodes: Sequence[Node]) -> Any:
         pairs = zip(self.first, nodes, strict=True)
-        leaves = (WeakNumber(x) if n in self._open else Tensor(x) for n, x in pairs)
+        leaves = (WeakNumber(x, self._weak[n]) if n in self._weak else Tensor(x) for n, x in pairs)
         return tracer.with_tensors(self._init, leaves)
 
     def entered(self, body: loops.Body) -> list[Node]:
         return [body.carry(x, f"{name} of a {self._kind}") for name, x in self.first.items()]
 
     def following(self, result: Any) -> list[Node] | None:
-        """The next carries; or ``None`` if a number got its dtype, and the body must see that."""
-        nodes, settled = [], False
+        """The next carries; or ``None`` if a number has changed, and the body must see that."""
+        nodes, changes = [], dict[str, tuple[DType, Limits | None]]()
         for name, old, new in trees.paired(self._init, result, self._name, "the body's result"):
             if not tracer.is_value(old) or not tracer.is_value(new):
                 if tracer.is_value(old) or tracer.is_value(new) or old != new:
@@ -48,33 +60,54 @@ class Carries:
                     raise trees.mismatch(name, shown, new, "the body's result")
                 continue
             first, node = self.first[name], tracer.node_of_value(new, name)
-            is_weak = isinstance(new, WeakNumber) or is_number(new)
-            if is_weak and _rank(node.dtype) <= _rank(first.dtype):
-                node = converted(node, first.dtype)
-            elif name in self._open and _rank(node.dtype) >= _rank(first.dtype):
-                settled |= node.dtype != first.dtype
-                first = self.first[name] = converted(first, node.dtype)
-                if not is_weak:
-                    self._open.remove(name)
+            limits = _as_carried(limits_of(new)) if is_weak(new) else None
+            is_open = name in self._weak or name in self._recalled
+            if limits and _rank(node.dtype) <= _rank(first.dtype):
+                if self._weak.get(name) == _MODEST != limits and is_integer(first.dtype):
+                    changes[name] = first.dtype, limits
+                node = converted(new, first.dtype)
+            elif is_open and not node.shape and _rank(node.dtype) >= _rank(first.dtype):
+                is_same = (node.dtype, limits) == (first.dtype, self._weak.get(name))
+                changes |= {} if is_same else {name: (node.dtype, limits)}
+                first = node
             if (node.shape, node.dtype) != (first.shape, first.dtype):
                 raise _changed(name, first, node)
             nodes.append(node)
-        return None if settled else nodes
+        self._recalled, self._changes = set(), changes
+        return None if changes else nodes
+
+    def restart(self) -> None:
+        """Outside the body, after ``following`` gave ``None``."""
+        del context.current().refusals[self._refusals :]
+        for name, change in self._changes.items():
+            self._settle(name, *change)
+
+    def _settle(self, name: str, dtype: DType, limits: Limits | None) -> None:
+        self.first[name], self._settled[name] = (
+            converted(self._numbers[name], dtype),
+            (dtype, limits),
+        )
+        if limits is None:
+            self._weak.pop(name, None)
+        elif self._weak.get(name) != ANY_INTEGER:
+            self._weak[name] = limits
+
+
+def _as_carried(limits: Limits) -> Limits:
+    return _MODEST if max(map(abs, limits)) <= _MODEST[1] + _SMALL_STEP else ANY_INTEGER
 
 
 def _rank(dtype: DType) -> int:
     return _KINDS.index("i" if dtype.kind == "u" else dtype.kind)
 
 
-def converted(node: Node, dtype: DType) -> Node:
-    """Raises for an integer that is known, and does not fit."""
-    if (
-        is_integer(node.dtype)
-        and (known := getattr(node, "value", None)) is not None
-        and not node.shape
-    ):
-        scalar.const(int(known), dtype)
-    return node_of(Tensor(node).astype(dtype))
+def converted(number: Any, dtype: DType) -> Node:
+    """A Python number in another dtype, which it must fit."""
+    if isinstance(number, WeakNumber):
+        return node_of(number.fitted(dtype))
+    if isinstance(number, int) and dtype.kind in "iu":
+        scalar.const(number, dtype)
+    return node_of(Tensor(tracer.node_of_value(number, "a number")).astype(dtype))
 
 
 def _changed(name: str, first: Node, new: Node) -> UsageError:
@@ -85,12 +118,12 @@ def _changed(name: str, first: Node, new: Node) -> UsageError:
 
 
 class Faults:
-    """Brings the checks of indices out of a body, as one more carry: the first fault's code."""
+    """Brings the checks out of a body, as one more carry: the first fault's code."""
 
-    def __init__(self, body: loops.Body, noted: Sequence[context.Check]) -> None:
+    def __init__(self, body: loops.Body, noted: Sequence[Check]) -> None:
         self.following: list[Node] = []
         if noted:
-            code, self._complaints = checks.combined(noted)
+            code, self._failures, _ = checks.combined(noted)
             earlier = scalar.load(body.carry(graph.filled((), scalar.const(0, INT32))), ())
             own = scalar.where(earlier > 0, earlier, scalar.load(code, ()))
             self.following.append(graph.filled((), own))
@@ -104,7 +137,7 @@ class Faults:
 
     def note(self, results: Sequence[Node]) -> None:
         for code in results:
-            context.current().checks.append(context.Check(code, self._complaints))
+            context.current().checks.append(Check(code, self._failures))
 
 
 def require_function(function: Callable[..., Any], name: str) -> None:
@@ -119,4 +152,4 @@ def as_condition(value: Any, name: str) -> Node:
     if node.shape:
         advice = "Reduce it with .any() or .all(), or map the whole with tg.vmap."
         raise ShapeError(f"{name} must be one truth value, not {Tensor(node)}", advice)
-    return converted(node, np.dtype(bool))
+    return node_of(Tensor(node).astype(bool))

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import CarryShapeError, KindError, OptionError, ShapeError
+from tecgen.errors import CarryShapeError, KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import as_tensors
-from tecgen.frontend.tensors import constants, context
+from tecgen.frontend.tensors import checks, constants, context
 from tecgen.frontend.tensors.blame import at_users_line, blame
-from tecgen.frontend.tensors.numbers import WeakNumber, of_size
+from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, is_weak, limits_of, of_size
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
@@ -32,13 +32,14 @@ from tecgen.frontend.transforms.carries import (
 )
 from tecgen.frontend.transforms.mapping import common_length
 from tecgen.ir import graph, index as ix, loops, scalar
-from tecgen.ir.dtypes import is_integer
+from tecgen.ir.dtypes import INT64, DType, is_integer
 from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Term, Var
 from tecgen.ir.scalar import Apply
 
 # A branch with less arithmetic than this is quicker computed than skipped.
 _MIN_SKIPPED = 200
+_MAX_STEPS = 1 << 50  # no loop lives to take more
 _JAX_KEYWORDS = {"cond_fun": "cond", "body_fun": "body", "init_val": "init", "fun": "function"}
 
 
@@ -92,13 +93,15 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         body = loops.Body()
         entered = carries.entered(body)
         slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
-        with context.inside() as noted:
+        with context.inside(loop=carries.place) as noted:
             result = f(carries.tree(entered), tracer.with_tensors(xs, map(Tensor, slices)))
-        with _checking(kind):
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise KindError(f"f must return (carry, y), not {trees.described(result)}")
-            following = carries.following(result[0])
-            ys, structure = tracer.flatten(result[1], "y")
+            with _checking(kind):
+                if not isinstance(result, tuple | list) or len(result) != 2:
+                    raise KindError(f"f must return (carry, y), not {trees.described(result)}")
+                following = carries.following(result[0])
+                ys, structure = tracer.flatten(result[1], "y")
+        if following is None:
+            carries.restart()
     faults, count = Faults(body, noted), len(following)
     results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
     faults.note(results[count : len(results) - len(ys)])
@@ -139,8 +142,12 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
         require_function(body, "body")
         lower, upper = _bound(lower, "lower"), _bound(upper, "upper")
 
+    (least, latest), most = limits_of(lower), limits_of(upper)[1]
+    limits = least, max(least, min(most - 1, latest + _MAX_STEPS))
+
     def step(state: _Counted) -> _Counted:
-        return _Counted(state.i + 1, body(+state.i, state.carry))
+        following = WeakNumber(node_of(Tensor(state.i.node) + 1), (0, 0))  # it needs no check
+        return _Counted(following, body(WeakNumber(state.i.node, limits), state.carry))
 
     start = _Counted(of_size(lower) if isinstance(lower, Term) else lower, init)
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
@@ -167,8 +174,15 @@ def _bound(value: Any, name: str) -> Any:
     node = tracer.node_of_value(value, name) if tracer.is_value(value) else None
     if node is None or node.shape or not is_integer(node.dtype):
         raise KindError(f"{name} must be one integer, not {trees.described(value)}")
-    known = constants.value_of(node)
-    return value if isinstance(value, WeakNumber) else Tensor(node) if known is None else int(known)
+    if (known := constants.value_of(node)) is not None:
+        return int(known)
+    if isinstance(value, WeakNumber):
+        return value
+    # As from `range`, the counter is Python's integer whatever the dtype of the bounds.
+    ends, wide = np.iinfo(node.dtype), Tensor(node).astype(INT64)
+    if ends.max > ANY_INTEGER[1]:
+        checks.fail_where(node_of(wide < 0), RangeError, f"{name} does not fit in int64")
+    return WeakNumber(node_of(wide), (ends.min, min(ends.max, ANY_INTEGER[1])))
 
 
 @on_arrays_too
@@ -198,11 +212,13 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
         body = loops.Body()
         going = body.carry(holds([*carries.first.values()]), f"the test of a {kind}")
         entered = carries.entered(body)
-        with context.inside(going) as noted:
+        with context.inside(going, carries.place) as noted:
             result = step(carries.tree(entered))
             with _checking(kind):
                 following = carries.following(result)
             flag = None if following is None else holds(following)
+        if following is None:
+            carries.restart()
     assert flag is not None
     faults = Faults(body, noted)
     flag = faults.unless_found(flag)
@@ -280,16 +296,21 @@ def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
             raise trees.mismatch(f"{name} of true_fun", yes, no, "that of false_fun")
         return yes
     a, b = (Tensor(tracer.node_of_value(x, name)) for x in (yes, no))
-    weak = [isinstance(x, WeakNumber) or is_number(x) for x in (yes, no)]
+    weak = [*map(is_weak, (yes, no))]
     problem = f"{name} is {a} from true_fun, but {b} from false_fun"
     if a.extents != b.extents:
         raise CarryShapeError(problem)
     if a.dtype != b.dtype and not any(weak):
         raise KindError(problem, "Convert one with .astype.")
     kinds = (
-        x.dtype.type(0).item() if is_weak else x.dtype
-        for x, is_weak in zip((a, b), weak, strict=True)
+        x.dtype.type(0).item() if flag else x.dtype for x, flag in zip((a, b), weak, strict=True)
     )
     dtype = np.result_type(*kinds)
-    chosen = _chosen(test, converted(node_of(a), dtype), converted(node_of(b), dtype))
-    return WeakNumber(chosen) if all(weak) and dtype.kind != "b" else Tensor(chosen)
+    chosen = _chosen(test, *(_as_dtype(x, y, dtype) for x, y in ((yes, a), (no, b))))
+    lows, highs = zip(limits_of(yes), limits_of(no), strict=True)
+    return WeakNumber(chosen, (min(lows), max(highs))) if all(weak) else Tensor(chosen)
+
+
+def _as_dtype(leaf: Any, x: Tensor, dtype: DType) -> Node:
+    """Only an integer that is known is checked: the other branch may be the one that is taken."""
+    return converted(leaf, dtype) if is_number(leaf) else node_of(x.astype(dtype))

@@ -23,7 +23,8 @@ from tecgen.frontend.tensors import checks, context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.shapes import as_int, as_tuple
-from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
+from tecgen.frontend.tensors.sharing import is_written
+from tecgen.frontend.tensors.tensor import Tensor, as_array, is_number, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.pullbacks import variable
 from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
@@ -109,7 +110,12 @@ class custom_vjp:
 
         # Copies, so that they are told from the same tensors in a closure.
         given, since = [node_of(variable(Tensor(x))) for x in nodes], origins.next_serial()
-        outputs, structure = tracer.flatten(self._function(*self._merged(_with(own, given), fixed)))
+        copies = self._merged(_with(own, given), fixed)
+        pairs = [*zip(trees.leaves([*values.values()]), trees.leaves(copies), strict=True)]
+        outputs, structure = tracer.flatten(self._function(*copies))
+        for original, copy in pairs:
+            if type(copy) is Tensor and is_written(copy):
+                as_array(original, "an argument")[...] = copy
         steps = loops.made_since(since, outputs)
         made = {node for step in steps for node in graph.writes(step)}
         read = dict.fromkeys([*(x for step in steps for x in graph.reads(step)), *outputs])

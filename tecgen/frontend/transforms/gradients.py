@@ -90,7 +90,7 @@ class Derivative(ABC):
     def _trace(self, values: dict[str, Any]) -> Any:
         chosen = self._chosen(values)
         variables = {name: as_variables(values[name]) for name in chosen}
-        value = self._call(values | variables)
+        value = self._call.on_copies(values | variables)
         is_single = not isinstance(self._argnums, list | tuple)
         own = variables[chosen[0]] if is_single else tuple(variables[name] for name in chosen)
         with blame(self.kind):
@@ -190,7 +190,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
 
 def _traced_vjp(call: Call, values: dict[str, Any]) -> tuple[Any, Function]:
     variables = {name: as_variables(value) for name, value in values.items()}
-    outputs, structure = tracer.flatten(call(variables))
+    outputs, structure = tracer.flatten(call.on_copies(variables))
     linear = Linearized(tensors_in(tuple(variables.values())), outputs)
     return structure(iter(linear.outputs)), linear.pull_back
 
@@ -213,7 +213,7 @@ def _compiled_vjp(function: Function, values: dict[str, Any]) -> tuple[Any, Func
 
 @functools.lru_cache(maxsize=64)
 def _dispatcher(function: Function) -> Dispatcher:
-    return Call(function, "vjp").dispatcher()
+    return Call(function, "vjp").dispatcher(on_copies=True)
 
 
 def _matched(cotangent: Any, output: Any) -> Iterator[Any]:
@@ -254,7 +254,7 @@ def backward_pass(
     It takes the arguments and then a cotangent for each float or complex output, and returns a
     gradient for each float or complex argument. ``have_holes`` gives the one that PyTorch runs.
     """
-    trace = trace_specs(function, specs)
+    trace = trace_specs(function, specs, on_copies=True)
     program = trace.program
     inputs = program.inputs[: len(specs)]
     wanted = [node.dtype.kind in "fc" for node in inputs]
@@ -267,7 +267,7 @@ def backward_pass(
             context.require_not_negative(margin)
         if trace.fault:
             fault = trace.checked.applied([*map(node_of, tensors[: len(inputs)])])[-1]
-            context.check(fault, *trace.complaints)
+            context.check(fault, *trace.failures)
         given = iter(tensors[len(inputs) :])
         cotangents = [next(given) if node in used else None for node in program.outputs]
         return pull_back_program(program, tensors[: len(inputs)], cotangents, wanted, have_holes)

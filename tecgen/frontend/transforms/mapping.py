@@ -7,13 +7,21 @@ from typing import Any
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
+from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.compiled import Compiled, Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import Call, refusing_lists
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.shapes import as_int
-from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.frontend.tensors.sharing import (
+    is_immutable,
+    is_row_major,
+    is_written,
+    like_an_argument,
+    may_overlap,
+)
+from tecgen.frontend.tensors.tensor import Tensor, as_array, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.items import Items
 from tecgen.ir import graph
@@ -73,13 +81,28 @@ class _Mapped:
             if not axes:
                 raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
             common_length(items.wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
+        for name, item in items.tensors.items():
+            is_dense = not axes[name] and is_row_major(leaves[name])
+            like_an_argument(item, not item.ndim, is_dense, is_immutable(leaves[name]))
+        own = {
+            n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
+        }
         values = {n: trees.mapped_with_names(items.tensors.get, x, n) for n, x in values.items()}
         with context.inside() as checks:
-            result = self._call(values)
+            result = self._call(values, own)
         with blame("vmap"), at_users_line():
             outputs, structure = tracer.flatten(result)
-            places = [*_with_axes(self._out_axes, result, "the result", "out")]
-            batch, pairs = items.batched(outputs, checks), zip(outputs, places, strict=True)
+            written = {name: node_of(x) for name, x in items.tensors.items() if is_written(x)}
+            batch = items.batched([*outputs, *written.values()], checks)
+            for name in written:
+                for other, leaf in leaves.items():
+                    if other != name and may_overlap(leaves[name], leaf):
+                        raise writes.overlapping(name, other)
+            for name, node in written.items():
+                as_array(leaves[name], name)[...] = Tensor(_placed(batch, node, name, axes[name]))
+            pairs = zip(
+                outputs, _with_axes(self._out_axes, result, "the result", "out"), strict=True
+            )
             return structure(Tensor(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
 
 

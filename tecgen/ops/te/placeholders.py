@@ -11,6 +11,7 @@ from typing import Any
 
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import Expr, Tensor, as_tensor, node_of
 from tecgen.ir import index as ix
@@ -39,6 +40,8 @@ class Placeholders:
         self.sizes: dict[int, Index] = {}
 
     def argument(self, name: str, value: Any) -> Any:
+        if isinstance(value, WeakNumber):  # a Python float, which te takes as a constant
+            context.refuse_in_a_trial(name)
         if isinstance(value, Expr):
             raise KindError(f"{name} is an element of tg.compute, not a whole tensor")
         if not isinstance(value, Tensor) and not arrays.is_array(value):

@@ -103,6 +103,11 @@ class Launcher:
                     self._copy(library, result, out)
             library.finish()
 
+    def copy(self, library: DeviceLibrary, source: DeviceArray, target: DeviceArray) -> None:
+        with library.device:
+            self._copy(library, source, target)
+            library.finish()
+
     def words(self, inputs: Sequence[Any]) -> list[int]:
         """The bytes of those inputs that are host scalars."""
         scalars = map(dict(enumerate(inputs)).get, self._scalars)

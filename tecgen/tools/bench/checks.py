@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tecgen.codegen.target import host_target
-from tecgen.compiler.pipeline import Trace, lowered_for
+from tecgen.compiler.pipeline import lowered_for
 from tecgen.compiler.plan import Plan
+from tecgen.compiler.trace import Trace
 from tecgen.frontend.calls.function import trace_specs
 from tecgen.frontend.tracing import tracer
 from tecgen.runtime import arrays
@@ -26,7 +27,10 @@ def is_right(case: Case) -> bool:
     A sample must also match the interpreter's, where that is affordable.
     """
     function, operands = functions.timed(case), case.data()
-    results, trace = _leaves(function(*operands)), trace_specs(function, operands, "bench")
+    trace = trace_specs(function, operands, "bench")
+    is_written = trace.written.__contains__
+    results = _leaves(function(*(x.copy() if is_written(n) else x for n, x in enumerate(operands))))
+    trace = trace_specs(function, operands, "bench", on_copies=True) if trace.written else trace
     program = trace.program.without_composites().without_regions()
 
     @functools.cache

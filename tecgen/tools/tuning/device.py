@@ -9,8 +9,9 @@ import numpy as np
 
 from tecgen.codegen.target import GpuTarget, Target, gpu_target, host_target
 from tecgen.compiler.gpu_plan import GpuPlan
-from tecgen.compiler.pipeline import Chooser, Trace
+from tecgen.compiler.pipeline import Chooser
 from tecgen.compiler.plan import Plan
+from tecgen.compiler.trace import Trace
 from tecgen.errors import OptionError
 from tecgen.runtime import arrays
 from tecgen.runtime.arrays import HostArray

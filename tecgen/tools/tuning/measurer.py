@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tecgen.codegen.target import Target
-from tecgen.compiler.pipeline import Trace, lowered_for
+from tecgen.compiler.pipeline import lowered_for
+from tecgen.compiler.trace import Trace
 from tecgen.runtime.arrays import HostArray
 from tecgen.tools.bench import peers
 from tecgen.tools.bench.cases import Case

@@ -414,6 +414,14 @@ int cuMemcpyHtoDAsync_v2(char* target, void* source, size_t bytes, void* stream)
     return enqueue(stream, [=] { return memcpy(target, source, bytes), SUCCESS; });
 }
 
+int cuMemcpyDtoDAsync_v2(char* target, char* source, size_t bytes, void* stream) {
+    IN_CONTEXT;
+    return enqueue(stream, [=]() -> int {
+        if (bytes && (!region_of(target, bytes) || !region_of(source, bytes))) return refuse(INVALID, "a copy out of bounds");
+        return memcpy(target, source, bytes), SUCCESS;
+    });
+}
+
 int cuMemcpyDtoHAsync_v2(void* target, char* source, size_t bytes, void* stream) {
     IN_CONTEXT;
     if (captures.count(stream)) return spoil_captures("a graph would write the host's memory later");

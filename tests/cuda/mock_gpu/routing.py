@@ -12,13 +12,17 @@ from tecgen.frontend.tensors import context
 from tecgen.runtime.cuda.memory import DeviceArray
 
 
-def _sent(value):
+def _sent(value, copies):
     if isinstance(value, list):
-        return [_sent(item) for item in value]
+        return [_sent(item, copies) for item in value]
     if isinstance(value, tuple):
-        return trees.mapped(_sent, value)
+        return trees.mapped(lambda leaf: _sent(leaf, copies), value)
     is_data = type(value) is np.ndarray and value.dtype.kind in "biufc" and value.itemsize <= 16
-    return to_gpu(value) if is_data and value.dtype.char not in "gG" else value
+    if not is_data or value.dtype.char in "gG":
+        return value
+    if id(value) not in copies:
+        copies[id(value)] = value, to_gpu(value)
+    return copies[id(value)][1]
 
 
 def _fetched(value):
@@ -34,10 +38,13 @@ def routed():
         is_foreign = any(hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray) for x in values)
         if context.is_tracing() or is_foreign:
             return call(self, args, kwargs, None, [])
-        sent = {name: _sent(value) for name, value in kwargs.items()}
-        result = call(self, _sent(args), sent, None, [])
+        copies = {}
+        sent = {name: _sent(value, copies) for name, value in kwargs.items()}
+        result = call(self, _sent(args, copies), sent, None, [])
+        for array, copy in copies.values():
+            if (now := to_host(copy)).tobytes() != array.astype(now.dtype).tobytes():
+                array[...] = now
         if isinstance(sent.get("out"), DeviceArray):
-            kwargs["out"][...] = to_host(result)
             return kwargs["out"]
         return trees.mapped(_fetched, result)
 
