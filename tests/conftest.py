@@ -10,6 +10,7 @@ from mock_gpu import routing
 from support import SEED
 
 import tecgen as tg
+from tecgen.frontend.tracing import tracer
 from tecgen.schedules.cpu.primitives import MatrixPerLane
 from tecgen.schedules.cuda import footprints
 
@@ -60,6 +61,14 @@ def _private_cache(tmp_path_factory):
         patch.setenv("TECGEN_TUNING_LOGS", "off")
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Gains an entry whenever a function is traced. A function cannot count that by itself."""
+    made, trace = [], tracer.trace
+    monkeypatch.setattr(tracer, "trace", lambda *args: made.append(args) or trace(*args))
+    return made
 
 
 def _inside_jit(op, *arrays, **options):

@@ -6,7 +6,7 @@ from typing import Any
 
 from tecgen.codegen.target import gpu_target
 from tecgen.compiler.pipeline import Chooser
-from tecgen.compiler.plan import Plan, SizesByName
+from tecgen.compiler.plan import Plan
 from tecgen.compiler.trace import Structure, Trace
 from tecgen.ir.graph import PRIMITIVES
 from tecgen.ir.index import value_of
@@ -27,10 +27,10 @@ class GpuPlan(Plan):
     device: int
 
     def __init__(
-        self, name: str, trace: Trace, device: int, chooser: Chooser = choose, **sizes: SizesByName
+        self, name: str, trace: Trace, device: int, chooser: Chooser = choose, **options: Any
     ) -> None:
         self.device = device
-        super().__init__(name, trace, chooser, gpu_target(device=device), **sizes)
+        super().__init__(name, trace, chooser, gpu_target(device=device), **options)
 
     @staticmethod
     def _load(artifact: Artifact) -> Any:

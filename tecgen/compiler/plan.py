@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tecgen.codegen.target import Target, host_target
+from tecgen.compiler.lifting import lifted
 from tecgen.compiler.pipeline import Chooser, Pipeline
 from tecgen.compiler.trace import Failure, Structure, Trace
 from tecgen.errors import KindError, ShapeError, raised, warn
@@ -42,7 +43,8 @@ class NativeCall(NamedTuple):
 class Plan:
     """``chooser`` gives the schedule of the lowered program.
 
-    ``sizes`` are the values of its run-time sizes. One kernel serves all their values.
+    ``sizes`` are the values of its run-time sizes. One kernel serves all their values. One that
+    ``lifts`` shares a kernel with programs that differ from it only in their constants.
     """
 
     device: int | None = None  # the number of its GPU
@@ -54,6 +56,7 @@ class Plan:
         chooser: Chooser = choose,
         target: Target | None = None,
         sizes: SizesByName = _NONE,
+        lifts: bool = False,
     ) -> None:
         self.name, self.program, self._trace = name, trace.program, trace
         self.structure, self._warnings = trace.structure, trace.warnings
@@ -61,7 +64,8 @@ class Plan:
         @functools.cache
         def compiled() -> tuple[Program, Any, str]:
             with ix.assuming({}):
-                pipeline = Pipeline(name, trace.checked, target or host_target(), chooser)
+                program = lifted(trace.checked) if lifts else trace.checked
+                pipeline = Pipeline(name, program, target or host_target(), chooser)
                 return pipeline.lowered, pipeline.kernel(load), pipeline.key
 
         load, self._compiled = self._load, compiled

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -34,7 +35,14 @@ def keys(tree: Any) -> list[Any]:
     """Of a dict, in an order that does not depend on how it was filled; or of a dataclass."""
     if isinstance(tree, dict):
         return sorted(tree, key=repr)
-    return [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
+    fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
+    others = (name for name in getattr(tree, "__dict__", ()) if name not in fields)
+    return [*fields, *(name for name in others if _is_state(type(tree), name))]
+
+
+def _is_state(kind: type, name: str) -> bool:
+    is_cached = isinstance(getattr(kind, name, None), functools.cached_property)
+    return not is_cached and not name.startswith("__")
 
 
 def like(original: Any, items: Iterable[Any]) -> Any:

@@ -68,6 +68,10 @@ class Compute(_Made):
         return [part for part in self.parts if isinstance(part, Reduce)]
 
 
+class Variable(Input):
+    """A captured constant whose values stay out of the code, because they change."""
+
+
 class AnyCotangent(Input):
     """Stands for any cotangent at all, in a pullback that is about to be transposed."""
 

@@ -6,7 +6,7 @@ import copy
 import math
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -307,17 +307,16 @@ def frozen(array: Any) -> Any:
 def snapshot(array: HostArray) -> HostArray:
     """A copy of a contiguous array. Traces that capture it unchanged share one."""
     key = (array.ctypes.data, array.shape, array.dtype)
-    if (kept := _snapshots.get(key)) is None or not holds_the_bits_of(kept)(array):
-        memory = bytearray(_as_bytes(array).data)
+    if (kept := _snapshots.get(key)) is None or not has_same_bits(kept, array):
+        memory = bytearray(as_bytes(array).data)
         kept = _snapshots[key] = np.ndarray(array.shape, array.dtype, memory)
     return kept
 
 
-def holds_the_bits_of(kept: HostArray) -> Callable[[HostArray], bool]:
-    """A test of contiguous arrays of a snapshot's size, which copies nothing."""
-    starts: Any = cast(bytearray, kept.base).startswith
-    return starts if kept.dtype.kind in "biufc" else lambda array: starts(_as_bytes(array))
+def has_same_bits(kept: HostArray, array: HostArray) -> bool:
+    """Of a snapshot and a contiguous array of its size. Nothing is copied."""
+    return cast(bytearray, kept.base).startswith(as_bytes(array).data)
 
 
-def _as_bytes(array: HostArray) -> HostArray:
+def as_bytes(array: HostArray) -> HostArray:
     return array.reshape(-1).view(np.uint8)

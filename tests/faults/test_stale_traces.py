@@ -115,18 +115,17 @@ def test_a_jitted_method_sees_a_changed_attribute():
         assert model.apply(ONE) == model.apply(ONE) == model.scale
 
 
-def test_what_has_not_changed_is_not_traced_again():
-    traces, state = [], types.SimpleNamespace(scale=float("2"), steps=0)
+def test_what_has_not_changed_is_not_traced_again(traces):
+    state = types.SimpleNamespace(scale=float("2"), steps=0)
 
     @tg.jit
     def function(x):
-        traces.append(x.shape)
         return x * state.scale
 
     for _ in range(3):
         state.scale, state.steps = float("2"), state.steps + 1
         function(np.ones(2)), function(np.ones(3))
-    assert traces == [(2,), (3,)]
+    assert len(traces) == 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -75,12 +75,9 @@ def test_tensors_behave_like_arrays(formula):
     assert_close(tg.jit(formula)(x), formula(x), formula(x).dtype)
 
 
-def test_static_arguments_retrace_and_numpy_scalars_do_not():
-    seen = []
-
+def test_static_arguments_retrace_and_numpy_scalars_do_not(traces):
     @tg.jit
     def scale(x, by, *, how="times"):
-        seen.append(by)
         return x * by if how == "times" else x / by
 
     x = np.int32([1, 2])
@@ -88,16 +85,7 @@ def test_static_arguments_retrace_and_numpy_scalars_do_not():
     assert np.signbit([scale(x, by)[0] for by in (0.0, -0.0)]).tolist() == [False, True]
     assert scale(x, by=2, how="over").tolist() == [0.5, 1]
     assert [scale(x, np.float32(by))[1] for by in (3, 4, 5)] == [6, 8, 10]
-    assert len(seen) == 6
-
-
-def test_closed_over_arrays_are_captured_when_traced():
-    weights = np.array([1.0, 2])
-    weigh = tg.jit(lambda x: x * weights + tg.sum(weights))
-    assert weigh(np.ones(2)).tolist() == [4, 5]
-    weights[:] = 0
-    assert weigh(np.ones(2)).tolist() == [4, 5]
-    assert weigh(np.ones((1, 2))).tolist() == [[0, 0]]
+    assert len(traces) == 5  # floats share the second of theirs
 
 
 def test_a_captured_array_is_kept_once_for_all_batch_sizes():
@@ -153,7 +141,8 @@ def test_mistakes_in_a_traced_function_are_named(function, error, message):
 
 def test_a_tensor_cannot_outlive_its_trace():
     kept = []
-    tg.jit(lambda x: kept.append(x) or x)(np.ones(3))
+    with pytest.raises(TypeError, match="escaped the function"):
+        tg.jit(lambda x: kept.append(x) or x)(np.ones(3))
     with pytest.raises(TypeError, match="another trace"):
         tg.jit(lambda y: y + kept[0])(np.ones(3))
 

@@ -12,18 +12,8 @@ import tecgen as tg
 import tecgen.numpy as tnp
 
 
-def counted(function):
-    def traced(*args):
-        traces.append(1)
-        return function(*args)
-
-    traces = []
-    return traced, traces
-
-
-def test_a_new_batch_size_for_vmap_neither_traces_nor_compiles():
-    function, traces = counted(lambda a, x, w: np.linalg.solve(a, x * w))
-    run = tg.jit(tg.vmap(function, (0, 0, None)))
+def test_a_new_batch_size_for_vmap_neither_traces_nor_compiles(traces):
+    run = tg.jit(tg.vmap(lambda a, x, w: np.linalg.solve(a, x * w), (0, 0, None)))
     for count, n in enumerate([3, 1, 0, 2, 1000, 33]):
         compiles, a, x = tg.cache_info().compiles, random((n, 3, 3)), random((n, 3))
         assert_allclose(run(a, x, np.ones(3)), np.linalg.solve(a, x[..., None])[..., 0])
@@ -81,19 +71,22 @@ def test_a_size_that_is_too_short_gets_its_own_error():
         (lambda x, dt: np.where(x > dt, dt, np.exp(-dt * x)), "float32"),
         (lambda x, dt: x * np.sqrt(dt), "int32"),
         (lambda x, dt: tnp.array([[1, dt], [0, 1]]) @ x.clip(-dt, dt), "float64"),
-        (lambda x, dt: x * isinstance(dt, float) * dt, "complex64"),
+        (lambda x, dt: x * dt * 1j, "complex64"),
     ],
 )
-def test_a_new_float_keeps_its_promotion(function, dtype):
+def test_a_new_float_does_not_trace_and_keeps_its_promotion(function, dtype, traces):
     run, x = tg.jit(function), random((2,), dtype)
     for dt in (0.1, 0.25, 3.0):
         assert run(x, dt).dtype == function(x, dt).dtype
         assert_allclose(run(x, dt), function(x, dt), rtol=1e-6)
+    assert len(traces) == 2
 
 
 @pytest.mark.parametrize(
     "function",
     [
+        lambda x, dt: x * isinstance(dt, float) * dt,
+        lambda x, dt: x * (dt if type(dt) is float and dt > 1 else 7),
         lambda x, dt: x * (2 if dt > 1 else 3),
         lambda x, dt: x * math.cos(dt),
         lambda x, dt: x * ((dt > 0) + (dt > 1) * 0.5),
@@ -113,15 +106,38 @@ def test_a_function_that_needs_a_float_gets_it(function):
         assert_allclose(run(x, dt), function(x, dt), rtol=1e-6)
 
 
+def test_only_the_float_that_is_branched_on_is_static(traces):
+    run = tg.jit(lambda x, a, b: x * a if b > 0 else x)
+    run(np.ones(2), 1.0, 1.0), run(np.ones(2), 2.0, 1.0)
+    count = len(traces)
+    assert run(np.ones(2), 5.0, 1.0).tolist() == [5, 5] and len(traces) == count
+    assert run(np.ones(2), 5.0, -1.0).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, dt: x * math.cos(dt),
+        lambda x, dt: tg.scan(lambda c, y: (np.array([[1, dt], [0, 1]]) @ c + y, None), x[0], x)[0],
+    ],
+)
+def test_a_float_that_is_needed_does_not_compile_for_each_value(function):
+    run, x = tg.jit(function), np.ones((1, 2))
+    run(x, 0.25), run(x, 0.5)
+    compiles = tg.cache_info().compiles
+    for dt in (0.75, 2.5):
+        assert_allclose(run(x, dt), x * math.cos(dt) if run(x, dt).ndim > 1 else [2 + dt, 2])
+    assert tg.cache_info().compiles == compiles
+
+
 @dataclasses.dataclass
 class Line:
     slope: object
     names: list
 
 
-def test_arguments_and_results_are_trees():
-    traced, traces = counted(lambda line, xs: [Line(line.slope * xs["x"], line.names), None])
-    run = tg.jit(traced)
+def test_arguments_and_results_are_trees(traces):
+    run = tg.jit(lambda line, xs: [Line(line.slope * xs["x"], line.names), None])
     for slope in (2, 3):
         found, nothing = run(Line(np.float64(slope), ["a"]), {"x": np.ones(2)})
         assert (found.slope.tolist(), found.names, nothing) == ([slope] * 2, ["a"], None)

@@ -16,13 +16,13 @@ from tecgen.frontend import trees
 from tecgen.frontend.calls import bridges, writes
 from tecgen.frontend.calls.compiled import Compiled
 from tecgen.frontend.calls.flat import Flat
-from tecgen.frontend.calls.plans import Plans, Specialization, forget_plans as forget_plans
+from tecgen.frontend.calls.traces import Specialization, Traces, forget_plans as forget_plans
 from tecgen.frontend.tensors import context, escapes
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.tensor import Tensor, Traced, as_tensor, node_of
 from tecgen.frontend.tracing import statics
 from tecgen.frontend.tracing.arguments import Arguments
-from tecgen.frontend.tracing.captures import survey
+from tecgen.frontend.tracing.captures import Captures
 from tecgen.frontend.tracing.guards import STALE
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape, Symbol
@@ -63,7 +63,7 @@ class Dispatcher:
 
     ``prepare`` turns a call into named values, and ``body`` is traced on those. ``source`` is
     the function behind it. One that ``is_implicit`` acts as if it were not compiled: it joins a
-    trace that is under way even on plain arrays, and sees writes to the arrays that it closes over.
+    trace that is under way even on plain arrays. ``Traces`` explains ``has_stand_ins``.
     """
 
     def __init__(
@@ -74,14 +74,15 @@ class Dispatcher:
         source: Any = None,
         mapped_axes: MappedAxes = lambda _: {},
         is_implicit: bool = False,
+        has_stand_ins: bool = False,
     ) -> None:
         self.name, self._prepare, self.body, self._inlines = name, prepare, body, is_implicit
         self._source, self._mapped_axes, self.is_watched = source, mapped_axes, source is not None
-        self._plans, self._keeps_objects = Plans(name, body, source, is_implicit), False
+        self._traces, self._keeps_objects = Traces(name, body, source, has_stand_ins), False
 
     def entry(self) -> Callable[..., Any]:
         """The public function. A repeated call on plain arrays is one dictionary look-up."""
-        shortcuts, counts, ndarray = self._plans.shortcuts, cache.counts, np.ndarray
+        shortcuts, counts, ndarray = self._traces.shortcuts, cache.counts, np.ndarray
         modules, label = sys.modules, hex(id(self))
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -122,20 +123,20 @@ class Dispatcher:
         bridges.DISPATCHERS[label] = self
         return call
 
-    def with_flat(self, values: dict[str, Any]) -> tuple[Any, Flat]:
-        """The result for prepared values, and the flat function of the same trace."""
+    def with_flat(self, values: dict[str, Any]) -> tuple[Any, Flat, list[Any]]:
+        """The result for prepared values, the same trace's flat function, and its arguments."""
         if bridge := bridges.intercepting(values.values()):
-            (flat, _), given = bridge.abstract(self, values)
-            return flat.trace.structure(iter(bridge.call_flat(flat, given))), flat
+            (flat, *_), given = bridge.abstract(self, values)
+            return flat.trace.structure(iter(bridge.call_flat(flat, given))), flat, given
         call = self._resolve(values, None)
-        return self._run(call), call.traced.flat
+        return self._run(call), call.traced.flat, call.given
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(args, kwargs, None, [])
 
     def places(self, statics: Iterable[Any]) -> Collection[Any]:
         """The places that a trace would read, as the id of a table and a name in it."""
-        return survey([self._source, *statics]).keys()
+        return Captures({"": self._source, "*": (*statics,)}).places.keys()
 
     def of_arrays(self, invoke: Callable[[list[Any]], Any], statics: Any) -> Dispatcher:
         """For a call of this one that ``invoke`` makes of its arrays. The rest are ``statics``."""
@@ -148,9 +149,6 @@ class Dispatcher:
             is_implicit=self._inlines,
         )
 
-    def traced(self, values: Mapping[str, Any]) -> Specialization:
-        return self._resolve(values, None).traced
-
     def abstract(
         self, values: Mapping[str, Any], library: Library, shapes: Mapping[str, Shape] | None = None
     ) -> tuple[Specialization, list[Any]]:
@@ -160,10 +158,12 @@ class Dispatcher:
         given = arguments.arrays
         shapes = shapes or {name: tuple(map(int, x.shape)) for name, x in given.items()}
         forms = {name: (shapes[name], x.dtype) for name, x in given.items()}
-        return self._plans.find(arguments, forms, library), [*given.values()]
+        return self._traces.find(arguments, forms, library, "a framework's graph"), [
+            *given.values()
+        ]
 
     def _run(self, call: _Resolved) -> Any:
-        given, library, (flat, guards), plan, inputs = call
+        given, library, (flat, guards, *_), plan, inputs = call
         trace, copies = flat.trace, None
         if trace.written:
             with blame(self.name):
@@ -188,9 +188,8 @@ class Dispatcher:
                 raise KindError("out= cannot be used while tracing", "Return the result instead.")
         if traced:
             escapes.refuse_outside_a_trace(_nodes_in(values))
-        if traced or (
-            context.is_tracing() and (self._inlines or not _holds(arrays.is_array, values))
-        ):
+        inlines = self._inlines or context.current().trial
+        if traced or (context.is_tracing() and (inlines or not _holds(arrays.is_array, values))):
             return self.body(values)
 
         try:
@@ -216,7 +215,8 @@ class Dispatcher:
             arrays.note_write(out)
             return out
         if shortcut and (run := _shortcut(call, plain, kwargs)):
-            cache.remember(self._plans.shortcuts, shortcut, call.traced.guards.guarding(run))
+            held = [(read, read()) for read in call.traced.places]
+            cache.remember(self._traces.shortcuts, shortcut, call.traced.guards.guarding(run, held))
         return self._run(call)
 
     def _resolve(self, values: Mapping[str, Any], out: Any, merges: bool = False) -> _Resolved:
@@ -230,7 +230,7 @@ class Dispatcher:
         shapes = _with_a_batch({n: x.shape for n, x in views.items()}, self._mapped_axes(values))
         forms = {name: (shapes[name], view.dtype) for name, view in views.items()}
         try:
-            traced = self._plans.find(arguments, forms, library)
+            traced = self._traces.find(arguments, forms, library)
         except KindError:
             if self._keeps_objects or not arguments.has_objects:
                 raise
@@ -238,8 +238,10 @@ class Dispatcher:
             return self._resolve(values, out)
         if traced.flat.trace.written and len({*map(id, given.values())}) < len(given):
             return self._resolve(values, out, merges=True)
-        plan = traced.flat.plan([view.shape for view in views.values()], library.device)
-        return _Resolved([*given.values()], library, traced, plan, [*views.values()])
+        hidden = traced.hidden(arguments)
+        inputs = [*views.values(), *hidden]
+        plan = traced.flat.plan([x.shape for x in inputs], library.device)
+        return _Resolved([*given.values(), *hidden], library, traced, plan, inputs)
 
 
 class _Resolved(NamedTuple):
@@ -252,7 +254,7 @@ class _Resolved(NamedTuple):
 
 def _shortcut(call: _Resolved, plain: list[Any], kwargs: Mapping[str, Any]) -> Any:
     """What runs a call like this one on ``plain``, the arrays that the public function found."""
-    given, library, (flat, guards), plan, inputs = call
+    given, library, (flat, guards, *_), plan, inputs = call
     own = given if library.is_torch or library.device else inputs
     in_order = len(plain) <= len(own) and all(
         x is y or (isinstance(z, np.generic) and library is arrays.NUMPY and not kwargs)
@@ -265,10 +267,16 @@ def _shortcut(call: _Resolved, plain: list[Any], kwargs: Mapping[str, Any]) -> A
     is_mixed = library is not arrays.NUMPY and any(isinstance(x, np.ndarray) for x in plain)
     if not plan.has_shortcut or not in_order or is_ambiguous or is_mixed:
         return None
-    # Beyond the caller's own arrays there are only run-time scalars, which the key fixes.
+    # Beyond the caller's own arrays there are hidden ones, which the key and the guards fix.
     scalars = inputs[len(plain) :]
+    if library is not arrays.NUMPY and any(
+        isinstance(read(), np.ndarray) for read in call.traced.places
+    ):
+        return None
     if flat.trace.written:
-        return library is arrays.NUMPY and writes.shortcut(plan, flat.trace, scalars, guards.arrays)
+        return library is arrays.NUMPY and writes.shortcut(
+            plan, flat.trace, scalars, [*guards.arrays, *scalars]
+        )
     if library.is_torch:
         return bridges.of("torch").shortcut(plan, flat, scalars)
     return plan.shortcut(scalars, plan.structure)

@@ -38,10 +38,10 @@ def _remembered(method: Callable[..., Flat]) -> Callable[..., Flat]:
 
 
 class Flat:
-    """Its run-time sizes are batches: one kernel serves them all."""
+    """Its run-time sizes are batches: one kernel serves them all. ``Plan`` explains ``lifts``."""
 
-    def __init__(self, name: str, trace: Trace) -> None:
-        self.name, self.trace = name, trace
+    def __init__(self, name: str, trace: Trace, lifts: bool = False) -> None:
+        self.name, self.trace, self._lifts = name, trace, lifts
         given = [node for node in trace.program.inputs if node.value is None]
         self._names = [node.name for node in given]
         self.arguments = [*zip((x.shape for x in given), trace.argument_dtypes, strict=True)]
@@ -79,11 +79,15 @@ class Flat:
             plan = self._firsts[device].resized(sizes)
             cache.counts.memory_hits += 1
         elif device is None:
-            plan = self._firsts[device] = Plan(self.name, self.trace, sizes=sizes)
+            plan = self._firsts[device] = Plan(
+                self.name, self.trace, sizes=sizes, lifts=self._lifts
+            )
         else:
             from tecgen.compiler.gpu_plan import GpuPlan
 
-            plan = self._firsts[device] = GpuPlan(self.name, self.trace, device.number, sizes=sizes)
+            plan = self._firsts[device] = GpuPlan(
+                self.name, self.trace, device.number, sizes=sizes, lifts=self._lifts
+            )
         remember(self._plans, key, plan)
         return plan
 
@@ -232,7 +236,7 @@ class Flat:
         inputs = [tracer.argument(name, *form) for name, form in zip(names, forms, strict=False)]
         name = f"{self.name}_{kind}" if kind else self.name
         trace = tracer.trace(lambda tensors: tuple(body(*tensors)), inputs)
-        return Flat(name, trace)
+        return Flat(name, trace, self._lifts)
 
 
 def _as_variables(tensors: Sequence[Tensor], flags: Flags) -> list[Tensor]:

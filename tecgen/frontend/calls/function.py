@@ -14,19 +14,20 @@ from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import scheduling
 from tecgen.frontend.calls.compiled import Compiled
-from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
+from tecgen.frontend.calls.dispatch import Dispatcher, is_compiled, is_traced
 from tecgen.frontend.calls.promotions import promotion_report
 from tecgen.frontend.calls.scheduling import UserSchedules
+from tecgen.frontend.calls.traces import Specialization, Traces
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple
 from tecgen.frontend.tensors.tensor import as_array, detached, is_number, not_an_array
-from tecgen.frontend.tracing import effects, tracer
+from tecgen.frontend.tracing import effects
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.ir import graph, printer
 from tecgen.ir.dtypes import DType, array_dtype
-from tecgen.ir.graph import Input, Program
-from tecgen.ir.index import Symbol
+from tecgen.ir.graph import Program
+from tecgen.ir.index import Shape, Symbol
 from tecgen.ir.scalar import Load, Scalar
 from tecgen.runtime import arrays, cache, float_mode
 
@@ -34,10 +35,10 @@ from tecgen.runtime import arrays, cache, float_mode
 def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
     """Compile ``function`` as one program, traced once for each signature.
 
-    Arrays and NumPy scalars become tensors, also within trees. Integers, strings and ``None`` are
-    static, and a new value is a new signature. So are a Python float and a batch size, but only if
-    the function needs their values. Arrays that it closes over are copied when it is traced, and it
-    is traced again when a name or an attribute that it reads has a new value.
+    It does what ``function`` does, or raises an error that says why it cannot. Arrays and NumPy
+    scalars become tensors, also within trees, and writes to them reach the caller. Integers,
+    strings and ``None`` are static: a new value is a new signature. What it closes over is read on
+    each call.
 
     ``schedule`` gets a ``tvm.s_tir.Schedule`` whose blocks are the named stages, and arranges their
     loops. A dict gives one for ``"cpu"`` and one for ``"cuda"``. Given alone, it makes a decorator.
@@ -57,7 +58,7 @@ class Call:
         if not callable(function):
             with blame(caller):
                 raise KindError(f"a function is needed, not {function!r}")
-        self._function, self._schedules = function, schedules
+        self.function, self._schedules = function, schedules
         self.name: str = getattr(function, "__name__", "function")
         try:
             parameters = list(inspect.signature(function).parameters.values())
@@ -69,9 +70,16 @@ class Call:
         def prepare(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], None]:
             return refusing_lists(self.named(args, kwargs)), None
 
-        function = self._function
+        function = self.function
         axes = function.mapped_axes if isinstance(function, Compiled) else lambda _: {}
-        return Dispatcher(self.name, prepare, self.on_copies if on_copies else self, function, axes)
+        return Dispatcher(
+            self.name,
+            prepare,
+            self.on_copies if on_copies else self,
+            function,
+            axes,
+            has_stand_ins=True,
+        )
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Keywords end in ``=``, so that the call can be repeated just as it was made."""
@@ -91,9 +99,8 @@ class Call:
     def _invoked(self, values: Mapping[str, Any]) -> Any:
         args = [value for name, value in values.items() if not name.endswith("=")]
         kwargs = {name[:-1]: value for name, value in values.items() if name.endswith("=")}
-        if self._schedules:
-            return scheduling.scheduled(lambda: self._function(*args, **kwargs), self._schedules)
-        return self._function(*args, **kwargs)
+        run = functools.partial(context.rebound(self.function), *args, **kwargs)
+        return scheduling.scheduled(run, self._schedules) if self._schedules else run()
 
 
 def as_tensors(tree: Any, name: str, passed: Callable[[Any], Any] = detached) -> Any:
@@ -204,22 +211,29 @@ def trace_specs(
     caller: str = "lower",
     on_copies: bool = False,
 ) -> Trace:
-    call = Call(function, caller)
-    body: Callable[..., Any] = call.on_copies if on_copies else call
-    with blame(caller):
-        arguments = Arguments(call.named(specs, {}), is_spec, keeps_objects=True)
-        inputs = [_input(name, Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()]
-    return tracer.trace(lambda tensors: body(arguments.filled(tensors)), inputs)
+    """A program that stands by itself: its floats, and what it closes over, are constants."""
+    return _traced(function, specs, caller, on_copies, f"a program for {caller}")[0].flat.trace
 
 
 def trace_as_called(
     function: Callable[..., Any], specs: Sequence[Any], caller: str
 ) -> tuple[Trace, list[Any]]:
-    """Also gives a spec for each input."""
-    given = Arguments(Call(function, caller).named(specs, {}), is_spec, True).arrays
-    return trace_specs(function, specs, caller), [*given.values()]
+    """With the hidden arguments that a call would pass. Also gives a spec for each input."""
+    traced, arguments = _traced(function, specs, caller, False, "")
+    return traced.flat.trace, [*arguments.arrays.values(), *traced.hidden(arguments)]
 
 
-def _input(name: str, spec: Spec) -> Input:
-    shape = tuple(Symbol(n) if isinstance(n, str) else n for n in spec.shape)
-    return tracer.argument(name, shape, spec.dtype)
+def _traced(
+    function: Any, specs: Sequence[Any], caller: str, on_copies: bool, must_repeat: str
+) -> tuple[Specialization, Arguments]:
+    call = Call(function, caller)
+    is_op = is_compiled(function) and not isinstance(function, Compiled)
+    with blame(caller):
+        arguments = Arguments(call.named(specs, {}), is_spec, keeps_objects=True)
+        forms = {name: _form(Spec(x.shape, x.dtype)) for name, x in arguments.arrays.items()}
+    traces = Traces(caller, call.on_copies if on_copies else call, function, not is_op)
+    return traces.find(arguments, forms, arrays.NUMPY, must_repeat), arguments
+
+
+def _form(spec: Spec) -> tuple[Shape, DType]:
+    return tuple(Symbol(n) if isinstance(n, str) else n for n in spec.shape), spec.dtype

@@ -18,7 +18,7 @@ from tecgen.errors import KindError, warn
 from tecgen.frontend import trees
 from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
-from tecgen.frontend.calls.plans import Specialization
+from tecgen.frontend.calls.traces import Specialization
 from tecgen.ir import index as ix
 from tecgen.runtime import arrays, cache
 from tecgen.runtime.xla import XlaHandler

@@ -58,7 +58,7 @@ class OpenCall:
         if traced is None or not traced.guards.holds():
             self._has_changed |= traced is not None
             with torch.set_grad_enabled(self._records):
-                traced = self._dispatcher.traced(_by_name(tensors))
+                traced, _ = self._dispatcher.abstract(_by_name(tensors), arrays.torch_library())
             self._require_the_graphs_forms(traced.flat, tensors)
             remember(self._traces, key, traced)
         self.latest = traced

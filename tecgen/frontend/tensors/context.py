@@ -18,7 +18,8 @@ from tecgen.ir.index import Index
 class Trial:
     """A second trace, in which tensors stand in for floats and for arrays that are closed over."""
 
-    rebound: Mapping[int, Any]  # by its id, the copy of an object that leads to stand-ins
+    # By its id, the copy of an object that leads to stand-ins
+    rebound: Mapping[int, Any] = field(default_factory=dict)
     has_strong_floats: bool = False  # a Python float was used as NumPy's float64 is
 
 
@@ -74,6 +75,11 @@ def refuse_in_a_trial(what: str) -> None:
     if current().trial:
         current().refusals.append(error := KindError(f"{what} needs a value"))
         raise error
+
+
+def rebound(function: Any) -> Any:
+    trial = current().trial
+    return trial.rebound.get(id(function), function) if trial else function
 
 
 def is_tracing() -> bool:

@@ -3,6 +3,8 @@
 import functools
 import math
 import operator
+import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,6 +20,13 @@ _SHRINKING = ("multiply", "divide", "square", "power", "exp", "exp2")
 
 def raising() -> tuple[str, ...]:
     return tuple(mode for mode, action in np.geterr().items() if action == "raise")
+
+
+def unchanged() -> Callable[[], bool]:
+    """A test that the same errors raise as now. It runs on every call, and ``geterr`` is slow."""
+    current = sys.modules["numpy._core.umath"]._extobj_contextvar.get
+    state, modes = current(), raising()
+    return lambda: current() is state or raising() == modes
 
 
 def message(mode: str, ufunc: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from tecgen.frontend.tensors.tensor import Tensor, node_of, not_an_array
 from tecgen.frontend.tracing import statics
 from tecgen.runtime import arrays
 
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
 
 class Slot(str):
-    """Stands for the array or the float of this name."""
+    """Stands for the array of this name."""
 
 
 class Arguments:
@@ -35,7 +38,8 @@ class Arguments:
     ) -> None:
         self.arrays: dict[str, Any] = {}
         self.has_objects = False
-        self._statics: list[Any] = []
+        self.floats: dict[str, float] = {}  # no part of the key
+        self.statics: dict[str, Any] = {}
         self._weak: list[str] = []
         self._ways: dict[str, tuple[bool, bool, bool]] = {}
         self._is_array, self._keeps_objects, self._merges = is_array, keeps_objects, merges
@@ -56,6 +60,10 @@ class Arguments:
                 self._weak.append(name)
                 self._key.append(WeakNumber)
             return Slot(name)
+        if type(value) is float:
+            self.floats[name] = value
+            self._key.append(float)
+            return Static(value, name)
         if (branches := trees.branches(value)) is not None and not self._is_whole(value):
             self._key += type(value), *map(statics.key_of, value if isinstance(value, dict) else ())
             return trees.like(value, [self._take_apart(x, name + at) for at, x in branches.items()])
@@ -63,8 +71,8 @@ class Arguments:
         if is_lazy or not isinstance(value, Hashable):
             raise not_an_array(value, name.replace("=", ""))
         self._key.append(statics.key_of(value))
-        self._statics.append(value)
-        return Static(value)
+        self.statics[name.removesuffix("=")] = value
+        return Static(value, name)
 
     def _is_whole(self, value: Any) -> bool:
         """Whether it is a dataclass that serves as a static value."""
@@ -79,17 +87,22 @@ class Arguments:
     def key(self) -> Hashable:
         return tuple(self._key)
 
-    def statics(self) -> list[Any]:
-        return self._statics
-
-    def filled(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+    def filled(
+        self,
+        tensors: Sequence[Tensor],
+        floats: Mapping[str, Tensor] = _NOTHING,
+        rebound: Mapping[int, Any] = _NOTHING,
+    ) -> dict[str, Any]:
+        """``floats`` stand in for some by their names, and ``rebound`` for objects by their ids."""
         given = dict(zip(self.arrays, tensors, strict=True))
         for name, ways in self._ways.items():
             like_an_argument(given[name], *ways)
         given |= {name: WeakNumber(node_of(given[name])) for name in self._weak}
 
         def fill(leaf: Any) -> Any:
-            return given[leaf] if isinstance(leaf, Slot) else leaf.value
+            if isinstance(leaf, Slot):
+                return given[leaf]
+            return floats.get(leaf.name, rebound.get(id(leaf.value), leaf.value))
 
         return {name: trees.mapped(fill, value) for name, value in self.template.items()}
 
@@ -116,5 +129,5 @@ def _has_hash(value: Any) -> bool:
 class Static:
     """Stands for a value that is not taken apart."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, name: str) -> None:
+        self.value, self.name = value, name

@@ -22,7 +22,7 @@ from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, is_weak, li
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.transforms.carries import (
     Carries,
     Faults,
@@ -58,7 +58,7 @@ def on_arrays_too(formula: Function) -> Function:
         return formula(*bound.args, **bound.kwargs)
 
     name, source = formula.__name__, ()
-    entry = Dispatcher(name, prepare, trace, source, is_implicit=True).entry()
+    entry = Dispatcher(name, prepare, trace, source, is_implicit=True, has_stand_ins=True).entry()
 
     @functools.wraps(formula)
     def public(*args: Any, **kwargs: Any) -> Any:
@@ -94,7 +94,8 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         entered = carries.entered(body)
         slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
         with context.inside(loop=carries.place) as noted:
-            result = f(carries.tree(entered), tracer.with_tensors(xs, map(Tensor, slices)))
+            with effects.none_in(f, "a compiled loop"):
+                result = f(carries.tree(entered), tracer.with_tensors(xs, map(Tensor, slices)))
             with _checking(kind):
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise KindError(f"f must return (carry, y), not {trees.described(result)}")
@@ -147,7 +148,8 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
 
     def step(state: _Counted) -> _Counted:
         following = WeakNumber(node_of(Tensor(state.i.node) + 1), (0, 0))  # it needs no check
-        return _Counted(following, body(WeakNumber(state.i.node, limits), state.carry))
+        with effects.none_in(body, "a compiled loop"):
+            return _Counted(following, body(WeakNumber(state.i.node, limits), state.carry))
 
     start = _Counted(of_size(lower) if isinstance(lower, Term) else lower, init)
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
@@ -201,7 +203,7 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
         carries = _carries(init, kind)
 
     def holds(nodes: Sequence[Node]) -> Node:
-        with context.inside() as noted:
+        with context.inside() as noted, effects.none_in(test, "a compiled loop"):
             value = test(carries.tree(nodes))
         context.current().checks.extend(noted)
         with _checking(kind):
@@ -213,7 +215,8 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
         going = body.carry(holds([*carries.first.values()]), f"the test of a {kind}")
         entered = carries.entered(body)
         with context.inside(going, carries.place) as noted:
-            result = step(carries.tree(entered))
+            with effects.none_in(step, "a compiled loop"):
+                result = step(carries.tree(entered))
             with _checking(kind):
                 following = carries.following(result)
             flag = None if following is None else holds(following)
@@ -265,7 +268,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
     """The function's result, which means nothing unless the branch is ``taken``."""
     taken, body = _while_active(taken), loops.Body()
-    with context.inside(taken) as noted:
+    with context.inside(taken) as noted, effects.none_in(function, "a compiled branch", operands):
         result = function(*as_tensors(trees.copied(tuple(operands)), "operands"))
     tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
     outputs = [*map(node_of, tensors), *(check.codes for check in noted)]

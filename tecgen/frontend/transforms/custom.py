@@ -60,8 +60,16 @@ class custom_vjp:
         with blame("custom_vjp"):
             self._others = sorted(as_int(n, "nondiff_argnums") for n in as_tuple(nondiff_argnums))
         self._signature = inspect.signature(function)
-        self._sides: tuple[Function, Function] | None = None
-        self._entry = self._compiled()
+        self._sides: list[Function] = []
+        self._reads = function, self._sides  # so a trace that calls it is stale after a defvjp
+        self._entry = Dispatcher(
+            self._call.name,
+            lambda args, kwargs: (self._call.named(args, kwargs), None),
+            self._trace,
+            self,
+            is_implicit=True,
+            has_stand_ins=True,
+        ).entry()
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """``fwd(*args)`` gives the result and what to keep. ``bwd(kept, cotangent)`` gives a tuple
@@ -69,8 +77,7 @@ class custom_vjp:
         with blame("defvjp"):
             require_function(fwd, "fwd")
             require_function(bwd, "bwd")
-        self._sides = fwd, bwd
-        self._entry = self._compiled()
+        self._sides[:] = fwd, bwd
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
@@ -84,16 +91,6 @@ class custom_vjp:
 
     def __reduce__(self) -> str:
         return self._function.__qualname__
-
-    def _compiled(self) -> Function:
-        source = self._function, self._sides
-        return Dispatcher(
-            self._call.name,
-            lambda args, kwargs: (self._call.named(args, kwargs), None),
-            self._trace,
-            source,
-            is_implicit=True,
-        ).entry()
 
     def _trace(self, values: dict[str, Any]) -> Any:
         args = [as_tensors(x, name) for name, x in values.items()]

@@ -66,7 +66,9 @@ class Derivative(ABC):
 
     def compiled(self) -> Function:
         name = f"{self._call.name}_{self.kind}"
-        call = Dispatcher(name, self._prepare, self._trace, self._function).entry()
+        call = Dispatcher(
+            name, self._prepare, self._trace, self._function, has_stand_ins=True
+        ).entry()
         entry: Any = Compiled(call, self._maker, self._function, self._argnums, self.has_aux)
         entry.__name__ = entry.__qualname__ = name
         entry.__doc__ = f"The {self.kind} of {self._call.name}, for argnums={self._argnums}."
@@ -198,14 +200,15 @@ def _traced_vjp(call: Call, values: dict[str, Any]) -> tuple[Any, Function]:
 def _compiled_vjp(function: Function, values: dict[str, Any]) -> tuple[Any, Function]:
     # A plain function is traced anew, because what it closes over may have changed.
     make = _dispatcher if dispatch.is_compiled(function) else _dispatcher.__wrapped__
-    outputs, forward = make(function).with_flat(values)
+    outputs, forward, given = make(function).with_flat(values)
     # The pullback repeats what it needs of the forward pass, perhaps after an update in place.
-    arguments = tuple(map(arrays.frozen, tensors_in(tuple(values.values()))))
+    arguments, count = tuple(map(arrays.frozen, given)), len(tensors_in(tuple(values.values())))
+    wanted = tuple(number < count for number in range(len(arguments)))
 
     def pullback(cotangents: Sequence[Any]) -> Any:
         used = tuple(g is not None for g in cotangents)
         dtypes = tuple(array_dtype(g.dtype) for g in cotangents if g is not None)
-        backward = forward.pullback((True,) * len(arguments), used, False, dtypes)
+        backward = forward.pullback(wanted, used, False, dtypes)
         return dispatch.call_flat(backward, [*arguments, *(g for g in cotangents if g is not None)])
 
     return outputs, pullback

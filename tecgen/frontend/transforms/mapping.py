@@ -22,7 +22,7 @@ from tecgen.frontend.tensors.sharing import (
     may_overlap,
 )
 from tecgen.frontend.tensors.tensor import Tensor, as_array, node_of
-from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.tracing.items import Items
 from tecgen.ir import graph
 from tecgen.ir.graph import Node
@@ -38,7 +38,9 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     in the same way where the results get the axis.
     """
     own = _Mapped(function, in_axes, out_axes)
-    call = Dispatcher(own.name, own.prepare, own.trace, function, own.axes, is_implicit=True)
+    call = Dispatcher(
+        own.name, own.prepare, own.trace, function, own.axes, is_implicit=True, has_stand_ins=True
+    )
     made = Compiled(call.entry(), vmap, function, in_axes, out_axes)
     made.mapped_axes = own.axes
     return made
@@ -84,18 +86,22 @@ class _Mapped:
         for name, item in items.tensors.items():
             is_dense = not axes[name] and is_row_major(leaves[name])
             like_an_argument(item, not item.ndim, is_dense, is_immutable(leaves[name]))
+        function = context.rebound(self._call.function)
         own = {
             n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
         }
         values = {n: trees.mapped_with_names(items.tensors.get, x, n) for n, x in values.items()}
-        with context.inside() as checks:
+        with context.inside() as checks, effects.none_in(function, "a map", values) as captures:
             result = self._call(values, own)
         with blame("vmap"), at_users_line():
             outputs, structure = tracer.flatten(result)
             written = {name: node_of(x) for name, x in items.tensors.items() if is_written(x)}
             batch = items.batched([*outputs, *written.values()], checks)
             for name in written:
-                for other, leaf in leaves.items():
+                for other, leaf in [
+                    *leaves.items(),
+                    *(("a tensor around it", x) for x in captures.tensors),
+                ]:
                     if other != name and may_overlap(leaves[name], leaf):
                         raise writes.overlapping(name, other)
             for name, node in written.items():

@@ -1,0 +1,233 @@
+"""The traces of one function, by signature.
+
+A function is always traced with the values that its call has. If it has floats, or closes over
+arrays that are large or have changed, it is traced once more with tensors in their place. That
+trace serves all their values, but is kept only if the function could not tell the difference.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tecgen.compiler.trace import Trace
+from tecgen.frontend.calls.flat import Flat
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.blame import blame
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sharing import like_an_argument
+from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tracing import effects, stand_ins, statics, tracer
+from tecgen.frontend.tracing.arguments import Arguments
+from tecgen.frontend.tracing.captures import Probe
+from tecgen.frontend.tracing.guards import Guards, State
+from tecgen.ir import graph
+from tecgen.ir.dtypes import FLOAT64, real_part
+from tecgen.ir.graph import Input
+from tecgen.ir.index import Shape
+from tecgen.runtime import cache
+from tecgen.runtime.arrays import HostArray, Library
+
+# The shape to trace with and the dtype of each array, by its name
+Forms = Mapping[str, tuple[Shape, Any]]
+# A smaller array is quicker compared on each call than it could be worked on.
+_MIN_HIDDEN_BYTES = 16 << 10
+
+
+class Specialization(NamedTuple):
+    """After the call's arrays it takes the ``floats`` of these names, and what ``places`` hold."""
+
+    flat: Flat
+    guards: Guards
+    floats: Sequence[str] = ()
+    places: Sequence[Probe] = ()
+
+    def hidden(self, arguments: Arguments) -> list[HostArray]:
+        values = [*map(arguments.floats.get, self.floats), *(read() for read in self.places)]
+        return [*map(np.asarray, values)]
+
+
+@dataclass
+class _Family:
+    """The traces of one signature, by the floats that each has fixed."""
+
+    traces: dict[Hashable, Specialization] = field(default_factory=dict)
+    # The names of the floats, and the keys of the places, that come at run time and that cannot
+    moving: frozenset[Hashable] = frozenset()
+    fixed: frozenset[Hashable] = frozenset()
+    last: tuple[Mapping[str, float], State] | None = None
+
+
+class Traces:
+    """``body`` is traced on named values. ``source`` is the function behind it: when something
+    that it reads changes, it is traced again. Only with ``has_stand_ins`` does ``body`` call that
+    through a ``Call``, which finds its copy."""
+
+    def __init__(
+        self, name: str, body: Callable[[dict[str, Any]], Any], source: Any, has_stand_ins: bool
+    ) -> None:
+        self._name, self._body, self._source, self._has_stand_ins = (
+            name,
+            body,
+            source,
+            has_stand_ins,
+        )
+        self._families: dict[Hashable, _Family] = {}
+        self.shortcuts: dict[Hashable, Callable[[list[Any]], Any]] = {}
+        with cache.lock:
+            _everyone.add(self)
+
+    def find(
+        self, arguments: Arguments, forms: Forms, library: Library, must_repeat: str = ""
+    ) -> Specialization:
+        """``must_repeat`` names what will run the trace without Python, if anything will."""
+        key = (
+            arguments.key(),
+            library.records_gradients(),
+            library.device,
+            must_repeat,
+            *forms.values(),
+        )
+        family = self._families.get(key) or cache.remember(self._families, key, _Family())
+        for moving in (family.moving, ()):
+            if (found := family.traces.get(_fixed(arguments, moving))) and found.guards.holds():
+                return found
+        with blame(self._name):
+            inputs = [tracer.argument(name, *form) for name, form in forms.items()]
+
+        def trace() -> Trace:
+            return tracer.trace(lambda tensors: self._body(arguments.filled(tensors)), inputs)
+
+        if self._source is None:
+            found = Specialization(Flat(self._name, trace()), Guards())
+        else:
+            roots = {"": self._source} | arguments.statics
+            made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
+            found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
+            if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
+                found = self._general(family, arguments, state, library, found) or found
+            for test in tests if may_be_kept else [bool]:
+                found.guards.require(test)
+            found.guards.has_tensors = bool(tests)
+        cache.remember(family.traces, _fixed(arguments, found.floats), found)
+        return found
+
+    def _general(
+        self,
+        family: _Family,
+        arguments: Arguments,
+        state: State,
+        library: Library,
+        exact: Specialization,
+    ) -> Specialization | None:
+        if state.captures.tells_types:
+            return None
+        sizes = {
+            key: np.asarray(state.captures.places[key].value)
+            for key in stand_ins.replaceable(state.captures)
+        }
+        places = [key for key, x in sizes.items() if library.device is None or not x.ndim]
+        if family.last is None:
+            fresh = {
+                *arguments.floats,
+                *(key for key in places if sizes[key].nbytes >= _MIN_HIDDEN_BYTES),
+            }
+            options = [fresh, fresh - arguments.floats.keys(), fresh & arguments.floats.keys()]
+        else:
+            floats, earlier = family.last
+            fresh = {
+                name
+                for name, x in arguments.floats.items()
+                if statics.bits(x) != statics.bits(floats[name])
+            }
+            fresh |= {
+                key
+                for key in places
+                if key not in earlier.captures.places or earlier.has_moved(key)
+            }
+            fresh -= family.fixed | family.moving
+            options = [fresh | family.moving, {*family.moving}]
+        is_first, family.last = family.last is None, (arguments.floats, state)
+        for moving in dict.fromkeys(map(frozenset, options)):
+            floats_now = [name for name in arguments.floats if name in moving]
+            hidden = [key for key in places if key in moving]
+            if (floats_now or hidden) and (
+                made := self._trial(arguments, state, floats_now, hidden, exact.flat)
+            ):
+                family.moving = moving
+                probes = [state.captures.places[key].read for key in hidden]
+                guards = Guards(state, hidden)
+                for key in hidden:  # no copy of such an array is needed any more
+                    state.contents.pop(id(state.captures.places[key].value), None)
+                return Specialization(made, guards, floats_now, probes)
+            if not is_first:
+                family.fixed |= fresh
+        return None
+
+    def _trial(
+        self,
+        arguments: Arguments,
+        state: State,
+        floats: Sequence[str],
+        hidden: Sequence[Hashable],
+        exact: Flat,
+    ) -> Flat | None:
+        values = [state.captures.places[key].value for key in hidden]
+        inputs = [*exact.trace.program.inputs[: len(arguments.arrays)]]
+        inputs += (Input(name, (), FLOAT64) for name in floats)
+        inputs += (
+            Input(f"captured{n}", np.shape(x), np.asarray(x).dtype) for n, x in enumerate(values)
+        )
+        trial = context.Trial()
+
+        def body(tensors: Sequence[Tensor]) -> Any:
+            given, rest = tensors[: len(arguments.arrays)], iter(tensors[len(arguments.arrays) :])
+            numbers = {name: WeakNumber(node_of(next(rest))) for name in floats}
+            own = dict(zip(hidden, map(_standing_for, values, rest), strict=True))
+            trial.rebound = stand_ins.rebound(
+                state.captures, [self._source, *arguments.statics.values()], own
+            )
+            return self._body(arguments.filled(given, numbers, trial.rebound))
+
+        try:
+            made = Flat(self._name, tracer.trace(body, inputs, trial), lifts=True)
+        except Exception:  # the function needs a value, or does what a tensor cannot
+            return None
+        facts = [(x.results, x.trace.written, x.trace.warnings) for x in (made, exact)]
+        is_alike = facts[0] == facts[1] and not (
+            trial.has_strong_floats and _has_narrow(exact.trace)
+        )
+        return made if is_alike else None
+
+
+def _fixed(arguments: Arguments, moving: Collection[Hashable]) -> Hashable:
+    return (*(name in moving or statics.bits(x) for name, x in arguments.floats.items()),)
+
+
+def _standing_for(value: Any, x: Tensor) -> Tensor:
+    if type(value) is float:
+        return WeakNumber(node_of(x))
+    like_an_argument(x, isinstance(value, np.generic), True, False)
+    return x
+
+
+def _has_narrow(trace: Trace) -> bool:
+    """Only beside such floats does it matter whether another is Python's or NumPy's."""
+    made = (node for step in trace.program.all_steps for node in graph.writes(step))
+    dtypes = {node.dtype for node in (*trace.program.inputs, *made)}
+    return any(dtype.kind in "fc" and real_part(dtype) != FLOAT64 for dtype in dtypes)
+
+
+_everyone: weakref.WeakSet[Traces] = weakref.WeakSet()
+
+
+def forget_plans() -> None:
+    """Make every function choose its schedules again, because the tuning records changed."""
+    with cache.lock:
+        for traces in list(_everyone):
+            traces._families.clear()
+            traces.shortcuts.clear()
