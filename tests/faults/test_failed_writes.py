@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 from support import needs, run
@@ -44,7 +45,8 @@ PRELUDE = """
 
 def lines(script, place, *within):
     source = textwrap.dedent(PRELUDE) + textwrap.dedent(script)
-    command = *within, sys.executable, "-c", source, place
+    # A write that fails part of the way would leave a broken .pyc in the checkout or the venv.
+    command = *within, sys.executable, "-B", "-c", source, place
     return run(*command, TECGEN_CACHE_DIR=place / "cache", TMPDIR=place).splitlines()
 
 
@@ -71,6 +73,14 @@ def test_a_limit_on_the_size_of_files_never_ends_the_process(tmp_path):
     """
     expected = ["1.0 EFBIG EFBIG EFBIG", "EFBIG", "EFBIG True", "2.0 3.0"]
     assert lines(script, tmp_path) == expected
+
+
+def test_a_process_under_a_limit_on_the_size_of_files_leaves_every_module_importable(tmp_path):
+    uses = "import tecgen as tg; tg.grad, tg.svd, tg.numpy"
+    limit = "import resource, typing; resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))"
+    writing = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": tmp_path}
+    run(sys.executable, "-c", f"{limit}; {uses}", **writing)
+    assert run(sys.executable, "-Bc", f"{uses}; print('imported')", **writing) == "imported"
 
 
 def can_mount():
@@ -119,7 +129,7 @@ def test_a_full_or_read_only_disk_stops_an_export_but_not_a_call(tmp_path):
 @contextmanager
 def failing_beyond(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(OSError) as caught:
+    with pytest.raises(OSError) as caught, mock.patch.object(sys, "dont_write_bytecode", True):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
         try:
             yield
