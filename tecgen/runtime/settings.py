@@ -40,9 +40,15 @@ def user_tuning_log() -> Path:
 def named_tuning_logs() -> list[Path] | None:
     """The files and folders to read first, or ``None`` if all logs are switched off."""
     text = os.environ.get("TECGEN_TUNING_LOGS", "")
-    if text.strip().lower() == "off":
+    if _bare(text).lower() == "off":
         return None
-    return [Path(os.path.expanduser(part)) for part in text.split(os.pathsep) if part]
+    parts = (part if os.path.exists(part) else _bare(part) for part in text.split(os.pathsep))
+    return [Path(os.path.expanduser(part)) for part in parts if part]
+
+
+def _bare(text: str) -> str:
+    """Windows' ``set`` and Docker's ``--env-file`` keep quotes and spaces in a value."""
+    return text.strip().strip("\"'")
 
 
 def num_threads() -> int:

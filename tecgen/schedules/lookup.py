@@ -15,6 +15,8 @@ from tecgen.schedules.records import Record, read_schedules
 
 # In a checkout this is a link to the top-level folder.
 SHIPPED = Path(__file__).parents[1] / "tuning_logs"
+# In any case. Some browsers and editors add ".txt".
+_ENDINGS = (".jsonl", ".ndjson", ".jsonl.txt", ".ndjson.txt")
 # A record serves run-time sizes up to this many times larger or smaller than its own.
 _MAX_RATIO = 2
 
@@ -32,10 +34,29 @@ def paths() -> Iterator[Path]:
     if (named := settings.named_tuning_logs()) is None:
         return
     for path in named:
-        if not os.path.exists(path):
-            warnings.warn(f"TECGEN_TUNING_LOGS names {path}, which does not exist", stacklevel=2)
+        if problem := _why_it_has_no_log(path):
+            warnings.warn(f"TECGEN_TUNING_LOGS names {path}, which {problem}", stacklevel=2)
     for path in (*named, settings.user_tuning_log(), SHIPPED):
-        yield from sorted(path.glob("*.jsonl")) if os.path.isdir(path) else [path]
+        yield from _logs_in(path) if os.path.isdir(path) else [path]
+
+
+def _why_it_has_no_log(path: Path) -> str:
+    if not os.path.exists(path):
+        return "does not exist"
+    if os.path.isdir(path) and not _logs_in(path) and any(map(_is_visible, path.glob("*"))):
+        return f"holds no {' or '.join(_ENDINGS[:2])} file. Name a log with another ending itself"
+    return ""
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("*") if path.name.lower().endswith(_ENDINGS))
+    logs = (path for path in found if _is_visible(path) and os.path.isfile(path))
+    return sorted(logs, key=lambda path: (path.name.lower(), path.name))
+
+
+def _is_visible(path: Path) -> bool:
+    """macOS and editors leave hidden files, such as ``._log.jsonl``, that are not logs."""
+    return not path.name.startswith(".")
 
 
 def records_for(spellings: Sequence[Fingerprint], logs: Sequence[Log]) -> Iterator[Record]:

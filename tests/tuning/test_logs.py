@@ -147,6 +147,33 @@ def test_named_logs_come_first_then_the_users_then_the_shipped(logs, tmp_path, m
         assert grain() == 500
 
 
+@pytest.mark.parametrize("name", ["log.JSONL", "Log.Jsonl", "log.ndjson", "log.jsonl.txt"])
+@pytest.mark.filterwarnings("error")
+def test_a_folders_log_is_found_however_it_was_saved(logs, tmp_path, monkeypatch, name):
+    (folder := tmp_path / "team [1]").mkdir()
+    (folder / name).write_text(line(20))
+    (folder / "ZZ.jsonl").write_text(line(500))
+    (folder / "._log.jsonl").write_bytes(b"\0\5\26\7")
+    (folder / "archive.jsonl").mkdir()
+    monkeypatch.setenv("TECGEN_TUNING_LOGS", str(folder))
+    assert grain() == 20
+
+
+@pytest.mark.parametrize("spelling", ['"{}"', " {} ", "'{}'", f"{os.pathsep} {{}}"])
+def test_quotes_and_spaces_around_a_path_are_dropped(logs, tmp_path, monkeypatch, spelling):
+    (file := tmp_path / "my log.jsonl").write_text(line(20))
+    monkeypatch.setenv("TECGEN_TUNING_LOGS", spelling.format(file))
+    assert grain() == 20
+
+
+def test_a_folder_with_only_other_files_is_a_warning(logs, tmp_path, monkeypatch):
+    (folder := tmp_path / "team").mkdir()
+    (folder / "log.json").write_text(line(20))
+    monkeypatch.setenv("TECGEN_TUNING_LOGS", str(folder))
+    with pytest.warns(UserWarning, match=r"team, which holds no \.jsonl"):
+        assert grain() == 100
+
+
 def test_a_step_is_the_same_in_any_program_and_under_any_names():
     def steps(function, *shapes):
         return [fingerprint(choice.step) for choice in choices(function, *shapes)]
