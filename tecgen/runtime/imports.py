@@ -6,7 +6,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
+
+_TORCH_ADDON = "tvm_ffi._optional_torch_c_dlpack"
 
 
 class _Hider:
@@ -28,13 +31,30 @@ def quietly(without: tuple[str, ...]) -> Iterator[None]:
     """
     hider: Any = _Hider(without)
     hook = sys.excepthook
-    with _ctrl_c_put_off():
+    with _ctrl_c_put_off(), _without_torch_addon():
         sys.meta_path.insert(0, hider)
         try:
             yield
         finally:
             sys.meta_path.remove(hider)
             sys.excepthook = hook
+
+
+@contextmanager
+def _without_torch_addon() -> Iterator[None]:
+    """Beside an older PyTorch, TVM builds a C++ extension that tecgen never uses.
+
+    ``TVM_FFI_DISABLE_TORCH_C_DLPACK`` stops ``tvm_ffi`` from doing so, but not ``tvm.relax``.
+    """
+    real = sys.modules.get(_TORCH_ADDON)
+    sys.modules[_TORCH_ADDON] = ModuleType(_TORCH_ADDON)
+    try:
+        yield
+    finally:
+        if real:
+            sys.modules[_TORCH_ADDON] = real
+        else:
+            sys.modules.pop(_TORCH_ADDON, None)
 
 
 @contextmanager

@@ -120,3 +120,24 @@ def test_scipy_still_imports_after_its_lapack_was_borrowed():
         import scipy.linalg
         print(scipy.linalg.cython_lapack.__name__, scipy.linalg.det(np.eye(3)))
     """) == "scipy.linalg.cython_lapack 1.0"  # fmt: skip
+
+
+def test_an_older_pytorch_starts_no_build_of_tvms_extension(tmp_path):
+    pytest.importorskip("torch")
+    script = """
+        import os, torch
+
+        for name in ("__dlpack_c_exchange_api__", "__c_dlpack_exchange_api__"):
+            if hasattr(torch.Tensor, name):
+                delattr(torch.Tensor, name)
+
+        def refuse_the_build(event, details):
+            if event == "subprocess.Popen" and "torch_c_dlpack" in str(details[1]):
+                print("a build was started")
+                raise OSError
+
+        sys.addaudithook(refuse_the_build)
+        before = dict(os.environ)
+        print(tg.jit(lambda x: x + 1)(torch.ones(())).item(), os.environ == before)
+    """
+    assert python(script, TECGEN_CACHE_DIR=tmp_path, TVM_FFI_CACHE_DIR=tmp_path) == "2.0 True"
