@@ -16,6 +16,10 @@ methods.install()
 
 
 def __getattr__(name: str) -> Any:
+    if name == "special":
+        from tecgen.numpy.protocols import SpecialExtension
+
+        return SpecialExtension()
     original = getattr(numpy, name)
     from tecgen.numpy.protocols import counterpart
 

@@ -87,8 +87,25 @@ def _implementation(original: Any) -> Implementation | None:
 
 def _is_special(original: Any) -> bool:
     """SciPy's ufuncs know no module. They go by name, so that SciPy need not be imported."""
-    special = sys.modules.get(_SPECIAL)
-    return isinstance(original, np.ufunc) and getattr(special, original.__name__, None) is original
+    return isinstance(original, np.ufunc) and _special_ufunc(original.__name__) is original
+
+
+def _special_ufunc(name: str) -> Any:
+    """With ``SCIPY_ARRAY_API`` set, SciPy's public name is a wrapper around the ufunc."""
+    public = getattr(sys.modules.get(_SPECIAL), name, None)
+    return getattr(public, "__wrapped__", public)
+
+
+class SpecialExtension:
+    """With ``SCIPY_ARRAY_API`` set, SciPy looks for its functions in the namespace's ``special``.
+
+    It has a formula in other functions for some of those that are missing here.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if f"{_SPECIAL}.{name}" not in IMPLEMENTATIONS or not (ufunc := _special_ufunc(name)):
+            raise AttributeError(f"{_SPECIAL}.{name} is not implemented for tensors")
+        return ufunc
 
 
 def _has_out(found: Implementation, args: Sequence[Any]) -> bool:

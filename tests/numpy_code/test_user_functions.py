@@ -12,6 +12,20 @@ def test_only_the_import_and_the_decorator_change(function):
     assert_acts_as_numpy(function, *CASES[function], ulps=100_000)
 
 
+def test_scipys_special_functions_take_tensors_in_its_array_api_mode():
+    script = """
+        from scipy import special
+
+        def function(x):
+            return special.erf(x), special.expit(x), special.xlogy(x, x * x + 1)
+
+        x = np.array([-800, -1, 0, 2.0])
+        np.testing.assert_allclose(tg.jit(function)(x), function(x), 1e-14)
+        print(tg.grad(special.expit)(np.float64(0)))
+    """
+    assert python(script, SCIPY_ARRAY_API=1) == "0.25"
+
+
 def test_scipy_rotates_under_jit_and_grad():
     script = """
         from scipy.spatial.transform import Rotation
