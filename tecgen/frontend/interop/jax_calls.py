@@ -19,9 +19,12 @@ from tecgen.frontend import trees
 from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.calls.traces import Specialization
+from tecgen.frontend.interop.versions import require_supported
 from tecgen.ir import index as ix
 from tecgen.runtime import arrays, cache
 from tecgen.runtime.xla import XlaHandler
+
+require_supported("jax", "within jax.jit, grad or vmap")
 
 _TARGET = "tecgen"
 _CALL = Primitive("tecgen")
@@ -56,12 +59,17 @@ def call_flat(function: Flat, given: Sequence[Any]) -> list[Any]:
 
 def _varying_alike(operands: Sequence[Any]) -> list[Any]:
     """Within ``shard_map``, this cast is what sums a shared operand's gradient over the shards."""
-    own = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    own = [_varying_axes(jax.typeof(x)) for x in operands]
     every = frozenset().union(*own)
     return [
         x if axes == every else jax.lax.pcast(x, tuple(every - axes), to="varying")
         for x, axes in zip(operands, own, strict=True)
     ]
+
+
+def _varying_axes(form: Any) -> Any:
+    """Before JAX 0.10 they are ``vma``."""
+    return form.manual_axis_type.varying if hasattr(form, "manual_axis_type") else form.vma
 
 
 def _bind(function: Flat, given: Sequence[Any]) -> list[Any]:
@@ -79,9 +87,10 @@ def _run(*given: Any, function: Flat) -> list[Any]:
 def _forms(*given: Any, function: Flat) -> list[Any]:
     sizes = function.sizes_in([x.shape for x in given])
     shards = {}
-    if given and given[0].manual_axis_type.varying:
+    if given and _varying_axes(given[0]):
         everywhere = jax.NamedSharding(given[0].sharding.mesh, jax.P())
-        shards = {"sharding": everywhere, "manual_axis_type": given[0].manual_axis_type}
+        field = "manual_axis_type" if hasattr(given[0], "manual_axis_type") else "vma"
+        shards = {"sharding": everywhere, field: getattr(given[0], field)}
     with ix.assuming(sizes):
         return [
             jax.core.ShapedArray((*map(ix.estimate, shape),), dtype, **shards)

@@ -17,7 +17,10 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from tecgen.frontend import trees
 from tecgen.frontend.calls.bridges import DISPATCHERS
 from tecgen.frontend.interop import torch_names, torch_op
+from tecgen.frontend.interop.versions import require_supported
 from tecgen.frontend.tracing import statics
+
+require_supported("torch", "within torch.compile")
 
 Outline = tuple[Any, ...]
 # Dynamo can call a class only if it can guard the place where it found it.

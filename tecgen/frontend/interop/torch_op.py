@@ -17,6 +17,7 @@ from tecgen.frontend.calls.flat import Flags, Flat
 from tecgen.frontend.interop.torch_names import Marked, named
 from tecgen.frontend.interop.torch_nodes import as_eager, call_flat, is_recording, recorded
 from tecgen.frontend.interop.torch_quick import dtype_of, run
+from tecgen.frontend.interop.versions import require_supported
 from tecgen.ir import index as ix
 from tecgen.ir.index import Symbol
 from tecgen.runtime import arrays
@@ -150,8 +151,6 @@ def _by_name(tensors: Sequence[Any]) -> dict[str, Any]:
 
 def _patterns(given: Mapping[str, Any]) -> Iterator[dict[str, ix.Shape]]:
     """With every symbolic size left open, then none of the last one or two axes, then none."""
-    from torch.fx.experimental.symbolic_shapes import optimization_hint
-
     shapes = {name: tuple(x.shape) for name, x in given.items()}
     free = {str(n) for shape in shapes.values() for n in shape if isinstance(n, torch.SymInt)}
     fixed = [{str(n) for shape in shapes.values() for n in shape[1:][-count:]} for count in (1, 2)]
@@ -159,10 +158,10 @@ def _patterns(given: Mapping[str, Any]) -> Iterator[dict[str, ix.Shape]]:
         symbols: dict[str, Symbol] = {}
 
         def size(n: Any) -> ix.Index:
-            hint = optimization_hint(n) if isinstance(n, torch.SymInt) else n
+            hint = _likely_value(n) if isinstance(n, torch.SymInt) else n
             if str(n) not in kept:  # noqa: B023
-                return int(hint)
-            return symbols.setdefault(str(n), Symbol(f"n{len(symbols)}", int(hint)))  # noqa: B023
+                return hint
+            return symbols.setdefault(str(n), Symbol(f"n{len(symbols)}", hint))  # noqa: B023
 
         yield {name: tuple(map(size, shape)) for name, shape in shapes.items()}
 
@@ -171,6 +170,16 @@ def _agree(general: Flat, fixed: Flat) -> bool:
     """Whether a trace with run-time sizes has the other's results at their present values."""
     forms = [(tuple(map(ix.estimate, shape)), dtype) for shape, dtype in general.results]
     return forms == fixed.results and all(ix.estimate(n) >= 0 for n in general.trace.lengths)
+
+
+def _likely_value(size: Any) -> int:
+    """It adds no guard."""
+    from torch.fx.experimental import symbolic_shapes
+
+    require_supported("torch", "on symbolic sizes")
+    # PyTorch 2.11 and older have only `hint_int`.
+    hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.hint_int
+    return int(hint(size))
 
 
 class _OnSizes(ix.Evaluator):
