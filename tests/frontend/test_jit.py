@@ -1,5 +1,7 @@
+import inspect
 import logging
 import pickle
+import sys
 import threading
 import tracemalloc
 
@@ -244,3 +246,17 @@ def test_a_nested_function_gets_an_array_as_a_tensor():
 def test_an_index_is_never_narrowed_to_fit_the_data(dtype):
     find = tg.jit(lambda x: tg.compute(x.shape, lambda i: tg.where(x[i] == i, i, 0)))
     assert find(np.full(3000, 5, dtype)).sum() == 5
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
+@pytest.mark.parametrize("annotation", ["Absent", "Absent[int] | None", "np.absent", "1 / 0"])
+def test_annotations_that_only_a_type_checker_can_read_are_no_obstacle(annotation):
+    source = f"def double(x: {annotation}) -> {annotation}: return 2 * x"
+    exec(source, scope := {"np": np})
+    double, x = scope["double"], np.arange(3.0)
+    ruled = tg.custom_vjp(double)
+    ruled.defvjp(lambda x: (double(x), None), lambda _, g: (5 * g,))
+    assert [*inspect.signature(tg.jit(double)).parameters] == ["x"]
+    assert_array_equal(tg.vmap(tg.jit(double))(x), [0, 2, 4])
+    assert_array_equal(tg.jit(lambda x: x + tg.compute((3,), double))(x), [0, 3, 6])
+    assert_array_equal(tg.grad(lambda x: ruled(x).sum())(x), [5, 5, 5])

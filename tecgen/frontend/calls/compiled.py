@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tecgen.frontend.calls.bridges import is_read_by_dynamo
+from tecgen.runtime.signatures import signature_of
 
 Function = Callable[..., Any]
 Recipe = list[tuple[Any, ...]]  # makers, such as jit, each with its options
@@ -36,7 +37,7 @@ class Compiled:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.__wrapped__)
+        return signature_of(self.__wrapped__)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         bound = functools.partial if is_read_by_dynamo() else types.MethodType

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +29,7 @@ from tecgen.ir.graph import Program
 from tecgen.ir.index import Shape, Symbol
 from tecgen.ir.scalar import Load, Scalar
 from tecgen.runtime import arrays, cache, float_mode
+from tecgen.runtime.signatures import signature_of
 
 
 def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
@@ -61,7 +61,7 @@ class Call:
         self.function, self._schedules = function, schedules
         self.name: str = getattr(function, "__name__", "function")
         try:
-            parameters = list(inspect.signature(function).parameters.values())
+            parameters = list(signature_of(function).parameters.values())
         except ValueError:
             parameters = []
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +24,7 @@ from tecgen.ir import bounds, graph, index as ix, origins, scalar
 from tecgen.ir.dtypes import DType
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Position, Reduce, Reducer
+from tecgen.runtime.signatures import signature_of
 
 
 def reduce_axis(extent: Any, name: str = "k") -> Any:
@@ -116,7 +116,7 @@ def _index_names(element: Any, count: int) -> list[str]:
     if not callable(element):
         raise KindError(f"element must be a function of the indices, not {element!r}")
     try:
-        bound = inspect.signature(element).bind(*range(count))
+        bound = signature_of(element).bind(*range(count))
     except TypeError:
         raise ShapeError(
             f"the shape has {count} axes, so element must take {count} indices"

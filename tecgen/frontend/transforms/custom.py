@@ -6,7 +6,6 @@ The two sides are traced with the function, into a program that the step then ca
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import types
 from collections.abc import Sequence
@@ -31,6 +30,7 @@ from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
 from tecgen.frontend.transforms.carries import require_function
 from tecgen.ir import graph, loops, origins, scalar
 from tecgen.ir.graph import Form, Node, Primitive, Program, Structural
+from tecgen.runtime.signatures import signature_of
 from tecgen.transforms.batching import batched, repeated
 
 # A side that calls the function on other arguments gets its pullback this many levels deep.
@@ -59,7 +59,7 @@ class custom_vjp:
         functools.update_wrapper(self, function, updated=())
         with blame("custom_vjp"):
             self._others = sorted(as_int(n, "nondiff_argnums") for n in as_tuple(nondiff_argnums))
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self._sides: list[Function] = []
         self._reads = function, self._sides  # so a trace that calls it is stale after a defvjp
         self._entry = Dispatcher(
