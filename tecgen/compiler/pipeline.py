@@ -41,7 +41,7 @@ class Pipeline:
         if isinstance(self._target, GpuTarget):
             from tecgen.runtime.cuda import nvrtc
 
-            key += f"\n{nvrtc.describe()}"
+            key += f"\n{nvrtc.describe(self._target.architecture)}"
         return key
 
     @float_mode.standard()

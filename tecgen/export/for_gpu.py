@@ -21,8 +21,9 @@ def write(
     c_launcher.write(folder, module, functions, programs, target.architecture)
     steps = (step for program in programs.values() for step in every_step(program["steps"]))
     routines = dict.fromkeys(step["routine"] for step in steps if "routine" in step)
+    cuda, _ = nvrtc.version(target.architecture)
     return {
-        "target": {"architecture": target.architecture, "features": [], "cuda": nvrtc.version()[0]},
+        "target": {"architecture": target.architecture, "features": [], "cuda": cuda},
         "needs": {"cusolver": [*routines]},
         "programs": programs,
     }

@@ -52,7 +52,7 @@ def test_one_module_runs_with_cublas_and_without_at_any_size(calls, tmp_path, mo
             assert_close(to_host(function(to_gpu(x), to_gpu(y))), x @ y)
         return len(calls)
 
-    def without_cublas(name, load=libraries.load):
+    def without_cublas(name, *_, load=libraries.load):
         if name == "cublas":
             raise SetupError("cuBLAS cannot be loaded")
         return load(name)

@@ -3,10 +3,12 @@
 import ctypes
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from checks import CHECKS
 from mock_gpu import to_gpu, to_host
+from mock_gpu.arrays import Foreign
 from numpy.testing import assert_allclose, assert_array_equal
 from support import LAYOUTS, assert_close, interpreted, random
 
@@ -81,6 +83,20 @@ def test_dlpack_copies_and_moves_an_array_only_as_it_is_asked_to():
     for device, copy in [((1, 0), False), ((2, 1), False), ((2, 99), None), ((10, 0), True)]:
         with pytest.raises(BufferError, match="DLPack's device"):
             x.__dlpack__(dl_device=device, copy=copy)
+
+
+def test_a_bfloat16_result_reaches_another_library_as_bfloat16():
+    x = np.array([[1.5, -2, 3], [0, 5, 2.0**100]], ml_dtypes.bfloat16)
+    result = tg.jit(lambda x: x * 2)(Foreign(to_gpu(x.T))).view
+    assert result.dtype == x.dtype
+    assert_array_equal(to_host(result), x.T * 2)
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_a_copy_of_bfloat16_on_the_host_keeps_its_dtype(version):
+    torch, x = pytest.importorskip("torch"), to_gpu(np.array([1.5, -2], ml_dtypes.bfloat16))
+    copy = torch.from_dlpack(x.__dlpack__(dl_device=(1, 0), max_version=version))
+    assert (copy.dtype, copy.tolist()) == (torch.bfloat16, [1.5, -2])
 
 
 @pytest.mark.parametrize("function", [tg.svdvals, lambda x: tg.eigh(x).eigenvalues])
@@ -208,7 +224,7 @@ def test_the_doctor_describes_the_gpu_and_explains_what_is_missing(capsys, monke
         )
         load = libraries.load
         patch.setattr(
-            libraries, "load", lambda name: load("absent" if name == "cusolver" else name)
+            libraries, "load", lambda name, *_: load("absent" if name == "cusolver" else name)
         )
         assert main(["doctor"]) == 0
     report = capsys.readouterr().out

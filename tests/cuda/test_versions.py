@@ -1,13 +1,17 @@
 """Which of NVIDIA's libraries is taken, among stand-ins that only know their version."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import mock_gpu
 import numpy as np
 import pytest
 from support import needs, run
+from tecgen.frontend.function import trace_specs
 
 import tecgen as tg
+from tecgen.codegen.cpu.build import find_target
+from tecgen.compiler.pipeline import Pipeline
 from tecgen.runtime.cuda import libraries, nvrtc
 
 pytestmark = needs("g++")
@@ -48,6 +52,34 @@ def test_each_library_is_the_newest_that_the_driver_runs(install, driver, major)
     assert [path.rpartition("nvidia/")[2] for path in found] == FILES[major]
 
 
+@pytest.mark.parametrize(("gpu_model", "major"), [("sm_61", 12), ("sm_70", 12), ("sm_75", 13)])
+def test_a_gpu_gets_the_newest_libraries_that_have_code_for_it(install, gpu_model, major):
+    install(12), install(13)
+    program = trace_specs(tg.sqrt, [np.ones(3)]).program
+    assert Pipeline("f", program, find_target(f"cuda:{gpu_model}")).key.endswith(f"NVRTC {major}.4")
+    found = [libraries.load(name, gpu_model)._name for name in ("nvrtc", "cusolver", "cublas")]
+    assert [path.rpartition("nvidia/")[2] for path in found] == FILES[major]
+
+
+def test_an_old_gpu_with_only_cuda_13_is_told_to_install_12(install, tmp_path, monkeypatch):
+    install(13)
+    monkeypatch.setenv("PATH", str(tmp_path)), monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setitem(libraries._LIBRARIES, "nvrtc", libraries._Files("NVRTC", "absent.{0}", ()))
+    with pytest.raises(RuntimeError, match=r"tecgen\[cuda12\]"):
+        nvrtc.compile_source("", "sm_70")
+    with pytest.raises(RuntimeError, match="sm_50 or later"):
+        nvrtc.compile_source("", "sm_37")
+
+
+def test_a_call_asks_for_the_libraries_of_its_own_gpu(gpu, monkeypatch):
+    asked, load = set(), libraries.load
+    monkeypatch.setattr(libraries, "load", lambda *which: asked.add(which) or load(*which))
+    x = gpu.to_gpu(np.eye(70))
+    with ThreadPoolExecutor(1) as new_thread:  # which has no handle yet
+        new_thread.submit(tg.cholesky, x).result()
+    assert asked - {("driver",), ("driver", "")} == {("cusolver", "sm_90")}
+
+
 def test_a_compiler_that_is_too_new_is_passed_over_with_advice(install, tmp_path, monkeypatch):
     install(13)
     (nvcc := tmp_path / "nvcc").write_text(f"#!{sys.executable}\nprint('tools, release 13.1, V')")
@@ -68,7 +100,7 @@ def test_another_compiler_does_not_get_the_cached_kernel(gpu, monkeypatch):
         return tg.cache_info().compiles - before
 
     assert [compiles(), compiles()] == [1, 0]
-    monkeypatch.setattr(nvrtc, "describe", lambda: "the mock's next compiler")
+    monkeypatch.setattr(nvrtc, "describe", lambda _: "the mock's next compiler")
     assert compiles() == 1
 
 

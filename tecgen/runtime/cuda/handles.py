@@ -27,8 +27,8 @@ SPELLINGS = {
 
 
 class Handle:
-    def __init__(self, name: str, idle: list[c_void_p]) -> None:
-        self._code, self._spelling = libraries.load(name), SPELLINGS[name]
+    def __init__(self, name: str, architecture: str, idle: list[c_void_p]) -> None:
+        self._code, self._spelling = libraries.load(name, architecture), SPELLINGS[name]
         try:
             self._value = idle.pop()
         except IndexError:
@@ -54,7 +54,7 @@ _idle: dict[str, list[c_void_p]] = {}  # those of threads that have ended
 def on_stream(name: str, library: DeviceLibrary) -> Handle:
     own = vars(_of_this_thread)
     if (key := f"{name}{library.device.number}") not in own:
-        own[key] = Handle(name, _idle.setdefault(key, []))
+        own[key] = Handle(name, library.device.architecture, _idle.setdefault(key, []))
     handle: Handle = own[key]
     handle.call(f"SetStream{SPELLINGS[name].suffix}", c_void_p(library.stream))
     return handle

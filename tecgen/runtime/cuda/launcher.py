@@ -134,7 +134,7 @@ class Launcher:
 
     def _prepared(self, device: Device) -> tuple[Script, list[int]]:
         function = functools.partial(self._image.function, device)
-        binding = self._binding(function, 2 * len(self._scalars))
+        binding = self._binding(function, 2 * len(self._scalars), device.architecture)
         constants = [x.address for x in self._constants.on(device)]
         return Script(self._image.description["steps"], binding), constants
 

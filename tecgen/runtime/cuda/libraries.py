@@ -12,6 +12,8 @@ from tecgen.errors import SetupError
 
 # The major versions of CUDA, from the newest, each with the extra that installs its libraries.
 _EXTRAS = {13: "cuda", 12: "cuda12"}
+# The oldest GPU that each has code for: 75 is sm_75.
+_OLDEST_GPU = {13: 75, 12: 50}
 
 
 class _Files(NamedTuple):
@@ -32,14 +34,14 @@ _LIBRARIES = {
 }
 
 
-def load(name: str) -> Any:
-    """The driver, or the newest library of that name that the driver can run."""
-    return _driver() if name == "driver" else _library(name, usable_versions())
+def load(name: str, architecture: str = "") -> Any:
+    """The driver, or the newest library of that name that the driver and such a GPU can run."""
+    return _driver() if name == "driver" else _library(name, usable_versions(architecture))
 
 
-def is_installed(name: str) -> bool:
+def is_installed(name: str, architecture: str = "") -> bool:
     try:
-        load(name)
+        load(name, architecture)
     except SetupError:
         return False
     return True
@@ -51,12 +53,19 @@ def driver_version() -> tuple[int, int]:
     return divmod(version.value // 10, 100)
 
 
-def usable_versions() -> tuple[int, ...]:
+def usable_versions(architecture: str = "") -> tuple[int, ...]:
     """A driver runs any CUDA up to its own major version. With none, code is only compiled."""
     newest = driver_version()[0] if is_installed("driver") else 0
     if 0 < newest < min(_EXTRAS):
         raise SetupError(f"the driver is for CUDA {newest}, but {min(_EXTRAS)} or later is needed")
-    return tuple(major for major in _EXTRAS if major <= newest or not newest)
+    versions = [major for major in _EXTRAS if major <= newest or not newest]
+    if architecture:
+        gpu = int("".join(filter(str.isdecimal, architecture)))
+        versions = [major for major in versions if gpu >= _OLDEST_GPU[major]]
+    if not versions:
+        oldest = min(_OLDEST_GPU.values())
+        raise SetupError(f"the GPU is {architecture}, but sm_{oldest} or later is needed")
+    return tuple(versions)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from tecgen.runtime.cuda.driver import Device
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 DEFAULT_STREAM = 1  # its number in DLPack, and its handle in the driver
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_BFLOAT, _BOOL = 4, 6
 
 
 class _DLTensor(ctypes.Structure):
@@ -39,6 +39,13 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (("header", c_uint64 * 4), ("tensor", _DLTensor))
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 _capsule_pointer = ctypes.PYFUNCTYPE(POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -113,7 +120,8 @@ class DeviceArray:
             raise BufferError(f"the array is on DLPack's device {here}, so {wanted} needs a copy")
         if wanted == (DLPACK_CPU, 0):
             # NumPy marks the capsule as a copy only if it made one itself.
-            return self.download(DEFAULT_STREAM).__dlpack__(max_version=max_version, copy=copy)
+            values = self.download(DEFAULT_STREAM)
+            return _capsule_of(values, self.dtype, max_version=max_version, copy=copy)
         if kind != DLPACK_CUDA or not 0 <= number < driver.device_count():
             raise BufferError(f"the array cannot be copied to DLPack's device {wanted}")
         return copy_to(driver.device(number), self.download(DEFAULT_STREAM))._capsule()
@@ -125,10 +133,23 @@ class DeviceArray:
         stand_in = SimpleNamespace(
             __array_interface__={"version": 3, "data": (self.address, False), **layout}, owner=self
         )
-        capsule = np.asarray(stand_in).__dlpack__()
+        capsule = _capsule_of(np.asarray(stand_in), self.dtype)
         tensor = _capsule_pointer(capsule, b"dltensor").contents
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         return capsule
+
+
+def _capsule_of(array: NDArray[Any], dtype: np.dtype[Any], **options: Any) -> Any:
+    """NumPy refuses bfloat16, so it exports the bits, and the capsule is given their real type."""
+    if dtype.name != "bfloat16":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    pointer = _capsule_pointer(capsule, name := _capsule_name(capsule))
+    if name == b"dltensor_versioned":
+        ctypes.cast(pointer, POINTER(_VersionedTensor)).contents.tensor.code = _BFLOAT
+    else:
+        pointer.contents.code = _BFLOAT
+    return capsule
 
 
 def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

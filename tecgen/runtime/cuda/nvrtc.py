@@ -22,36 +22,39 @@ class Cubin(NamedTuple):
     log: str  # has each kernel's registers and spills
 
 
-def describe() -> str:
+def describe(architecture: str = "") -> str:
     """The compiler that would be used, with its version."""
-    return "{} {}.{}".format(_nvcc_instead() or "NVRTC", *version())
+    return "{} {}.{}".format(_nvcc_instead(architecture) or "NVRTC", *version(architecture))
 
 
-def version() -> tuple[int, int]:
-    if nvcc := _nvcc_instead():
+def version(architecture: str = "") -> tuple[int, int]:
+    if nvcc := _nvcc_instead(architecture):
         return _nvcc_version(nvcc)
-    libraries.load("nvrtc").nvrtcVersion(byref(major := c_int()), byref(minor := c_int()))
+    nvrtc = libraries.load("nvrtc", architecture)
+    nvrtc.nvrtcVersion(byref(major := c_int()), byref(minor := c_int()))
     return major.value, minor.value
 
 
 def compile_source(source: str, architecture: str) -> Cubin:
     options = [f"--gpu-architecture={architecture}", *_OPTIONS]
-    nvcc = _nvcc_instead()
-    cubin = _with_nvcc(nvcc, source, options) if nvcc else _with_nvrtc(source, options)
+    if nvcc := _nvcc_instead(architecture):
+        cubin = _with_nvcc(nvcc, source, options)
+    else:
+        cubin = _with_nvrtc(libraries.load("nvrtc", architecture), source, options)
     if not cubin.image:
         errors = (line for line in cubin.log.splitlines() if "error" in line)
         reason = " ".join((" ".join(errors) or cubin.log).split())[:1000]
-        raise SetupError(f"{describe()} could not compile for {architecture}: {reason}")
+        raise SetupError(f"{describe(architecture)} could not compile for {architecture}: {reason}")
     return cubin
 
 
-def _nvcc_instead() -> str | None:
+def _nvcc_instead(architecture: str) -> str | None:
     try:
-        libraries.load("nvrtc")
+        libraries.load("nvrtc", architecture)
     except SetupError:
         home = os.path.join(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
         for nvcc in filter(None, (shutil.which("nvcc"), shutil.which("nvcc", path=home))):
-            if _nvcc_version(nvcc)[0] in libraries.usable_versions():
+            if _nvcc_version(nvcc)[0] in libraries.usable_versions(architecture):
                 return nvcc
         raise
     return None
@@ -64,8 +67,8 @@ def _nvcc_version(nvcc: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
-def _with_nvrtc(source: str, options: list[str]) -> Cubin:
-    nvrtc, program = libraries.load("nvrtc"), c_void_p()
+def _with_nvrtc(nvrtc: Any, source: str, options: list[str]) -> Cubin:
+    program = c_void_p()
     if status := nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"k.cu", 0, None, None):
         raise SetupError(f"NVRTC failed to start, with status {status}")
 

@@ -50,6 +50,7 @@ class Binding:
     routines: Mapping[str, Any]
     function: Callable[[str], int]
     words: int
+    architecture: str
 
 
 class Script:
@@ -62,7 +63,7 @@ class Script:
     _bases: Sequence[int]
 
     def __init__(self, steps: Sequence[StepData], binding: Binding) -> None:
-        steps = [*_usable(steps)]
+        steps = [*_usable(steps, binding.architecture)]
         self._binding, self._sizes, self._stream = binding, binding.sizes, c_void_p()
         cells = dict.fromkeys(self._cell(entry) for step in steps for entry in _entries(step))
         self._numbers = {cell: number for number, cell in enumerate(cells)}
@@ -171,12 +172,13 @@ def _entries(step: StepData) -> list[StepData]:
     return [entry for entry in entries if "number" not in entry]
 
 
-def _usable(steps: Sequence[StepData]) -> Iterator[StepData]:
+def _usable(steps: Sequence[StepData], architecture: str) -> Iterator[StepData]:
     for step in steps:
         if "library" not in step:
             yield step
             continue
-        yield from step["steps" if libraries.is_installed(step["library"]) else "otherwise"]
+        is_installed = libraries.is_installed(step["library"], architecture)
+        yield from step["steps" if is_installed else "otherwise"]
 
 
 def every_step(steps: Sequence[StepData]) -> Iterator[StepData]:

@@ -55,7 +55,7 @@ def _version(package: str) -> str | None:
 
 def _cuda() -> dict[str, str]:
     """All of it is optional, so what is missing is explained and is no failure."""
-    checks = {"GPU": _gpus, "CUDA compiler": nvrtc.describe, "cuSOLVER": _cusolver}
+    checks = {"GPU": _gpus, "CUDA compiler": _compiler, "cuSOLVER": _cusolver}
     rows = {}
     for name, check in checks.items():
         try:
@@ -74,8 +74,20 @@ def _gpus() -> str:
     return f"{listed or 'none'}, with a driver for CUDA {major}.{minor}"
 
 
+def _architecture() -> str:
+    """That of the first GPU, on which the choice of libraries depends."""
+    try:
+        return driver.device(0).architecture if driver.device_count() else ""
+    except SetupError:
+        return ""
+
+
+def _compiler() -> str:
+    return nvrtc.describe(_architecture())
+
+
 def _cusolver() -> str:
-    libraries.load("cusolver")
+    libraries.load("cusolver", _architecture())
     return "found"
 
 

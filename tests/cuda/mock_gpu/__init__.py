@@ -84,11 +84,13 @@ def installed():
     mocks = {"driver": library, "cusolver": cusolver, "cublas": cusolver}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            libraries, "load", lambda name: mocks[name]() if name in mocks else real_load(name)
+            libraries,
+            "load",
+            lambda name, *gpu: mocks[name]() if name in mocks else real_load(name, *gpu),
         )
         patch.setattr(nvrtc, "compile_source", compile_source)
-        patch.setattr(nvrtc, "describe", lambda: "the mock's compiler")
-        patch.setattr(nvrtc, "version", lambda: (13, 0))
+        patch.setattr(nvrtc, "describe", lambda *_: "the mock's compiler")
+        patch.setattr(nvrtc, "version", lambda *_: (13, 0))
         yield
 
 
