@@ -15,7 +15,7 @@ ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/frontend/t
 	$(addprefix tests/numpy_code/test_,$(addsuffix .py,ufuncs user_functions assignment)) \
 	tests/numpy_code/test_functions.py::test_compiled_code_gives_numpys_results
 
-.PHONY: demo test test-all test-gpu fuzz lint bench bench-eigen plot tuning-logs
+.PHONY: demo test test-all test-gpu rehearse-gpu fuzz lint bench bench-eigen plot tuning-logs
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,10 @@ test-all: $(VENV)/.has-$(EXTRAS)
 
 test-gpu: $(VENV)/.has-$(EXTRAS)
 	$(PYTEST) $(ON_MOCK_GPU)
+
+# The hardware check, from its bundle to its last line, on the mock GPU.
+rehearse-gpu: $(VENV)/.has-dev,peers
+	$(BIN)/python tests/cuda/rehearsal.py
 
 fuzz: $(VENV)/.has-$(EXTRAS)
 	TECGEN_TEST_SEED=$${TECGEN_TEST_SEED:-$$(date +%s)} TECGEN_FUZZ_EFFORT=$(FUZZ_EFFORT) \

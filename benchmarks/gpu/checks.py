@@ -72,6 +72,28 @@ def gradient(function):
     return tg.grad(lambda *x: tg.squared_l2_norm(function(*x)))
 
 
+def product(a, b):
+    k, shape = tg.reduce_axis(a.shape[1]), (a.shape[0], b.shape[1])
+    return tg.compute(shape, lambda i, j: tg.sum(a[i, k] * b[k, j], axis=k), name="c")
+
+
+def in_shared_tiles(sch):
+    """Ragged tiles, a sum in registers, and barriers that tecgen must add."""
+    i, j, k = sch.get_loops("c")
+    (top, y), (left, x), (step, term) = (sch.split(loop, [None, 8]) for loop in (i, j, k))
+    sch.reorder(top, left, y, x, step, term)
+    tags = "blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"
+    for loop, tag in zip((top, left, y, x), tags, strict=True):
+        sch.bind(loop, tag)
+    sch.reverse_compute_at(sch.cache_write("c", 0, "local"), x)
+    for operand in (0, 1):
+        sch.compute_at(copy := sch.cache_read("c", operand, "shared"), step)
+        _, *threads = sch.split(sch.fuse(*sch.get_loops(copy)[-2:]), [None, 8, 8])
+        for loop, tag in zip(threads, tags[2:], strict=True):
+            sch.bind(loop, tag)
+    sch.decompose_reduction("c", step)
+
+
 # name -> (function, arrays)
 CHECKS = {
     "map": (
@@ -115,4 +137,12 @@ CHECKS = {
     "numpy_items": (numpy_code, [data((70, 6), "f4"), _random.integers(-6, 6, 50)]),
     "loops_in_threads": (filtered, [data((70, 3), "f8"), data((70, 40, 3), "f8")]),
     "loops_by_stages": (mixing, [data((2000,), "f8")]),
+    "large_qr": (tg.qr, [data((80, 70), "f8")]),
+    "cublas_product": (lambda x: x @ x, [data((512, 512), "f8")]),
+    "user_schedule": (
+        tg.jit(product, schedule={"cuda": in_shared_tiles}),
+        [data((37, 50), "f8"), data((50, 21), "f8")],
+    ),
 }
+# These also run through the C launcher. Their results have the dtypes of their references.
+FROM_C = ("scalars", "chain", "numpy_code", "loops_by_stages", "cublas_product", "large_qr")

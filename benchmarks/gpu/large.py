@@ -44,6 +44,7 @@ LARGE = {
     "solve_65": Large(tg.solve, np.linalg.solve, "f8", [(10_000, 65, 65), (10_000, 65, 1)]),
     "many_sides": Large(tg.solve, np.linalg.solve, "f8", [(3, 3), (3, 1_000_000)]),
     "complete_qr": Large(_rebuilt_from_qr, np.array, "f8", [(4096, 1)]),
+    "tall_svd": Large(_rebuilt_from_svd, np.array, "f8", [(100_000, 10)]),
     "pinv_1000": Large(tg.pinv, np.linalg.pinv, "f8", [(1000, 600)]),
     "lstsq_2000": Large(
         _fit, lambda x, y: np.linalg.lstsq(x, y)[0], "f8", [(2000, 500), (2000, 3)]

@@ -3,7 +3,9 @@
 import argparse
 import functools
 import importlib
+import platform
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -11,7 +13,7 @@ from unittest import mock
 import batched
 import numpy as np
 import precompiled
-from checks import CHECKS
+from checks import CHECKS, FROM_C
 from large import LARGE
 from timed import TIMED
 
@@ -76,6 +78,9 @@ def write(folder: Path, target: str) -> None:
         entries[name] = function, [tg.Spec((count, *x.shape[1:]), x.dtype) for x in arrays]
     tg.export(folder / "timed_module", entries, target)
     _precompile_calls(folder, target)
+    _build_for_c(folder / "from_c", target)
+    for source in folder.glob("*/*.c"):  # each holds a second copy of its module's kernels
+        source.unlink()
     if (size := size_of(folder)) > MAX_BYTES:
         raise SystemExit(f"the bundle has {size} bytes, which is more than {MAX_BYTES}")
 
@@ -88,6 +93,14 @@ def _precompile_calls(folder: Path, target: str) -> None:
         for pairs in CALLS.values():
             list(pairs(lambda x: x))
         short_call(lambda x: x)()
+
+
+def _build_for_c(folder: Path, target: str) -> None:
+    """It is linked with none of CUDA's libraries, which the check loads before it."""
+    tg.export(folder, {name: CHECKS[name] for name in FROM_C}, target)
+    options = "-std=c99", "-O1", "-shared", "-fPIC", "-pthread", "-DTECGEN_USE_CUBLAS"
+    subprocess.run(["cc", *options, "from_c.c", "-o", "from_c.so"], cwd=folder, check=True)
+    (folder / "machine.txt").write_text(platform.machine())
 
 
 def size_of(folder: Path) -> int:

@@ -11,13 +11,19 @@ from tecgen.compiler import plan
 from tecgen.compiler.pipeline import Pipeline
 from tecgen.runtime import cache
 from tecgen.runtime.cuda import nvrtc
+from tecgen.schedules import lookup
 
 FILE = "kernels.pickle"
 
 
 @contextlib.contextmanager
 def _instead_of_the_cache(fetch):
-    with mock.patch.object(cache, "fetch", fetch), mock.patch.object(nvrtc, "describe", str):
+    """A kernel's key must be the same on both machines, so no compiler or tuning log counts."""
+    with (
+        mock.patch.object(cache, "fetch", fetch),
+        mock.patch.object(nvrtc, "describe", str),
+        mock.patch.object(lookup, "paths", tuple),
+    ):
         yield
 
 

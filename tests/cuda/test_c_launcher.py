@@ -1,7 +1,6 @@
 """A module for a GPU, called through its C header."""
 
 import ctypes
-import re
 
 import mock_gpu
 import numpy as np
@@ -48,21 +47,6 @@ extern "C" int from_cpp(const double *x, const double *scale, double *out, CUstr
 """
 
 
-def forwarders(source):
-    """The mock's routines are Python's, so each symbol is a function that calls on."""
-    found = re.findall(r"(?m)^int (cu(?:solver|blas)\w+)\((.*)\);$", source)
-    lines = ["#include <stdint.h>", "typedef void *Stream;"]
-    for name, listed in found:
-        kinds = listed.split(", ")
-        address = ctypes.cast(getattr(mock_gpu.cusolver(), name), ctypes.c_void_p).value
-        parameters = ", ".join(f"{kind} a{n}" for n, kind in enumerate(kinds))
-        arguments = ", ".join(f"a{n}" for n in range(len(kinds)))
-        lines.append(
-            f"int {name}({parameters}) {{ return ((int (*)({listed})){address})({arguments}); }}"
-        )
-    return "\n".join(lines)
-
-
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
     work = tmp_path_factory.mktemp("from_c")
@@ -71,7 +55,7 @@ def module(tmp_path_factory):
         patch.setattr(blas, "_MIN_TERMS", 1)
         tg.export(folder := work / "maths", FUNCTIONS, "cuda:sm_90")
         (work / "caller.cc").write_text(CALLER)
-        (work / "routines.c").write_text(forwarders((folder / "maths.c").read_text()))
+        (work / "routines.c").write_text(mock_gpu.cusolver().in_c())
         run("g++", *STRICT, "-fsyntax-only", "-xc++", folder / "maths.c")
         run("gcc", *STRICT, "-std=c99", "-c", folder / "maths.c", "-o", work / "maths.o")
         sources = work / "caller.cc", work / "maths.o", work / "routines.c"

@@ -1,12 +1,10 @@
 """Real PyTorch tensors that lie in the mock's memory, and claim to be on its GPU."""
 
-import time
-
 import numpy as np
 import pytest
 import speed
 from make_bundle import timed_entry
-from mock_gpu.arrays import STREAM, as_tensor as on_gpu, put_torch_on_the_gpu
+from mock_gpu.arrays import STREAM, Event, as_tensor as on_gpu, put_torch_on_the_gpu
 from support import assert_close, interpreted, random
 
 import tecgen as tg
@@ -59,16 +57,6 @@ def test_a_repeated_call_with_a_scalar_has_gradients_and_keeps_to_its_device(cud
 
 
 def test_the_speed_table_of_a_bundle_counts_wrong_results(tmp_path, monkeypatch, capsys):
-    class Event:
-        def __init__(self, enable_timing):
-            self.synchronize = lambda: None
-
-        def record(self):
-            self.time = time.perf_counter()
-
-        def elapsed_time(self, later):
-            return 1e3 * (later.time - self.time)
-
     cases = [
         Case("qr", (("float32", (50, 3, 3)),), {}, "small", 5),
         Case("dist", (("float32", (50,)),) * 2, {}, "grad", None, grad=True),

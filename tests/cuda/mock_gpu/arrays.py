@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -91,6 +92,19 @@ def as_tensor(x):
     return torch.from_numpy(np.ndarray(x.shape, x.dtype, held, strides=x.strides))
 
 
+class Event:
+    """The mock's work is done when it is queued, so the host's clock serves."""
+
+    def __init__(self, enable_timing):
+        self.synchronize = lambda: None
+
+    def record(self):
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, later):
+        return 1e3 * (later.time - self.time)
+
+
 def put_torch_on_the_gpu(patch):
     """The tensors from ``as_tensor`` and ``empty`` then claim to be on the GPU."""
     import torch
@@ -103,10 +117,13 @@ def put_torch_on_the_gpu(patch):
         )
 
     def empty(shape, dtype, device):
-        assert str(device) == "cuda:0"
+        assert str(device) in ("cuda", "cuda:0")
         tensor = as_tensor(np.zeros(shape, str(dtype).removeprefix("torch.")))
         of_graphs.extend([tensor] * len(is_capturing))
         return tensor
+
+    def to(tensor, *args, real=torch.Tensor.to, **options):
+        return tensor.cuda() if args == ("cuda",) else real(tensor, *args, **options)
 
     @contextlib.contextmanager
     def graph(made):
@@ -125,6 +142,9 @@ def put_torch_on_the_gpu(patch):
     patch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
     patch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
     patch.setattr(torch.Tensor, "cuda", lambda tensor: as_tensor(tensor.numpy()))
+    patch.setattr(torch.Tensor, "to", to)
+    patch.setattr(torch.cuda, "Event", Event)
+    patch.setattr(torch.cuda, "synchronize", lambda: None)
     patch.setattr(torch.cuda, "Stream", object)
     patch.setattr(torch.cuda, "stream", contextlib.nullcontext)
     patch.setattr(torch.cuda, "CUDAGraph", SimpleNamespace)

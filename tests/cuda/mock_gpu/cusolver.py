@@ -5,6 +5,8 @@ which the real one is undefined.
 """
 
 import ctypes
+import subprocess
+import tempfile
 import traceback
 
 import numpy as np
@@ -61,6 +63,27 @@ class Cusolver:
         """Runs it now, or else whenever the graph that is being captured is replayed."""
         self._queued.append(callback := ctypes.CFUNCTYPE(ctypes.c_int)(_guarded(work)))
         assert self.driver.mock_enqueue(ctypes.c_void_p(self.stream), callback) == 0
+
+    def in_c(self):
+        """Source with a symbol for each routine, which calls on to its code in Python."""
+        kinds = {ctypes.c_void_p: "void *", ctypes.c_int: "int", ctypes.c_byte: "signed char"}
+        lines = []
+        for name, routine in vars(self).items():
+            if name.startswith(("cusolver", "cublas")):
+                types = [kinds.get(kind, "long long") for kind in routine.argtypes]
+                address = ctypes.cast(routine, ctypes.c_void_p).value
+                parameters = ", ".join(f"{kind} a{n}" for n, kind in enumerate(types))
+                arguments = ", ".join(f"a{n}" for n in range(len(types)))
+                call = f"((int (*)({', '.join(types)})){address})({arguments})"
+                lines.append(f"int {name}({parameters}) {{ return {call}; }}\n")
+        return "".join(lines)
+
+    def export_symbols(self):
+        """Makes it look like a shared library, which code in C can be linked with as it loads."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", path := f"{folder}/routines.so"]
+            subprocess.run(command, input=self.in_c(), text=True, check=True)
+            self._name = ctypes.CDLL(path)._name
 
     def wait(self):
         assert self.driver.cuStreamSynchronize(ctypes.c_void_p(self.stream)) == 0
