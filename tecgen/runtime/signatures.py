@@ -11,8 +11,5 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
-        try:
-            return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        except Exception:  # an annotation fails for another reason than a missing name
-            return inspect.signature(function, annotation_format=Format.STRING)
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)

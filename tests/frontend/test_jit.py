@@ -249,7 +249,7 @@ def test_an_index_is_never_narrowed_to_fit_the_data(dtype):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
-@pytest.mark.parametrize("annotation", ["Absent", "Absent[int] | None", "np.absent", "1 / 0"])
+@pytest.mark.parametrize("annotation", ["Absent", "Absent[int] | None", "np.absent"])
 def test_annotations_that_only_a_type_checker_can_read_are_no_obstacle(annotation):
     source = f"def double(x: {annotation}) -> {annotation}: return 2 * x"
     exec(source, scope := {"np": np})
