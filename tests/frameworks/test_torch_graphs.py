@@ -204,9 +204,27 @@ class Layer(torch.nn.Module):
 SHIFT = np.arange(3.0)
 
 
+def test_a_method_is_in_the_graph_and_sees_its_own_object():
+    class Holder:
+        def __init__(self, power):
+            self.power = power
+
+        raised = Layer.raised
+
+        def scaled(self, x):
+            return x * self.power
+
+    applied, x = tg.jit(lambda x, function: function(x)), random(3)
+    raised = compiled(lambda holder, x: holder.raised(x), backend="eager")
+    scaled = compiled(lambda h, x: applied(x, h.scaled), backend="eager", fullgraph=False)
+    for holder in (Holder(2), Holder(3)):
+        close([raised(holder, x), scaled(holder, x)], [x**holder.power, x * holder.power])
+
+
 def test_parameters_methods_and_numpys_arrays():
     layer, x = Layer(), random(4, 3)
-    compiled(layer)(x).sum().backward()
+    # An older Dynamo takes `self.scaled` for a descriptor, and breaks the graph.
+    compiled(layer, fullgraph=torch.__version__ >= "2.13")(x).sum().backward()
     close(layer.weight.grad, (2 * x * (x * layer.weight + torch.tensor(SHIFT))).sum(0))
 
 

@@ -1,6 +1,7 @@
 """The function by which XLA calls any kernel, with no Python in between.
 
-It follows version 0.3 of ``xla/ffi/api/c_api.h``. ``runtime/xla.py`` has the records that it reads.
+It follows version 0.2 of ``xla/ffi/api/c_api.h``, which is JAX 0.9's: XLA refuses a handler that is
+newer than itself. ``runtime/xla.py`` has the records that it reads.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from tecgen.runtime.xla import BUCKETS, CallField
 # Places in XLA's structures, in 64-bit words
 _EXTENSION, _API, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 7, 12, 20
 _ITEMS, _BUFFER_DATA, _METADATA, _API_VERSION, _CREATE_ERROR = 2, 3, 3, 3, 6
-_VERSION, _IS_METADATA = 3 << 32, 1
+_VERSION, _IS_METADATA = 2 << 32, 1
 _CANCELLED, _NOT_FOUND, _OUT_OF_RANGE = 1, 5, 11
 _TVM_INTEGER = 1
 

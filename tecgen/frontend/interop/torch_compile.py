@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._dynamo import symbolic_convert
+from torch._dynamo import guards, symbolic_convert, variables
 from torch._dynamo.comptime import comptime
 from torch._dynamo.source import GlobalSource
 from torch.fx.experimental.symbolic_shapes import guard_scalar
@@ -45,15 +45,16 @@ def call(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return kind, len(others) - 1
 
     outline = _outline((args, kwargs), stand_in)
+    constants = []
     for leaf in objects:
-        # Dynamo tells functions apart by their code alone, unless it sees their identity used.
-        for part in (
+        for _part in (
             (leaf.__func__, leaf.__self__) if isinstance(leaf, types.MethodType) else [leaf]
         ):
-            id(part)
-        comptime(_break_at_a_new_closure)
+            comptime(_guard_the_identity_of_part)
+        comptime(_make_leaf_a_constant)
+        constants.append(leaf)
     # Dynamo takes an object for a constant only as an argument by itself.
-    if not (name := _name(label, outline, torch.is_grad_enabled(), *objects)):
+    if not (name := _name(label, outline, torch.is_grad_enabled(), *constants)):
         return _eagerly(label, args, kwargs)
     outputs = torch.ops.tecgen.call([torch.as_tensor(x) for x in given], name)
     if not any(isinstance(x, torch.Tensor) for x in given):
@@ -66,11 +67,24 @@ def call(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _filled(results, outputs, ())
 
 
-def _break_at_a_new_closure(context: Any) -> None:
-    """Dynamo would fail outright when it took one for a constant."""
-    leaf = context.get_local("leaf")
-    if leaf.python_type() is types.FunctionType and not leaf.is_python_constant():
-        context.graph_break("tecgen's call takes a closure that the compiled code makes")
+def _locals_of(context: Any) -> Any:
+    """Dynamo's variables for the locals of the function that calls ``comptime``."""
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator().symbolic_locals
+
+
+def _guard_the_identity_of_part(context: Any) -> None:
+    """Dynamo would tell functions apart by their code alone."""
+    if source := _locals_of(context)["_part"].realize().source:
+        guards.install_guard(source.make_guard(guards.GuardBuilder.ID_MATCH))
+
+
+def _make_leaf_a_constant(context: Any) -> None:
+    """Dynamo would fail outright on a new closure, and in PyTorch 2.10 on any user's object."""
+    leaf = (known := _locals_of(context))["leaf"].realize()
+    if isinstance(leaf, variables.UserDefinedObjectVariable) and leaf.source:
+        known["leaf"] = variables.SkipFunctionVariable(leaf.value)  # which holds any value as it is
+    elif not leaf.is_python_constant():
+        context.graph_break("tecgen's call takes an object that the compiled code makes")
 
 
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
