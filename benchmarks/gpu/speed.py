@@ -51,8 +51,10 @@ def print_table(torch, module, device: str = "cuda") -> int:
         share = f"{moved:.2f} (aim {BANDWIDTH_AIM})" if case.group == "stream" else ""
         theirs = peers.prepare("torch", case, operands, device)
         try:
-            expected = case.signless(theirs()).cpu().numpy()
-            peer_time, is_right = seconds(torch, theirs), agrees(result.cpu().numpy(), expected)
+            is_right = agrees(
+                *(case.comparable(x.cpu()) for x in (result, case.signless(theirs())))
+            )
+            peer_time = seconds(torch, theirs)
         except RuntimeError:
             peer_time, is_right = np.nan, None
         wrong += is_right is False

@@ -60,13 +60,14 @@ def test_the_speed_table_of_a_bundle_counts_wrong_results(tmp_path, monkeypatch,
     cases = [
         Case("qr", (("float32", (50, 3, 3)),), {}, "small", 5),
         Case("dist", (("float32", (50,)),) * 2, {}, "grad", None, grad=True),
+        Case("eigvals", (("float64", (50, 6, 6)),), {}, "small", 5),
         Case("t", (("float32", (9, 9)),), {}, "stream", None),
     ]
     entries = {f"case{number}": timed_entry(case) for number, case in enumerate(cases)}
-    entries["case2"] = tg.abs, entries["case2"][1]
+    entries["case3"] = tg.abs, entries["case3"][1]
     tg.export(tmp_path / "timed", entries)
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(speed, "TIMED", cases)
     assert speed.print_table(torch, tg.load(tmp_path / "timed"), "cpu") == 1
-    rows = capsys.readouterr().out.splitlines()[-3:]
-    assert [row.split(" | ")[-1] for row in rows] == ["ok |", "ok |", "DIFFERS |"]
+    rows = capsys.readouterr().out.splitlines()[-4:]
+    assert [row.split(" | ")[-1] for row in rows] == ["ok |"] * 3 + ["DIFFERS |"]

@@ -156,7 +156,7 @@ def test_a_function_may_make_its_constants_with_jax():
 def test_results_vary_over_the_shards_as_any_operand_does():
     def total(w, x):
         y = tg.dot(w, x)
-        assert jax.typeof(y).manual_axis_type.varying == {"shards"}
+        assert jax.typeof(y) == jax.typeof(x[0]) != jax.typeof(w[0])
         return jax.lax.psum(y, "shards")
 
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:1], "shards")
