@@ -106,6 +106,7 @@ class PrimitiveDef:
     # For a serial one, a letter for each axis of a problem, for each operand and then each result
     axis_names: tuple[str, ...] = ()
     is_oblivious: bool = False  # no branch or address depends on data, so lanes can run in step
+    only_adds: bool = False  # each element of its result is a sum of some of its operands'
     is_composite: bool = False  # it has a pullback but no code: its last operands are its results
     # The largest matrix for which one thread of a GPU spills next to nothing, as compiled
     register_bytes: int = 144
@@ -126,6 +127,10 @@ class PrimitiveDef:
 
     def check_derivative(self, step: Primitive, varies: Sequence[bool]) -> None:
         """Raises if it has no derivative with respect to these operands."""
+
+    def kinks_of(self, step: Primitive) -> Mapping[Node, Node]:
+        """For some of its results, the elements that have a first derivative and no second."""
+        return {}
 
     def is_transposable(self, step: Primitive) -> bool:
         """Whether forward mode can come from its pullback, or needs a composite's formula."""

@@ -78,5 +78,5 @@ class _Scatter(PrimitiveDef):
 
 SCATTER = _Scatter(
     "scatter_at", reference=_reference, serial=_serial, axis_names=("nm", "k", "km", "nm"),
-    stays_in_threads=True,
+    stays_in_threads=True, only_adds=True,
 )  # fmt: skip

@@ -10,7 +10,7 @@ from tecgen.errors import OptionError, ShapeError
 from tecgen.frontend.tensors.notation import fold
 from tecgen.frontend.tensors.shapes import several_axes
 from tecgen.frontend.tensors.sizes import Sizes, for_user
-from tecgen.frontend.tensors.tensor import Tensor, as_tensor
+from tecgen.frontend.tensors.tensor import Tensor, as_tensor, mapped
 from tecgen.ir import scalar
 from tecgen.ir.dtypes import (
     BOOL,
@@ -24,6 +24,7 @@ from tecgen.ir.dtypes import (
     widest,
     working,
 )
+from tecgen.ir.functions import LENGTH, STAND_IN
 from tecgen.ir.index import product
 from tecgen.ir.scalar import Reducer
 from tecgen.numpy.conversion import as_operand
@@ -182,7 +183,8 @@ def std(
     keepdims: bool = False, *, where: Any = True, correction: Any = None,
 ) -> Any:  # fmt: skip
     square = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
-    return np.where(square == 0, 0, np.sqrt(square))  # the gradient there is 0, as for a norm
+    value: Any = np.where(square == 0, 0, np.sqrt(square))
+    return mapped(lambda x, s: STAND_IN(x, LENGTH(s)), value, square)
 
 
 def _register_ignoring_nan(name: str) -> None:

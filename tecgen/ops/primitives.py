@@ -20,6 +20,14 @@ class Differentiable(PrimitiveDef):
     # (cotangents, results, *operands, **options) -> the cotangents of the leading operands. An
     # unused result has None. It is written in ordinary ops, so it has derivatives too.
     pullback: Any = None
+    # (results, *operands) -> the values, and where they have no second derivative
+    kinks: Any = None
+
+    def kinks_of(self, step: Primitive) -> dict[Node, Node]:
+        if self.kinks is None:
+            return {}
+        values, kinks = self.kinks([*map(Tensor, step.results)], *map(Tensor, reads(step)))
+        return {node_of(values): node_of(kinks)}
 
     def pulled_back(self, step: Primitive, given: Sequence[Node | None]) -> list[Node | None]:
         cotangents, results = [g and Tensor(g) for g in given], [*map(Tensor, step.results)]

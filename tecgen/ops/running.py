@@ -96,7 +96,7 @@ def _recurrence_reference(a: Any, b: Any) -> list[Any]:
 
 CUMSUM: SerialFunction = SerialFunction(
     "running_sum", axis_names=("nm", "nm"), reference=lambda x: [x.cumsum(0)], is_oblivious=True,
-    serial=_accumulating(-0.0, operator.add),
+    serial=_accumulating(-0.0, operator.add), only_adds=True,
     pullback=lambda g, *_: [_backwards(CUMSUM, g[0])],
 )  # fmt: skip
 CUMPROD = SerialFunction(

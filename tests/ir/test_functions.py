@@ -18,7 +18,8 @@ CASES = [
 
 def operands(row, dtype):
     first, second = (random((19,), dtype, seed) for seed in range(2))
-    if dtype == "float64" and row.name.startswith(("sqrt", "log", "power", "rare_power", "arc")):
+    positive = ("sqrt", "length", "log", "power", "rare_power", "arc")
+    if dtype == "float64" and row.name.startswith(positive):
         first = np.tanh(abs(first)) + (row.name == "arccosh")
     return [first, second][: row.reference.nin]
 

@@ -181,8 +181,9 @@ def _with(arguments: list[Any], nodes: Sequence[Node]) -> Any:
 def _nan_after(fault: Node, node: Node) -> Node:
     """A pullback has no way to have the call refused, for an index that is off its axis."""
     is_sound = scalar.equal(scalar.load(fault, ()), 0)
-    nan = math.nan if node.dtype.kind in "fc" else 0
-    return graph.compute(node.shape, lambda *at: scalar.where(is_sound, scalar.load(node, at), nan))
+    one = scalar.where(is_sound, scalar.const(1, node.dtype), math.nan)  # a factor keeps it linear
+    spoiled = graph.compute(node.shape, lambda *at: scalar.load(node, at) * one)
+    return spoiled if node.dtype.kind in "fc" else node
 
 
 def _identity(leaf: Any) -> Any:
@@ -224,6 +225,16 @@ class _Step(Primitive):
     arguments: int
     closed_over: int
 
+    @functools.cached_property
+    def has_linear_backward(self) -> bool:
+        from tecgen.transforms.autodiff.linearity import linear_outputs
+
+        if self.backward is None:  # `check_derivative` has the error for that
+            return True
+        given = self.backward.inputs[self.arguments + len(self.forms) :][: len(self.forms)]
+        pairs = zip(linear_outputs(self.backward, given), self.backward.outputs, strict=True)
+        return all(is_linear for is_linear, x in pairs if x.dtype.kind in "fc")
+
 
 class _Custom(Structural):
     def check_derivative(self, step: Any, varies: Sequence[bool]) -> None:
@@ -255,8 +266,7 @@ class _Custom(Structural):
         return replace(step, operands=views, forms=forms, backward=backward).results  # type: ignore[no-any-return]
 
     def is_transposable(self, step: Any) -> bool:
-        steps = step.backward.all_steps if step.backward else ()
-        return all(x.time for x in steps if isinstance(x, graph.Loop))
+        return bool(step.has_linear_backward)
 
 
 CUSTOM_VJP = _Custom("custom_vjp", is_composite=True)

@@ -1,6 +1,7 @@
 """Conditions, and the functions that choose among their operands."""
 
 import dataclasses
+import math
 import operator
 
 import numpy as np
@@ -85,7 +86,7 @@ def _like_last(op: ScalarFunction, *operands: Scalar) -> Scalar:
 
 
 def _is_masked_out(use: Scalar, value: Scalar) -> Scalar:
-    return equal(use, 0) & ~equal(value, value)
+    return (~use if use.dtype == BOOL else equal(use, 0)) & ~equal(value, value)
 
 
 WHERE = ScalarFunction(
@@ -119,6 +120,18 @@ STAND_IN = ScalarFunction(
     rewrite=lambda value, twin: value, complex=PART_BY_PART, rounds=False,
     pullback=lambda g, out, value, twin: (None, g),
 )  # fmt: skip
+# (derivative, x): `derivative`, which has NaN for its own slope along `x`. See `kinked`.
+KINKED = ScalarFunction(
+    "kinked", dtypes=INEXACT, reference=lambda derivative, x: derivative,
+    build=lambda op, *operands: Apply(op, operands, operands[0].dtype),
+    rewrite=lambda derivative, x: derivative, complex=PART_BY_PART, rounds=False,
+    pullback=lambda g, out, derivative, x: (g, cast(g, x.dtype) * math.nan),
+)  # fmt: skip
+
+
+def kinked(derivative: Scalar, x: Scalar, is_kink: Scalar) -> Scalar:
+    """A derivative that is only a convention where ``is_kink``, and so has none along ``x``."""
+    return KINKED(derivative, where(is_kink, x, scalar.zero(x.dtype)))
 
 
 def exponent(x: Scalar) -> Scalar:

@@ -1,5 +1,6 @@
 """Quotients, magnitudes and square roots."""
 
+import dataclasses
 import math
 import operator
 
@@ -43,6 +44,10 @@ def scale_for(x: Scalar, y: Scalar) -> Scalar:
 
 def plain_length(x: Scalar, y: Scalar) -> Scalar:
     return SQRT(x * x + y * y)
+
+
+def is_origin(x: Scalar, y: Scalar) -> Scalar:
+    return is_zero(x) & is_zero(y)
 
 
 def is_infinite(x: Scalar) -> Scalar:
@@ -95,17 +100,23 @@ def _sqrt(z: Scalar) -> Scalar:
 ABS = ScalarFunction(
     "absolute", symbol="abs", dtypes=NUMERIC, reference=np.abs, rounds=False,
     vector=abs, complex=_magnitude, rewrite=_narrow_magnitude,
-    pullback=lambda g, out, x: (g * SIGN(x),), doc="The magnitude, which is real.",
+    pullback=lambda g, out, x: (g * SIGN(x),), kink=is_zero,
+    doc="The magnitude, which is real.",
 )  # fmt: skip
 SIGN: ScalarFunction = ScalarFunction(
     "sign", dtypes=NUMERIC, reference=np.sign, rounds=False, real=_real_sign, complex=_sign,
-    pullback=_turn, flat="f", doc="``x / abs(x)``, and 0 at 0.",
+    pullback=_turn, flat="f", kink=is_zero, doc="``x / abs(x)``, and 0 at 0.",
 )  # fmt: skip
 SQRT = ScalarFunction(
     "sqrt", dtypes=INEXACT, reference=np.sqrt, vector=lambda x: x.sqrt(), complex=_sqrt,
     pullback=lambda g, out, x: (g / (2 * out.conj()),), doc="The principal square root.",
 )  # fmt: skip
+# The root of a sum of squares. Like a norm, it has a slope of 0 at 0.
+LENGTH = dataclasses.replace(
+    SQRT, name="length", doc="", kink=is_zero,
+    pullback=lambda g, out, x: (where(is_zero(x), 0, g / (2 * out.conj())),),
+)  # fmt: skip
 HYPOT = ScalarFunction(
     "hypot", dtypes="f", reference=np.hypot, real=lambda x, y: abs(COMPLEX(x, y)),
-    pullback=lambda g, out, x, y: parts(g * SIGN(COMPLEX(x, y))),
+    pullback=lambda g, out, x, y: parts(g * SIGN(COMPLEX(x, y))), kink=is_origin,
 )  # fmt: skip

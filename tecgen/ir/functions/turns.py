@@ -6,8 +6,10 @@ import numpy as np
 
 from tecgen.ir.dtypes import FLOAT32, FLOAT64
 from tecgen.ir.functions.arithmetic import COMPLEX, INEXACT, Vector, parts
+from tecgen.ir.functions.choices import CORRECTED
+from tecgen.ir.functions.elementary import is_origin
 from tecgen.ir.functions.series import DEAR, nearest_whole, polynomial
-from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, function_named
+from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, function_named, zero
 
 # pi / 2 in parts of 33 bits, whose products with a whole number under 2 ** 20 are exact.
 _QUARTER_TURN = (
@@ -126,7 +128,15 @@ SINPI = ScalarFunction(
     build=lambda op, x: Apply(op, (x,), x.dtype), vector=_vector_sinpi,
     pullback=lambda g, out, x: (g * math.pi * COS(math.pi * x),),
 )  # fmt: skip
+
+
+def _angle_pullback(g: Scalar, out: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
+    """0 at the origin, as for a complex sign."""
+    z = COMPLEX(x, y)
+    return parts(CORRECTED(~is_origin(x, y), g / z, zero(z.dtype)))
+
+
 ATAN2 = ScalarFunction(
     "arctan2", dtypes="f", reference=np.arctan2, vector=_vector_atan2, cost=DEAR,
-    pullback=lambda g, out, y, x: parts(g / COMPLEX(x, y)),
+    pullback=_angle_pullback, kink=is_origin,
 )  # fmt: skip

@@ -12,10 +12,10 @@ from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import FLOAT32
 from tecgen.ir.graph import AnyCotangent, Program, position
 from tecgen.ir.index import Var
-from tecgen.ir.scalar import Scalar, const, equal
+from tecgen.ir.scalar import Scalar, const
 from tecgen.ops import reductions
 from tecgen.ops.linalg.matrices import columns, rows, zeros
-from tecgen.ops.linalg.ranges import or_nan
+from tecgen.ops.linalg.ranges import COLUMN, MATRIX, or_nan, peaks
 
 # In units of eps times the largest value: about twice the most by which rounding was seen to part
 # two equal values, and to lift a singular value from 0.
@@ -79,12 +79,34 @@ def resolved(gap: Any, largest: Any) -> Any:
     return or_nan(abs(gap) > largest * (_GAP_NOISE * float(np.finfo(gap.dtype).eps)), gap)
 
 
+def is_repeated(values: Any) -> Any:
+    """Whether each value is too near another for rounding to tell them apart."""
+    gap = resolved(columns(values) - rows(values), peaks(columns(values), MATRIX))
+    return nonzeros_by_column(gap != gap) > 1
+
+
+def unless_phase_matters(g_a: Any, turn: Any, *cotangents: Any) -> Any:
+    """``g_a``, or NaN if the function depends on the phase of a vector, which is arbitrary.
+
+    ``turn`` is its slope along the phase of each, and ``cotangents`` are those of the vectors.
+    """
+    sizes = sum(peaks(g, COLUMN) for g in cotangents)
+    matters = abs(columns(turn)) > sizes * float(np.finfo(turn.dtype).eps) ** 0.25
+    return nan_if_any(matters, g_a)
+
+
+def nan_if_any(fails: Any, g_a: Any) -> Any:
+    """``g_a``, or NaN for a matrix with a column that ``fails``; in forward mode too."""
+    is_sound = nonzeros_by_column(fails.mT)[..., None] == 0
+    return g_a * or_nan(is_sound, np.finfo(g_a.dtype).dtype.type(1))
+
+
 def over_singular_values(x: Tensor, s: Any, largest: Any) -> Any:
     """``x / s``, or NaN where ``s`` may be a rounded 0 and ``x`` is not 0."""
 
     def quotient(x: Scalar, s: Scalar, largest: Scalar) -> Scalar:
-        is_known = (s > noise * largest) | equal(x, 0)
-        return fn.CORRECTED(is_known, x / s, const(math.nan, x.dtype))
+        # As a product, the NaN reaches forward mode too.
+        return fn.CORRECTED(s > noise * largest, x / s, fn.MASKED(x, x * math.nan))
 
     noise = float(np.finfo(s.dtype).eps) * _ZERO_NOISE
     return mapped(quotient, x, s, largest)

@@ -13,19 +13,30 @@ from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Form
 from tecgen.ops.define import op
+from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import eigenpairs, schur
-from tecgen.ops.linalg.cotangents import Cotangents, masked, nonzeros_by_column, or_zeros, resolved
+from tecgen.ops.linalg.cotangents import (
+    Cotangents,
+    is_repeated,
+    masked,
+    nan_if_any,
+    nonzeros_by_column,
+    or_zeros,
+    resolved,
+    unless_phase_matters,
+)
 from tecgen.ops.linalg.define import NOT_NEEDED, MatrixFunction, form
 from tecgen.ops.linalg.eigenpairs import complex_of
 from tecgen.ops.linalg.matrices import (
     as_matrices,
     columns,
     diagonal,
+    identity,
     require_square,
     rows,
     with_diagonal,
 )
-from tecgen.ops.linalg.ranges import MATRIX, peaks
+from tecgen.ops.linalg.ranges import COLUMN, MATRIX, peaks
 from tecgen.ops.linalg.solve import solve
 
 
@@ -133,12 +144,28 @@ def _pullback(g: Cotangents, results: Sequence[Any], a: Tensor) -> list[Tensor]:
         gaps = resolved(columns(w) - rows(w), peaks(columns(w), MATRIX))
         core = masked(columns(nonzeros_by_column(g_v)), turn / gaps.conj())
         right = with_diagonal(core, g_w) @ v.mH
-    g_a = solve(v.mH, right)
+    g_a = nan_if_any(_is_defective(a, w, v), solve(v.mH, right))
+    if g_v is not None:  # a real vector stays real
+        is_free = (w.imag != 0) | is_complex(a.dtype)
+        g_a = unless_phase_matters(g_a, where(is_free, diagonal(along_v).imag, 0), g_v)
     return [g_a if is_complex(a.dtype) else g_a.real]
+
+
+def _is_defective(a: Any, w: Any, v: Any) -> Any:
+    """Which eigenvalues are ill-conditioned, and as near another as rounding can move them.
+
+    The bound on that, ``eps |V⁻¹| |A| |V|``, does not grow for a matrix that is only badly scaled.
+    """
+    left = abs(solve(v, identity(v.extents[-2:], v.dtype))).mT
+    reach = (left * (abs(a) @ abs(v))).sum(axis=COLUMN, keepdims=True)
+    gap = resolved(columns(w) - rows(w), reach)
+    is_alone = columns(nonzeros_by_column(gap != gap)) <= 1
+    return ~is_alone & ~(peaks(left, COLUMN) < float(np.finfo(w.dtype).eps) ** -0.25)
 
 
 EIG = MatrixFunction(
     "eig", forms=_forms, reference=np.linalg.eig, in_lanes=_in_lanes, lanes_up_to=(16, 96),
     lapack=_by_lapack, gpu=NOT_NEEDED, stays_in_threads=True, pullback=_pullback,
     is_iterative=True, max_unthreaded_order=32, signless=(0, 1), register_bytes=72,
+    kinks=lambda results, _: (results[0], is_repeated(results[0])),
 )  # fmt: skip

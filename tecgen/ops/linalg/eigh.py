@@ -10,22 +10,25 @@ from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import normalize
 from tecgen.codegen.scaling import excess, nan_unless, one_or_nan
 from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.ir.dtypes import INT32, real_part
+from tecgen.ir.dtypes import INT32, is_complex, real_part
 from tecgen.ops.checks import require_one_of
 from tecgen.ops.define import op
 from tecgen.ops.linalg import jacobi, tridiagonal
 from tecgen.ops.linalg.cotangents import (
     Cotangents,
     gaps,
+    is_repeated,
     masked,
     nonzeros_by_column,
     or_zeros,
     skew,
+    unless_phase_matters,
 )
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
 from tecgen.ops.linalg.matrices import (
     as_matrices,
     columns,
+    diagonal,
     hermitian_from_lower,
     rows,
     with_diagonal,
@@ -116,8 +119,9 @@ def _pullback(g: Cotangents, factors: Sequence[Tensor], _: Tensor) -> list[Tenso
     if g_v is None:
         return [v * columns(g_w) @ v.mH]
     use = nonzeros_by_column(g_v)
-    core = masked(rows(use) + columns(use), skew(v.mH @ g_v) / gaps(w))
-    return [v @ with_diagonal(core, g_w) @ v.mH]
+    core = masked(rows(use) + columns(use), skew(along := v.mH @ g_v) / gaps(w))
+    g_a = v @ with_diagonal(core, g_w) @ v.mH
+    return [unless_phase_matters(g_a, diagonal(along).imag, g_v) if is_complex(v.dtype) else g_a]
 
 
 EIGH = MatrixFunction(
@@ -125,4 +129,5 @@ EIGH = MatrixFunction(
     forms=lambda a: [form(a, a.extents[-1], dtype=real_part(a.dtype)), form(a, *a.extents[-2:])],
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     is_iterative=True, max_unthreaded_order=25, signless=(1,),
+    kinks=lambda results, _: (results[0], is_repeated(results[0])),
 )  # fmt: skip

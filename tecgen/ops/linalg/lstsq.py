@@ -24,8 +24,8 @@ from tecgen.ops.linalg import householder, rank, ranked_qr, refinement
 from tecgen.ops.linalg.cotangents import Cotangents, masked, nonzeros_by_column, or_zeros
 from tecgen.ops.linalg.define import MatrixFunction, form
 from tecgen.ops.linalg.matrices import columns, is_empty, zeros
-from tecgen.ops.linalg.pinv import PINV, size_of
-from tecgen.ops.linalg.ranges import COLUMN, normalized, or_nan, scaled
+from tecgen.ops.linalg.pinv import PINV, if_only_noise_is_cut, size_of
+from tecgen.ops.linalg.ranges import COLUMN, normalized, or_nan, per_matrix, scaled
 from tecgen.ops.linalg.svd import LapackSvd, through_singular_values
 from tecgen.ops.linalg.systems import SideBySide, System, finite_columns
 
@@ -54,7 +54,12 @@ def lstsq(
     require_one_of(driver, "driver", (None, "gels", "gelsy", "gelsd", "gelss"))
     system, values = System(x, y), driver in ("gelsd", "gelss")
     x, y = system.x, system.y
-    results = LSTSQ(x, y, rank.cutoff(rcond, x), by_column=driver == "gels", values=values)
+    cutoff, is_whole = rank.cutoff(rcond, x), False
+    if driver == "gels" and rcond is not None:  # it may keep what the singular values would not
+        found = LSTSQ(x, y, cutoff, by_column=True, values=False)[2]
+        is_whole = per_matrix(found) == min(x.extents[-2:])
+    x = if_only_noise_is_cut(x, rcond, is_whole)
+    results = LSTSQ(x, y, cutoff, by_column=driver == "gels", values=values)
     results += [] if values else [zeros((*x.extents[:-2], 0), real_part(x.dtype))]
     if as_flag(refine, "refine") and not is_empty(x):
         results[:2] = _refined(x, y, *results[:3])

@@ -4,21 +4,32 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tecgen.codegen.hints import LaneProblem
 from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.vectors import along
 from tecgen.codegen.scaling import nan_unless
-from tecgen.frontend.tensors.tensor import Tensor, mapped
+from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import real_part
 from tecgen.ops.checks import as_flag
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import rank, ranked_qr
+from tecgen.ops.linalg.cotangents import nan_if_any
 from tecgen.ops.linalg.define import MatrixFunction, form
-from tecgen.ops.linalg.matrices import as_matrices, hermitian_from_lower, identity
+from tecgen.ops.linalg.matrices import (
+    as_matrices,
+    columns,
+    hermitian_from_lower,
+    identity,
+    is_empty,
+)
 from tecgen.ops.linalg.norms import vector_norm
 from tecgen.ops.linalg.ranges import exponent_of, or_nan, scaled
+from tecgen.ops.linalg.svd import svdvals
 
 
 @op("x", scalars={"rcond": rank.checked_rcond}, out=True)
@@ -31,7 +42,25 @@ def pinv(x: Tensor, rcond: Any = None, hermitian: bool = False) -> Tensor:
     x = as_matrices(x)
     if as_flag(hermitian, "hermitian"):
         x = hermitian_from_lower(x)
-    return PINV(x, rank.cutoff(rcond, x), by_column=False)[0]
+    return PINV(if_only_noise_is_cut(x, rcond), rank.cutoff(rcond, x), by_column=False)[0]
+
+
+def if_only_noise_is_cut(x: Tensor, rcond: Tensor | None, is_whole: Any = False) -> Any:
+    """``x``, with NaN for its derivatives if ``rcond`` drops a singular value that matters.
+
+    The rules take what is dropped for 0, and err by its ratio to the least value that is kept.
+    """
+    if rcond is None or is_empty(x):
+        return x
+    eps = float(np.finfo(x.dtype).eps)
+    noise = eps * sum(x.extents[-2:])
+    if (known := constants.value_of(node_of(rcond))) is not None and (known <= noise).all():
+        return x
+    s = columns(svdvals(mapped(fn.FIXED, x)))
+    is_kept = rank.counts(s, s[..., :1], rank.cutoff(rcond, x)) | is_whole
+    least = where(is_kept, s, math.inf).min(axis=-1, keepdims=True)
+    matters = ~is_kept & (s > least * math.sqrt(eps)) & (s > s[..., :1] * noise)
+    return mapped(fn.STAND_IN, x, nan_if_any(matters, x))
 
 
 def _in_lanes(problem: LaneProblem, *, by_column: bool) -> None:

@@ -11,15 +11,23 @@ from tecgen.codegen.lapack.problem import BLOCK, LapackProblem
 from tecgen.codegen.lapack.vectors import normalize_columns
 from tecgen.codegen.scaling import nan_unless, one_or_nan
 from tecgen.frontend.tensors.notation import compute
-from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor, mapped
+from tecgen.ir.functions import CORRECTED
 from tecgen.ir.graph import Form
+from tecgen.ir.scalar import equal
 from tecgen.ops.checks import require_one_of
 from tecgen.ops.define import op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import householder, strip_qr
-from tecgen.ops.linalg.cotangents import Cotangents, leading_columns, or_zeros
+from tecgen.ops.linalg.cotangents import Cotangents, leading_columns, or_zeros, resolved
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
-from tecgen.ops.linalg.matrices import as_matrices, hermitian_from_lower, upper_triangle
+from tecgen.ops.linalg.matrices import (
+    as_matrices,
+    columns,
+    diagonal,
+    hermitian_from_lower,
+    upper_triangle,
+)
 from tecgen.ops.linalg.ranges import COLUMN, MATRIX, normalized, or_nan, peaks, scaled
 from tecgen.ops.linalg.solve import solve
 from tecgen.ops.shape import concatenate
@@ -147,7 +155,7 @@ def _on_gpu(a: Any, *, mode: str) -> list[Any]:
 
 
 def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, mode: str) -> list[Tensor]:
-    """Valid where the leading ``min(m, n)`` columns are independent."""
+    """NaN unless the leading ``min(m, n)`` columns are independent."""
     k = min(a.extents[-2:])
     q, r = (qr(a).Q if mode == "r" else factors[0][..., :k]), factors[-1][..., :k, :]
     g_q = None if mode == "r" else leading_columns(g[0], k, "Q", 'Use mode="reduced".')
@@ -162,7 +170,13 @@ def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, mode: str)
 
 def _tall_pullback(g_q: Any, g_r: Any, q: Any, r: Any) -> Any:
     turn = hermitian_from_lower(r @ upper_triangle(g_r).mH - g_q.mH @ q)
-    return solve(r, (g_q + q @ turn).mH).mH
+    return solve(_unless_dependent(r), (g_q + q @ turn).mH).mH
+
+
+def _unless_dependent(r: Any) -> Any:
+    """``r``, with NaN for a column that only rounding parts from the span of those before it."""
+    pivots = resolved(columns(diagonal(r)), peaks(r, COLUMN))
+    return mapped(lambda x, pivot: CORRECTED(equal(pivot, pivot), x, pivot), r, pivots)
 
 
 QR = MatrixFunction(

@@ -22,17 +22,20 @@ from tecgen.ops.linalg.bidiagonal import Factors
 from tecgen.ops.linalg.cotangents import (
     Cotangents,
     gaps,
+    is_repeated,
     leading_columns,
     masked,
     nonzeros_by_column,
     or_zeros,
     over_singular_values,
     skew,
+    unless_phase_matters,
     uses_extra_columns,
 )
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
 from tecgen.ops.linalg.matrices import as_matrices, columns, diagonal, identity, rows, with_diagonal
 from tecgen.ops.linalg.ranges import MATRIX, normalized, or_nan, peaks, per_matrix, scaled
+from tecgen.ops.shape import concatenate
 
 _MAX_JACOBI_ORDER = 7
 
@@ -271,13 +274,23 @@ def _pullback(g: Cotangents, factors: Sequence[Tensor], a: Tensor, *, full: bool
     g_a = g_a @ v.mH
     if a.extents[-1] > r:
         g_a = g_a + u @ masked(columns(use), over_singular_values(g_v - v @ along_v, *sizes)).mH
+    if is_complex(a.dtype):
+        g_a = unless_phase_matters(g_a, diagonal(along_u + along_v).imag, g_u, g_v)
     return [g_a]
+
+
+def _kinks(s: Any, a: Tensor) -> tuple[Tensor, Any]:
+    """A singular value of 0 is its own negative repeated, unless the matrix is real and square."""
+    if a.extents[-2] == a.extents[-1] and not is_complex(a.dtype):
+        return s, is_repeated(s)
+    return s, is_repeated(concatenate([s, -s], axis=-1))[..., : s.extents[-1]]
 
 
 SVD = MatrixFunction(
     "svd", forms=_forms, reference=lambda a, full: np.linalg.svd(a, full),
     in_lanes=_in_lanes, lanes_up_to=(16, 96), lapack=_by_lapack, gpu=_on_gpu, pullback=_pullback,
     is_iterative=True, max_unthreaded_order=32, signless=(0, 2), register_bytes=200,
+    kinks=lambda results, a: _kinks(results[1], a),
 )  # fmt: skip
 SVDVALS = MatrixFunction(
     "svdvals", forms=lambda a: _forms(a)[1:2], reference=lambda a: [np.linalg.svdvals(a)],
@@ -285,4 +298,5 @@ SVDVALS = MatrixFunction(
     lapack=lambda problem: _scaled_svd(problem, "N", problem.results[0]),
     gpu=lambda a: [_tall_on_gpu(a if a.extents[-2] >= a.extents[-1] else a.mT, 0)[1]],
     pullback=lambda g, _, a: [through_singular_values(g[0], a)], register_bytes=200,
+    kinks=lambda results, a: _kinks(results[0], a),
 )  # fmt: skip

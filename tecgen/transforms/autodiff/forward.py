@@ -1,6 +1,10 @@
 """Forward mode. It has no table of its own: each rule is a pullback, transposed.
 
 A pullback is linear in its cotangent, so its own pullback takes tangents to tangents.
+
+Beside each tangent goes a condition: whether that element moves at all. One that does not has a
+tangent of 0, even beside an infinite slope. A tangent that is 0 by chance proves nothing: that of
+``x ** 3`` is at 0, yet ``cbrt(x ** 3)`` has a slope of 1.
 """
 
 from __future__ import annotations
@@ -8,23 +12,57 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from tecgen.ir import functions as fn, graph, loops, origins, scalar
+from tecgen.ir import functions as fn, graph, index as ix, loops, origins, scalar
+from tecgen.ir.dtypes import BOOL, FLOAT32
 from tecgen.ir.graph import AnyCotangent, Compute, Loop, Node, Primitive, Program, Step
-from tecgen.ir.scalar import Apply, Load, Pick, Reduce, Reducer, Scalar, applies
+from tecgen.ir.index import Var
+from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.ir.tables import TABLE
-from tecgen.transforms.autodiff import scalars
-from tecgen.transforms.autodiff.reverse import Tape
-from tecgen.transforms.autodiff.scalars import ALWAYS, Cotangent
+from tecgen.transforms.autodiff import reducers, scalars
+from tecgen.transforms.autodiff.reverse import Tape, kinked, masked, nonzeros
+from tecgen.transforms.autodiff.scalars import ALWAYS, Cotangent, both, either
 from tecgen.transforms.autodiff.scatter import Share
+from tecgen.transforms.lowering.stages import hoisted
 
-Tangents = Sequence[Node | None]
+_NEVER = Const(False, BOOL)
+# The slopes of these are finite wherever their values are, so a mask would only cost time.
+_TAME = (
+    *(fn.ADD, fn.SUB, fn.GAP, fn.NEG, fn.MUL, fn.CAST, fn.CONJ, fn.REAL, fn.IMAG, fn.COMPLEX),
+    *(fn.ABS, fn.MAXIMUM, fn.MINIMUM, fn.SIN, fn.COS),
+)
+# A condition with no more parts is copied to where it is read, and never stored.
+_MAX_COPIED = 24
+
+
+class _Tangent(NamedTuple):
+    value: Node
+    moves: Node
+
+
+class _Term(NamedTuple):
+    """One element of a tangent."""
+
+    value: Scalar
+    moves: Scalar
+
+
+_Tangents = Sequence[_Tangent | None]
 
 
 def push_forward(
-    inputs: Sequence[Node], tangents: Tangents, outputs: Sequence[Node]
+    inputs: Sequence[Node], tangents: Sequence[Node | None], outputs: Sequence[Node]
 ) -> tuple[list[Node], list[Node]]:
     """The outputs, to be used in place of the originals, and their tangents."""
+    given = [_Tangent(t, _is_nonzero(t)) if t else None for t in tangents]
+    results, pushed = _pushed(inputs, given, outputs)
+    return results, [tangent.value for tangent in pushed]
+
+
+def _pushed(
+    inputs: Sequence[Node], tangents: _Tangents, outputs: Sequence[Node]
+) -> tuple[list[Node], list[_Tangent]]:
     given = {x: tangent for x, tangent in zip(inputs, tangents, strict=True) if tangent}
     tape = Tape([*given], outputs)
     walk = _Walk(given, _wanted(tape))
@@ -32,7 +70,15 @@ def push_forward(
         with origins.deriving(step.origin):
             walk.take(step)
     results = [walk.moved.get(node, node) for node in tape.outputs]
-    return results, [walk.tangents.get(node) or graph.zeros_like(node) for node in results]
+    return results, [walk.tangents.get(node) or _at_rest(node) for node in results]
+
+
+def _at_rest(node: Node) -> _Tangent:
+    return _Tangent(graph.zeros_like(node), graph.filled(node.shape, _NEVER))
+
+
+def _is_nonzero(node: Node) -> Node:
+    return graph.compute(node.shape, lambda *at: ~scalar.equal(scalar.load(node, at), 0))
 
 
 def _wanted(tape: Tape) -> set[Node]:
@@ -54,7 +100,7 @@ def _wanted(tape: Tape) -> set[Node]:
 class _Walk:
     """A loop is replaced by one that also carries tangents, and so is all that reads it."""
 
-    def __init__(self, tangents: Mapping[Node, Node], wanted: set[Node]) -> None:
+    def __init__(self, tangents: Mapping[Node, _Tangent], wanted: set[Node]) -> None:
         self.tangents, self.moved, self._wanted = dict(tangents), dict[Node, Node](), wanted
 
     def take(self, old: Step) -> None:
@@ -73,93 +119,179 @@ class _Walk:
             tangents = operands[-len(results) :]
         elif isinstance(step, Primitive) or _needs_transposing(step):
             tangents = [
-                self._transposed(step, x) if w else None
+                self._by_pullback(step, x) if w and x.dtype.kind in "fc" else None
                 for x, w in zip(results, is_wanted, strict=True)
             ]
         else:
             tangents = [_through_stage(step, self.tangents)]
         self.tangents.update((x, t) for x, t in zip(results, tangents, strict=True) if t)
 
-    def _transposed(self, step: Step, result: Node) -> Node | None:
-        if result.dtype.kind not in "fc":
+    def _by_pullback(self, step: Step, result: Node) -> _Tangent | None:
+        given = {x: self.tangents[x] for x in graph.reads(step) if x in self.tangents}
+        value, sources = _transposed(step, result, {x: t.value for x, t in given.items()})
+        if value is None:
             return None
-        operands = [node for node in dict.fromkeys(graph.reads(step)) if node in self.tangents]
-        probe = AnyCotangent("cotangent", result.shape, result.dtype)
-        shares = Tape.of_step(step, operands).shares(
-            [Share(probe) if node is result else None for node in graph.writes(step)]
-        )
-        linear = {x: share.tensor for x, share in zip(operands, shares, strict=True) if share}
-        # A mask asks whether the cotangent is 0, which has no meaning for a probe.
-        unmasked = _with_probe(probe, [*linear.values()], {})
-        (found,) = Tape([probe], unmasked).shares([Share(self.tangents[x]) for x in linear])
-        return found and _with_probe(probe, [found.tensor], {probe: graph.zeros_like(probe)})[0]
+        if isinstance(step, Compute):
+            return _through_reduction(step, value, self.tangents)
+        if step.definition.only_adds:
+            counts = {x: _cast_like(t.moves, x) for x, t in given.items()}
+            return _Tangent(value, _is_nonzero(_transposed(step, result, counts)[0] or value))
+        batch = result.shape[: len(result.shape) - step.forms[step.results.index(result)].core]
+        count = nonzeros([given[x].moves for x in sources], batch)
+        moves = graph.compute(result.shape, lambda *at: scalar.load(count, at[: len(batch)]) > 0)
+        if kinks := step.definition.kinks_of(step).get(result):
+            value = kinked(value, result, kinks, moves)
+        return _Tangent(masked(count, value), moves)
 
 
-def _with_probe(
-    probe: AnyCotangent, outputs: Sequence[Node], moved: dict[Node, Node]
-) -> Sequence[Node]:
-    def unmasked(_: Compute, node: Compute) -> Compute:
-        body = scalar.rewrite(node.body, lambda x: x.operands[1] if applies(x, fn.MASKED) else x)
-        return Compute(node.axes, body)
+def _transposed(
+    step: Step, result: Node, tangents: Mapping[Node, Node]
+) -> tuple[Node | None, list[Node]]:
+    """The tangent of ``result``, and the operands that it comes from."""
+    probe = AnyCotangent("cotangent", result.shape, result.dtype)
+    shares = Tape.of_step(step, [*tangents]).shares(
+        [Share(probe) if node is result else None for node in graph.writes(step)]
+    )
+    linear = {x: share.tensor for x, share in zip(tangents, shares, strict=True) if share}
+    # A mask asks whether the cotangent is 0, which has no meaning for a probe.
+    pullback = Program((), (*linear.values(),))
+    pullback = pullback.rebuilt(loops.steps_from([probe], pullback.outputs), {}, _unmasked)
+    (found,) = Tape([probe], pullback.outputs).shares([Share(tangents[x]) for x in linear])
+    if found is None:
+        return None, []
+    steps, at_zero = loops.steps_from([probe], [found.tensor]), graph.zeros_like(probe)
+    return Program((), (found.tensor,)).rebuilt(steps, {probe: at_zero}).outputs[0], [*linear]
 
-    steps = loops.steps_from([probe], outputs)
-    return Program((), tuple(outputs)).rebuilt(steps, moved, unmasked).outputs
+
+def _unmasked(_: Compute, node: Compute) -> Compute:
+    body = scalar.rewrite(node.body, lambda x: x.operands[1] if applies(x, fn.MASKED) else x)
+    return Compute(node.axes, body)
+
+
+def _cast_like(node: Node, like: Node) -> Node:
+    return graph.compute(node.shape, lambda *at: scalar.cast(scalar.load(node, at), like.dtype))
 
 
 def _needs_transposing(stage: Compute) -> bool:
     return isinstance(stage.body, Reduce) and stage.body.reducer is not Reducer.SUM
 
 
-def _through_stage(stage: Compute, tangents: Mapping[Node, Node]) -> Node | None:
-    active, found = scalars.varying(stage.body, tangents), dict[Scalar, Scalar]()
-    for node in filter(active.__contains__, stage.parts):
-        if (tangent := _through_scalar(node, found, tangents)) is not None:
-            found[node] = tangent
-    if (tangent := found.get(stage.body)) is None:
+def _through_reduction(stage: Compute, value: Node, tangents: Mapping[Node, _Tangent]) -> _Tangent:
+    """For one that is no sum, whose tangent is ``value``."""
+    node = stage.body
+    assert isinstance(node, Reduce)
+    own = reducers.term_cotangent(stage, scalar.const(1, stage.dtype))
+    moves = both(own.taken if own else _NEVER, _term_of(stage, node.source, tangents).moves)
+    tangent, any_moves = scalar.load(value, map(graph.position, stage.axes)), _any(node.axes, moves)
+    any_moves = (condition := _condition(stage, any_moves)).body
+    if node.reducer not in (Reducer.MAX, Reducer.MIN):
+        tangent = fn.MASKED(any_moves, tangent)
+    if is_kink := reducers.kink(stage):
+        at_kinks = scalars.or_zero(is_kink & moves, node.source)
+        tangent = fn.KINKED(tangent, scalar.reduce(Reducer.SUM, node.axes, at_kinks))
+    return _Tangent(Compute(stage.axes, tangent), condition)
+
+
+def _through_stage(stage: Compute, tangents: Mapping[Node, _Tangent]) -> _Tangent | None:
+    tangent, moves = _term_of(stage, stage.body, tangents)
+    if moves is _NEVER and isinstance(tangent, Const):
         return None
     if isinstance(tangent, Reduce) and applies(tangent.source, fn.ADD):
         # The tangent of a matrix product is two of them, and the rules know those.
         halves = (scalar.with_operands(tangent, [term]) for term in tangent.source.operands)
         left, right = (_stored(Compute(stage.axes, half)) for half in halves)
-        return Compute(stage.axes, left + right)
-    return _with_slopes_apart(stage, tangent, {*tangents.values()})
+        value = Compute(stage.axes, left + right)
+    else:
+        value = _with_slopes_apart(stage, tangent, {t.value for t in tangents.values()})
+    return _Tangent(value, _condition(stage, moves))
 
 
-def _through_scalar(
-    node: Scalar, found: Mapping[Scalar, Scalar], tangents: Mapping[Node, Node]
-) -> Scalar | None:
-    if isinstance(node, Load):
-        return scalar.load(tangents[node.tensor], node.indices, node.guarded)
-    if not any(operand in found for operand in node.operands):
-        return None
-    if isinstance(node, Reduce | Pick) or applies(node, fn.WHERE, TABLE):  # these are linear
-        own = (
-            found.get(x, scalar.zero(x.dtype)) if x.dtype.kind in "fc" else x for x in node.operands
-        )
-        return scalar.with_operands(node, [*own])
-    assert isinstance(node, Apply)
-    terms = [*_terms(node, found)]
-    return functools.reduce(operator.add, terms) if terms else None
+def _condition(stage: Compute, moves: Scalar) -> Compute:
+    """It is stored along only the axes that it depends on, and a small one not at all."""
+    node = hoisted(Compute(stage.axes, moves), every=True)
+    if len(node.parts) <= _MAX_COPIED and not _is_irregular(node):
+        return node
+    axes = tuple(axis for axis in stage.axes if axis in node.body.free)
+    return Compute(stage.axes, _stored(Compute(axes, node.body)))
 
 
-def _terms(node: Apply, found: Mapping[Scalar, Scalar]) -> Iterator[Scalar]:
+def _is_irregular(stage: Compute) -> bool:
+    return any(isinstance(part, Pick) or applies(part, TABLE) for part in stage.parts)
+
+
+def _any(axes: Sequence[Var], moves: Scalar) -> Scalar:
+    """Each side of an ``or`` is taken alone, so that for a matrix product it is little work."""
+    if applies(moves, fn.OR):
+        return either(*(_any(axes, side) for side in moves.operands))
+    if not (own := [axis for axis in axes if axis in moves.free]):
+        return moves
+    return scalar.reduce(Reducer.SUM, own, scalar.cast(moves, FLOAT32)) > 0
+
+
+def _term_of(stage: Compute, root: Scalar, tangents: Mapping[Node, _Tangent]) -> _Term:
+    active, found = scalars.varying(root, tangents), dict[Scalar, _Term]()
+    for node in filter(active.__contains__, stage.parts):
+        if isinstance(node, Load):
+            value, moves = tangents[node.tensor]
+            found[node] = _Term(scalar.load(value, node.indices, node.guarded), _read(moves, node))
+        elif any(x in found for x in node.operands) and (term := _through_scalar(node, found)):
+            found[node] = term
+    return found.get(root, _Term(scalar.zero(root.dtype), _NEVER))
+
+
+def _read(moves: Node, like: Load) -> Scalar:
+    if not all(map(ix.is_affine, like.indices)):
+        return scalar.load(moves, like.indices, like.guarded)
+    element = graph.element(moves, like.indices)
+    return scalar.with_guarded_loads(element) if like.guarded else element
+
+
+def _through_scalar(node: Scalar, found: Mapping[Scalar, _Term]) -> _Term | None:
+    if isinstance(node, Apply) and not applies(node, fn.WHERE, TABLE):
+        if not (terms := [*_terms(node, found)]):
+            return None
+        values, moves = zip(*terms, strict=True)
+        return _Term(functools.reduce(operator.add, values), functools.reduce(either, moves))
+    own = (  # these are linear
+        found.get(x, (scalar.zero(x.dtype), _NEVER)) if x.dtype.kind in "fc" else (x, x)
+        for x in node.operands
+    )
+    values, moves = zip(*own, strict=True)
+    value = scalar.with_operands(node, values)
+    if isinstance(node, Reduce):
+        return _Term(value, _any(node.axes, moves[0]))
+    if isinstance(node, Apply):
+        return _Term(value, Apply(node.op, moves, BOOL))
+    return _Term(value, scalar.with_operands(node, moves))
+
+
+def _terms(node: Apply, found: Mapping[Scalar, _Term]) -> Iterator[_Term]:
     probe = scalar.load(source := AnyCotangent("cotangent", (), node.dtype), ())
     assert node.op.pullback and isinstance(probe, Load)
     values = node.op.pullback(probe, node, *node.operands)
     choices = node.op.taken(*node.operands) if node.op.taken else [None] * len(values)
     for operand, value, chosen in zip(node.operands, values, choices, strict=True):
         if operand in found and value is not None:
-            seed = Cotangent(scalar.cast(found[operand], value.dtype), chosen or ALWAYS)
+            seed = Cotangent(scalar.cast(found[operand].value, value.dtype), chosen or ALWAYS)
             if share := scalars.pull_back(value, seed, {source}).get(probe):
-                zero = scalar.zero(node.dtype)
-                yield scalar.rewrite(share.dense(), lambda x: zero if x is probe else x)  # noqa: B023
+                zero, moves = scalar.zero(node.dtype), both(seed.taken, found[operand].moves)
+                term = scalar.rewrite(share.dense(), lambda x: zero if x is probe else x)  # noqa: B023
+                if value is not probe and not _is_tame(node):
+                    term = fn.MASKED(moves, term)
+                if node.op.kink:
+                    term = fn.kinked(term, operand, moves & node.op.kink(*node.operands))
+                yield _Term(term, moves)
+
+
+def _is_tame(node: Apply) -> bool:
+    if not isinstance(last := node.operands[-1], Const):
+        return node.op in _TAME
+    return node.op in (*_TAME, fn.DIV) or (node.op is fn.POW and last.value.real >= 1)
 
 
 def _with_slopes_apart(stage: Compute, tangent: Scalar, tangents: set[Node]) -> Compute:
     """The stage's value and its slopes are stored, so that many tangents can share them."""
-    if stage.reductions or any(
-        isinstance(part, Pick) or applies(part, TABLE) for part in stage.parts
-    ):
+    if stage.reductions or _is_irregular(stage):
         return Compute(stage.axes, tangent)
     if any(isinstance(part, Apply) and part.op.is_lazy for part in scalar.walk(tangent)):
         return Compute(stage.axes, tangent)
@@ -190,26 +322,29 @@ def _is_slope(part: Scalar) -> bool:
     return isinstance(part, Apply) and part.dtype.kind in "fc"
 
 
-def _through_loop(loop: Loop, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
+def _through_loop(loop: Loop, tangents: _Tangents) -> tuple[Sequence[Node], _Tangents]:
     varies, results_vary = loops.spread(loop, [t is not None for t in tangents], scalars.varies)
     inputs, operands = loop.body.inputs, graph.reads(loop)
     probes = [
-        loops.placeholder(x) if flag else None for x, flag in zip(inputs, varies, strict=True)
+        _Tangent(*map(loops.placeholder, _at_rest(x))) if flag else None
+        for x, flag in zip(inputs, varies, strict=True)
     ]
-    outputs, pushed = push_forward(inputs, probes, loop.body.outputs)
+    outputs, pushed = _pushed(inputs, probes, loop.body.outputs)
     extra = [n for n, flag in enumerate(results_vary) if flag]
-    step = Program((*inputs, *filter(None, probes)), (*outputs, *(pushed[n] for n in extra)))
+    given: list[Any] = [x for probe in filter(None, probes) for x in probe]
+    step = Program((*inputs, *given), (*outputs, *(x for n in extra for x in pushed[n])))
 
     body = loops.Body()
     arguments = body.like(loop, operands)
     for n in (n for n, flag in enumerate(varies) if flag):
-        whole = tangents[n] or graph.zeros_like(operands[n])
+        wholes = tangents[n] or _at_rest(operands[n])
         enter = body.carry if n < loop.carried else body.slice
-        arguments.append(enter(whole) if n < loop.carried + loop.scanned else whole)
-    made, owners = step.applied(arguments), [*range(len(outputs)), *extra]
+        arguments += map(enter, wholes) if n < loop.carried + loop.scanned else wholes
+    made, owners = step.applied(arguments), [*range(len(outputs)), *sorted(extra * 2)]
     order = sorted(range(len(made)), key=lambda n: owners[n] >= loop.carried)
     stacked = [loop.stacked[n - loop.carried] for n in owners if n >= loop.carried]
     found = body.results_like(loop, [made[n] for n in order], stacked)
     results = [found[order.index(n)] for n in range(len(made))]
-    by_owner = dict(zip(extra, results[len(outputs) :], strict=True))
+    rest = iter(results[len(outputs) :])
+    by_owner = {n: _Tangent(next(rest), next(rest)) for n in extra}
     return results[: len(outputs)], [by_owner.get(n) for n in range(len(outputs))]

@@ -43,6 +43,14 @@ def term_cotangent(stage: Compute, g: Scalar) -> Cotangent | None:
     return None if node.p == 0 else Cotangent(cast(_norm_slope(stage, node, g), x.dtype))
 
 
+def kink(stage: Compute) -> Scalar | None:
+    """For a stage that is a norm, the terms whose slope is 0 by convention."""
+    if not isinstance(node := stage.body, Reduce) or node.reducer is not Reducer.NORM:
+        return None
+    at_origin = equal(_result(stage), 0)
+    return at_origin | equal(node.source, 0) if -math.inf < node.p < 2 else at_origin
+
+
 def _result(stage: Compute) -> Scalar:
     return scalar.load(stage, map(graph.position, stage.axes))
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tecgen.ir import functions as fn, graph, index as ix, loops, origins, scalar
 from tecgen.ir.dtypes import FLOAT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Region, Step, reads, writes
-from tecgen.ir.index import Index, Var
-from tecgen.ir.scalar import Const, Load, Pick, Reduce, Reducer, Scalar
+from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.ir.tables import CellKey, Table, table_of
 from tecgen.transforms.autodiff import reducers, scalars
 from tecgen.transforms.autodiff.backwards import through_loop
 from tecgen.transforms.autodiff.picks import unpicked
 from tecgen.transforms.autodiff.scalars import Cotangent
 from tecgen.transforms.autodiff.scatter import Share, scatter, simplified
+from tecgen.transforms.autodiff.squares import Squares
 from tecgen.transforms.lowering.stages import hoisted
 
 _MAX_LOOSE_CELLS = 4
@@ -26,14 +29,19 @@ class Tape:
     """``outputs`` as functions of ``inputs``, with each stage a map or one reduction of a map.
 
     Use its ``outputs`` in place of the originals, so that they share work with the gradients.
+
+    One that ``counts`` takes every slope for 1. Its cotangents are then 0 for just the elements
+    that are not used, where a true cotangent may also be 0 by chance.
     """
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        self._inputs = inputs
-        own = loops.steps_from(inputs, outputs)
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], counts: bool = False
+    ) -> None:
+        self._inputs, self._counts = inputs, counts
+        own, squares = loops.steps_from(inputs, outputs), Squares()
         stages = {step for step in own if isinstance(step, Compute)}
         program = Program((), tuple(outputs)).rebuilt(
-            own, {}, lambda old, new: _canonical(new) if old in stages else new
+            own, {}, lambda old, new: _canonical(new, squares) if old in stages else new
         )
         self.outputs, steps = program.outputs, loops.steps_from(inputs, program.outputs)
         self.varying = loops.dependents(steps, inputs, scalars.varies)
@@ -54,46 +62,89 @@ class Tape:
 
     def shares(self, cotangents: Sequence[Share | None]) -> list[Share | None]:
         """Like ``pull_back``, with ``None`` for an input that has no effect."""
+        totals = self._totals(cotangents)
+        return [totals.get(x) for x in self._inputs]
+
+    def _totals(self, cotangents: Sequence[Share | None]) -> dict[Node, Share]:
         shares: dict[Node, list[Share]] = defaultdict(list)
+        totals: dict[Node, Share] = {}
+
+        @functools.cache
+        def counted() -> dict[Node, Share]:
+            (tape := copy.copy(self))._counts = True
+            return tape._totals([share and Share(_ones_where_used(share)) for share in cotangents])
+
+        def use(node: Node) -> Node:
+            share = totals[node]
+            return counted()[node].tensor if share.has_holes else _ones_where_used(share)
+
         for output, share in zip(self.outputs, cotangents, strict=True):
             if share is not None and output in self.varying:
                 shares[output].append(share)
         for step in reversed(self.steps):
             with origins.deriving(step.origin):
-                given = [_total(shares[node]) if shares[node] else None for node in writes(step)]
-                for node, share in self._through_step(step, given) if any(given) else ():
+                totals.update((node, _total(shares[node])) for node in writes(step) if shares[node])
+                given = [*map(totals.get, writes(step))]
+                for node, share in self._through_step(step, given, use) if any(given) else ():
                     shares[node].append(share)
-        return [_total(shares[x]) if shares[x] else None for x in self._inputs]
+        return totals | {x: _total(shares[x]) for x in self._inputs if shares[x]}
 
-    def _through_step(self, step: Step, given: Sequence[Share | None]) -> list[tuple[Node, Share]]:
+    def _through_step(
+        self, step: Step, given: Sequence[Share | None], use: Callable[[Node], Node]
+    ) -> list[tuple[Node, Share]]:
+        """``use`` gives for a result a tensor that is 0 where it is not used. Kinks need that."""
         if isinstance(step, Compute):
             assert given[0]
-            return self._through_stage(step, given[0])
+            is_smooth = self._counts or not _has_kinks(step)
+            return self._through_stage(step, given[0], given[0].tensor if is_smooth else use(step))
         varies = [node in self.varying for node in reads(step)]
+        tape_of = functools.partial(Tape, counts=self._counts)
         if isinstance(step, Loop):
-            return through_loop(step, given, varies, Tape)
+            return through_loop(step, given, varies, tape_of)
         if isinstance(step, Region):
-            return _through_region(step, given, varies)
+            return _through_region(step, given, varies, tape_of)
         step.definition.check_derivative(step, varies)
+        if self._counts and not step.definition.only_adds:
+            return _counted_by_problem(step, [share.tensor for share in given if share], varies)
+        kinks = step.definition.kinks_of(step)
+        given = [
+            g._replace(tensor=kinked(g.tensor, x, kinks[x], use(x))) if g and x in kinks else g
+            for g, x in zip(given, step.results, strict=True)
+        ]
         return self._through_primitive(step, given)
 
-    def _through_stage(self, stage: Compute, share: Share) -> list[tuple[Node, Share]]:
+    def _through_stage(self, stage: Compute, share: Share, use: Node) -> list[tuple[Node, Share]]:
         if table := table_of(stage):
-            return self._through_table(stage, table, share)
-        g = _read(share.tensor, [graph.position(axis) for axis in stage.axes])
-        root, variables = stage.body, stage.axes
-        seed: Cotangent | None = Cotangent(g)
+            return self._through_table(stage, table, share, use)
+        g, used = (_read(x, [*map(graph.position, stage.axes)]) for x in (share.tensor, use))
+        root, variables, seed = stage.body, stage.axes, Cotangent(g)
         if isinstance(root, Reduce):
-            seed = reducers.term_cotangent(stage, g) if root.length != 0 else None
-            variables, root = (*variables, *root.axes), root.source
-        return [] if seed is None else self._through(root, variables, seed, g, share.has_holes)
+            if root.length == 0 or not (own := reducers.term_cotangent(stage, g)):
+                return []
+            variables, root, value = (*variables, *root.axes), root.source, own.value
+            if self._counts:
+                value = scalar.cast(g, root.dtype)
+            elif is_kink := reducers.kink(stage):
+                value = fn.kinked(value, root, is_kink & ~scalar.equal(used, 0))
+            seed = own._replace(value=value)
+        return self._through(root, variables, seed, (g, used), share.has_holes)
 
     def _through(
-        self, root: Scalar, variables: Sequence[Var], seed: Cotangent, g: Scalar, has_holes: bool
+        self,
+        root: Scalar,
+        variables: Sequence[Var],
+        seed: Cotangent,
+        given: Sequence[Scalar],
+        has_holes: bool,
     ) -> list[tuple[Node, Share]]:
-        found = []
-        for read, (value, taken) in scalars.pull_back(root, seed, self.varying).items():
-            if has_holes and scalar.loads(value) != scalar.loads(g):
+        """``given`` has the cotangent and the use of the stage's element."""
+        (g, used), found = given, []
+        is_kinked = any(applies(part, fn.KINKED) for part in scalar.walk(root))
+        shares = scalars.pull_back(root, seed, self.varying, ~scalar.equal(used, 0), self._counts)
+        for read, (value, taken) in shares.items():
+            if has_holes and is_kinked:
+                value = fn.MASKED(used, value)
+            elif has_holes and scalar.loads(value) != scalar.loads(g):
                 value = fn.MASKED(g, value)
             if isinstance(read, Pick):
                 load, cotangent, own = unpicked(read, Cotangent(value, taken), variables)
@@ -106,18 +157,20 @@ class Tape:
         return found
 
     def _through_table(
-        self, stage: Compute, table: Table, share: Share
+        self, stage: Compute, table: Table, share: Share, use: Node
     ) -> list[tuple[Node, Share]]:
         others, found = [axis for axis in stage.axes if axis not in table.axes], []
         for key, element in table.cells.items():
             fixed = dict(zip(table.axes, key, strict=True))
-            g = _read(share.tensor, [fixed.get(axis, graph.position(axis)) for axis in stage.axes])
-            found += self._through(element, others, Cotangent(g), g, share.has_holes)
+            at = [fixed.get(axis, graph.position(axis)) for axis in stage.axes]
+            given = [_read(x, at) for x in (share.tensor, use)]
+            found += self._through(element, others, Cotangent(given[0]), given, share.has_holes)
         if table.default in scalars.varying(table.default, self.varying):
             at = [graph.position(axis) for axis in stage.axes]
             zeros = dict.fromkeys(table.cells, scalar.zero(stage.dtype))
-            g = scalar.load(Table(table.axes, zeros, _read(share.tensor, at)).over(stage.axes), at)
-            found += self._through(table.default, stage.axes, Cotangent(g), g, True)
+            rests = (Table(table.axes, zeros, _read(x, at)) for x in (share.tensor, use))
+            given = [scalar.load(rest.over(stage.axes), at) for rest in rests]
+            found += self._through(table.default, stage.axes, Cotangent(given[0]), given, True)
         return found
 
     def _through_primitive(
@@ -130,19 +183,56 @@ class Tape:
         for number, (operand, result) in enumerate(zip(reads(step), results, strict=True)):
             if result is not None and operand in self.varying:
                 if has_holes:
-                    result = _masked_by_problem(result, present, len(step.batch_shape(number)))
+                    result = masked(nonzeros(present, step.batch_shape(number)), result)
                 found.append((operand, Share(result, has_holes)))
         return found
 
 
+def _has_kinks(stage: Compute) -> bool:
+    parts = (part for part in stage.parts if isinstance(part, Apply))
+    return any(x.op.kink or x.op is fn.KINKED for x in parts) or bool(reducers.kink(stage))
+
+
+def _ones_where_used(share: Share) -> Node:
+    g, dtype = share.tensor, share.tensor.dtype
+    if not share.has_holes:
+        return graph.filled(g.shape, scalar.const(1, dtype))
+    return graph.compute(g.shape, lambda *at: scalar.cast(~scalar.equal(_read(g, at), 0), dtype))
+
+
+def _counted_by_problem(
+    step: Primitive, counts: Sequence[Node], varies: Sequence[bool]
+) -> list[tuple[Node, Share]]:
+    def spread(used: Node, x: Node) -> Node:
+        return graph.compute(
+            x.shape, lambda *at: scalar.cast(scalar.load(used, at[: len(used.shape)]), x.dtype)
+        )
+
+    operands = itertools.compress(enumerate(reads(step)), varies)
+    return [(x, Share(spread(nonzeros(counts, step.batch_shape(n)), x))) for n, x in operands]
+
+
+def kinked(derivative: Node, x: Node, kinks: Node, use: Node) -> Node:
+    """``fn.kinked`` for each element that has a ``use``."""
+
+    def element(*at: Index) -> Scalar:
+        is_kink = scalar.load(kinks, at) & ~scalar.equal(scalar.load(use, at), 0)
+        return fn.kinked(scalar.load(derivative, at), scalar.load(x, at), is_kink)
+
+    return graph.compute(x.shape, element)
+
+
 def _through_region(
-    region: Region, given: Sequence[Share | None], varies: Sequence[bool]
+    region: Region,
+    given: Sequence[Share | None],
+    varies: Sequence[bool],
+    tape_of: Callable[..., Tape],
 ) -> list[tuple[Node, Share]]:
     """What it needs of the body is computed again, because a schedule may never store that."""
     body, cotangents = region.body, [share.tensor for share in given if share]
     probes = {g: loops.placeholder(g, "cotangent") for g in cotangents}
     own = [share and Share(probes[share.tensor], share.has_holes) for share in given]
-    shares = Tape([*itertools.compress(body.inputs, varies)], body.outputs).shares(own)
+    shares = tape_of([*itertools.compress(body.inputs, varies)], body.outputs).shares(own)
     pairs = zip(itertools.compress(reads(region), varies), shares, strict=True)
     found = [(operand, share) for operand, share in pairs if share]
     pullback = Program((*body.inputs, *probes.values()), tuple(x.tensor for _, x in found))
@@ -150,7 +240,7 @@ def _through_region(
     return [(x, Share(g, share.has_holes)) for (x, share), g in zip(found, tensors, strict=True)]
 
 
-def _canonical(node: Compute) -> Compute:
+def _canonical(node: Compute, squares: Squares) -> Compute:
     def rule(part: Scalar) -> Scalar:
         # The gradient of a broadcast operand is then summed without ever being stored.
         while isinstance(part, Load) and _only_rearranges(part.tensor):
@@ -159,7 +249,10 @@ def _canonical(node: Compute) -> Compute:
             part = scalar.load(inner.tensor, inner.indices, part.guarded)
         return reducers.widened(part)
 
-    return hoisted(Compute(node.axes, scalar.rewrite(node.body, rule)), every=True)
+    body = scalar.rewrite(node.body, squares.smoothed)
+    made = hoisted(Compute(node.axes, scalar.rewrite(body, rule)), every=True)
+    squares.remember(made, body)
+    return made
 
 
 def _only_rearranges(node: Node) -> bool:
@@ -218,19 +311,24 @@ def _sum(shares: Sequence[Share]) -> Share:
     return Share(total, a.has_holes and b.has_holes)
 
 
-def _masked_by_problem(result: Node, cotangents: Sequence[Node], batch: int) -> Node:
-    """``result`` without the NaN of any problem whose cotangents are all zero."""
+def nonzeros(tensors: Sequence[Node], batch: Shape) -> Node:
+    """For each problem of a batch, the number of their elements that are not zero."""
 
     def is_used(g: Node, at: Sequence[Index]) -> Scalar:
-        rest = [Var(extent, "k") for extent in g.shape[batch:]]
+        rest = [Var(extent, "k") for extent in g.shape[len(batch) :]]
         nonzero = ~scalar.equal(scalar.load(g, (*at[: len(g.shape)], *rest)), 0)
         return scalar.reduce(Reducer.SUM, rest, scalar.cast(nonzero, FLOAT32))
 
     def count(*at: Index) -> Scalar:
-        first, *others = (is_used(g, at) for g in cotangents)
+        first, *others = (is_used(g, at) for g in tensors)
         return sum(others, first)
 
-    used = graph.compute(result.shape[:batch], count)
+    return graph.compute(batch, count)
+
+
+def masked(used: Node, result: Node) -> Node:
+    """``result`` without the NaN of any problem that is not ``used``."""
+    batch = len(used.shape)
     return graph.compute(
         result.shape, lambda *at: fn.MASKED(scalar.load(used, at[:batch]), _read(result, at))
     )

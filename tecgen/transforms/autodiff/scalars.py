@@ -57,9 +57,16 @@ def _is_flat(node: Scalar) -> bool:
 
 
 def pull_back(
-    root: Scalar, seed: Cotangent, tensors: Container[Node]
+    root: Scalar,
+    seed: Cotangent,
+    tensors: Container[Node],
+    is_used: Scalar = ALWAYS,
+    counts: bool = False,
 ) -> dict[Load | Pick, Cotangent]:
-    """The cotangent of each read of ``tensors``, in an expression with no reduction."""
+    """The cotangent of each read of ``tensors``, in an expression with no reduction.
+
+    A kink matters only where ``root`` ``is_used``. If it ``counts``, every slope is 1.
+    """
     active, cotangents = varying(root, tensors), {root: seed}
     for node in reversed(list(scalar.walk(root))):
         if not isinstance(node, Apply) or node not in active or node not in cotangents:
@@ -70,6 +77,10 @@ def pull_back(
         choices = node.op.taken(*node.operands) if node.op.taken else [None] * len(values)
         for operand, value, chosen in zip(node.operands, values, choices, strict=True):
             if operand in active and value is not None:
+                if counts:
+                    value = scalar.cast(g, operand.dtype)
+                elif node.op.kink:
+                    value = fn.kinked(value, operand, both(is_used, node.op.kink(*node.operands)))
                 share = Cotangent(value, both(taken, chosen or ALWAYS))
                 earlier = cotangents.get(operand)
                 cotangents[operand] = share if earlier is None else _sum(earlier, share)
@@ -80,8 +91,11 @@ def both(a: Scalar, b: Scalar) -> Scalar:
     return b if a is ALWAYS else a if b is ALWAYS else a & b
 
 
+def either(a: Scalar, b: Scalar) -> Scalar:
+    return a if a is b else ALWAYS if ALWAYS in (a, b) else a | b
+
+
 def _sum(a: Cotangent, b: Cotangent) -> Cotangent:
     if a.taken is b.taken:
         return Cotangent(a.value + b.value, a.taken)
-    either = ALWAYS if ALWAYS in (a.taken, b.taken) else a.taken | b.taken
-    return Cotangent(a.dense() + b.dense(), either)
+    return Cotangent(a.dense() + b.dense(), either(a.taken, b.taken))

@@ -8,11 +8,11 @@ from tecgen.ir.scalar import Apply, Load, Reduce, Scalar, applies
 
 def drop_twins(program: Program) -> Program:
     """Remove the formulas that were there only to be differentiated."""
-
+    twins = fn.STAND_IN, fn.KINKED
     parts = (part for step in program.steps for node in expressions(step) for part in node.parts)
-    if not any(applies(part, fn.STAND_IN) for part in parts):
+    if not any(applies(part, *twins) for part in parts):
         return program
-    return program.with_scalars(lambda x: x.operands[0] if applies(x, fn.STAND_IN) else x)
+    return program.with_scalars(lambda x: x.operands[0] if applies(x, *twins) else x)
 
 
 def hoist_reductions(program: Program) -> Program:
