@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from tecgen.errors import LimitError
 from tecgen.runtime import imports
 
 imports.ffi()
@@ -15,6 +16,8 @@ Tir: TypeAlias = Any  # an expression or a buffer: TVM ships no types for them
 
 
 def int64(value: int) -> Tir:
+    if not -(2**63) <= value < 2**63:
+        raise LimitError("a size in this program does not fit in 64 bits")
     return tirx.IntImm("int64", value)
 
 

@@ -13,12 +13,13 @@ from tecgen.ir.index import value_of
 from tecgen.runtime.arrays import HostArray, Library
 from tecgen.runtime.cuda.arrays import ORDERED, DeviceLibrary
 from tecgen.runtime.cuda.launcher import Constants, Image, Launcher
-from tecgen.runtime.loader import Artifact
+from tecgen.runtime.loader import Artifact, checked_scratch
 from tecgen.schedules.choose import choose
 
 
 def launcher(image: Image, constants: Constants, sizes: Sequence[int]) -> Launcher:
     named = {f"s{number}": size for number, size in enumerate(sizes)}
+    checked_scratch(value_of(image.description["scratch_bytes"], named))
     routines = {name: definition.cusolver for name, definition in PRIMITIVES.items()}
     return Launcher(image, constants, named, value_of, routines)
 

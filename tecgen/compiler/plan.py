@@ -13,13 +13,13 @@ import numpy as np
 from tecgen.codegen.target import Target, host_target
 from tecgen.compiler.lifting import lifted
 from tecgen.compiler.pipeline import Chooser, Pipeline
-from tecgen.compiler.trace import Failure, Structure, Trace
+from tecgen.compiler.trace import MAX_GRID, Failure, Structure, Trace
 from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT32, DType
 from tecgen.ir.graph import Program
 from tecgen.runtime.arrays import NUMPY, HostArray, Library
-from tecgen.runtime.loader import Artifact, Kernel, with_pool
+from tecgen.runtime.loader import MAX_BYTES, Artifact, Kernel, checked_scratch, with_pool
 from tecgen.schedules.choose import choose
 
 SizesByName = Mapping[str, int]
@@ -83,9 +83,18 @@ class Plan:
             self._forms = [*zip(shapes, self._trace.result_dtypes, strict=True)]
             self._has_work = any(0 not in shape for shape, _ in self._forms) or bool(self._failures)
             if self._has_work:
+                self._require_countable()
                 lowered, kernel, self._key = self._compiled()
                 self._constants = lowered.constants
                 self._bind(kernel, [symbol.hint for symbol in lowered.symbols])
+
+    def _require_countable(self) -> None:
+        for shape, dtype in self._forms:
+            if math.prod(shape) * dtype.itemsize > MAX_BYTES:
+                raise MemoryError(f"{self.name}: no memory can hold a result of shape {shape}")
+        for grid in self._trace.grids:
+            if math.prod(shape := tuple(map(ix.estimate, grid))) > MAX_GRID:
+                raise MemoryError(f"{self.name}: a tensor or a sum of shape {shape} is too large")
 
     @staticmethod
     def _load(artifact: Artifact) -> Any:
@@ -93,7 +102,7 @@ class Plan:
 
     def _bind(self, kernel: Any, sizes: Sequence[int]) -> None:
         self._kernel, self._table = kernel, kernel.table(sizes)
-        self._scratch_bytes = kernel.scratch_bytes(id(self._table))
+        self._scratch_bytes = checked_scratch(kernel.scratch_bytes(id(self._table)))
         # glibc gives memory back to the system once twice its largest block is free. With scratch
         # as large as the results, each call would then fault its pages in anew.
         results = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._forms)

@@ -11,10 +11,12 @@ import numpy as np
 from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Input, Node, Program
-from tecgen.ir.index import Index
+from tecgen.ir.index import Index, Shape
 from tecgen.ir.scalar import Scalar
 from tecgen.runtime.arrays import bfloat16
 
+# Up to this many elements or terms can be counted in 64 bits, with room to round up.
+MAX_GRID = 2.0**62
 # Puts a flat sequence of results back into the tuples that the function returned.
 Structure = Callable[[Iterator[Any]], Any]
 
@@ -88,6 +90,15 @@ class Trace:
         tensors = (*self.checked.inputs, *(node for step in steps for node in graph.writes(step)))
         extents = [*(size for node in tensors for size in node.shape), *loops, *self.not_negative]
         return [extent for extent in dict.fromkeys(extents) if ix.interval(extent)[0] < 0]
+
+    @cached_property
+    def grids(self) -> list[Shape]:
+        """The extents of each tensor, and of each reduction with its stage."""
+        steps = self.checked.without_regions().all_steps
+        found = [node.shape for step in steps for node in graph.writes(step)]
+        for node in (node for step in steps for node in graph.expressions(step)):
+            found += ((*node.shape, *(axis.extent for axis in r.axes)) for r in node.reductions)
+        return [*dict.fromkeys(found)]
 
     @cached_property
     def checked(self) -> Program:

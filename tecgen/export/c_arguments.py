@@ -1,13 +1,12 @@
 """What a C function does first, for any target: check its sizes and pointers."""
 
+from tecgen.compiler.trace import MAX_GRID
 from tecgen.export.header import prototype
 from tecgen.export.interface import Interface
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Atom
-
-# No memory is this large, and no index arithmetic on less overflows.
-_MAX_BYTES = 2.0**56
+from tecgen.runtime.loader import MAX_BYTES
 
 SIZE_FUNCTIONS = """\
 static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b * b < 0); }
@@ -61,9 +60,13 @@ class CArguments:
         def bytes_of(node: Node) -> str:
             return " * ".join([f"{node.dtype.itemsize}.0", *(str(in_c(n)) for n in node.shape)])
 
+        grids = (
+            " * ".join(["1.0", *(str(in_c(n)) for n in grid)]) for grid in self._face.trace.grids
+        )
         bad_sizes = [
-            *(f"{size} < 0 || {size} > {_MAX_BYTES}" for size in self.sizes.values()),
-            *dict.fromkeys(f"{bytes_of(node)} > {_MAX_BYTES}" for node in self._face.tensors),
+            *(f"{size} < 0 || {size} > {MAX_BYTES}" for size in self.sizes.values()),
+            *dict.fromkeys(f"{bytes_of(node)} > {MAX_BYTES}" for node in self._face.tensors),
+            *(f"{count} > {MAX_GRID}" for count in grids),
             *(f"{in_c(length)} < 0" for length in self._face.trace.lengths),
         ]
         pairs = zip(self.pointers, self._arrays, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tecgen.export import header, names
 from tecgen.export.c_arguments import SIZE_FUNCTIONS, CArguments
-from tecgen.export.c_steps import USES_CUBLAS, CSteps, in_c
+from tecgen.export.c_steps import USES_CUBLAS, CSteps, bytes_in_c
 from tecgen.export.interface import Interface
 from tecgen.runtime.cuda.steps import every_step
 
@@ -108,7 +108,7 @@ def _function(
     for place, size in enumerate(program["sizes"]):
         out.line(f"const int64_t s{place} = {sizes.get(size, size)};")
         out.line(f"(void)s{place};")
-    out.line(f"const int64_t scratch = borrow(&call, {in_c(program['scratch_bytes'])});")
+    out.line(f"const int64_t scratch = borrow(&call, {bytes_in_c(program['scratch_bytes'])});")
     for update, node in zip(updates, face.updates, strict=True):
         out.line(f"const int64_t {update} = borrow(&call, {given.bytes_of(node)});")
     if program["has_fault"]:

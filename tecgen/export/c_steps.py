@@ -15,6 +15,7 @@ from tecgen.ir import index as ix
 from tecgen.ir.graph import PRIMITIVES
 from tecgen.runtime.cuda import cusolver, handles
 from tecgen.runtime.cuda.steps import StepData
+from tecgen.runtime.loader import MAX_BYTES
 
 USES_CUBLAS = "TECGEN_USE_CUBLAS"
 
@@ -34,6 +35,27 @@ class _Wide(InC):
 
 def in_c(size: int | str) -> str:
     return str(_Wide(lambda symbol: symbol.name)(ix.parse(size)))
+
+
+class _InDoubles(InC):
+    def number(self, value: int) -> str:
+        return f"{value}.0"
+
+    def positive(self, x: str) -> str:
+        return f"({x} > 0 ? {x} : 0)"
+
+    def one_if_zero(self, x: str, index: ix.Term) -> str:
+        return f"({x} != 0 ? {x} : 1)"
+
+    def divide(self, a: str, b: str, atom: ix.Atom) -> tuple[str, str]:
+        return f"({a} / {b})", b
+
+
+def bytes_in_c(size: int | str) -> str:
+    """Where it could wrap, a size that no allocation can meet."""
+    roughly = _InDoubles(lambda symbol: f"(double){symbol.name}")(ix.parse(size))
+    exact = in_c(min(size, 2**63 - 1) if isinstance(size, int) else size)
+    return f"{roughly} < {MAX_BYTES} ? {exact} : INT64_C({MAX_BYTES:.0f})"
 
 
 def _pointer(address: str) -> _Typed:

@@ -9,6 +9,7 @@ from tecgen.codegen.target import GpuTarget
 from tecgen.compiler.pipeline import Pipeline
 from tecgen.export import c_launcher
 from tecgen.export.interface import Interface
+from tecgen.runtime.background import interruptibly
 from tecgen.runtime.cuda import nvrtc
 from tecgen.runtime.cuda.steps import every_step
 
@@ -34,7 +35,8 @@ def _compile(folder: Path, function: Interface, target: GpuTarget) -> dict[str, 
     build, values = pipeline.build("for export"), pipeline.lowered.constants
     source, name = build.source(), function.name
     (folder / f"{name}.cu").write_text(source)
-    (folder / f"{name}.cubin").write_bytes(nvrtc.compile_source(source, target.architecture).image)
+    cubin = interruptibly(lambda: nvrtc.compile_source(source, target.architecture))
+    (folder / f"{name}.cubin").write_bytes(cubin.image)
     constants = [f"{name}.{number}.bin" for number in range(len(values))]
     for file, constant in zip(constants, values, strict=True):
         (folder / file).write_bytes(constant.tobytes())

@@ -2,7 +2,7 @@
 
 A kernel exports ``run(table, scratch, *inputs, *outputs)`` and ``scratch_bytes(table)``. The
 table is int64: the thread count, the pool's address, the run-time sizes, then the address of each
-external routine.
+external routine. Where the scratch would be more than ``MAX_BYTES``, its size is -1.
 
 Each argument is the ``id`` of a NumPy array, from which the kernel reads only the data pointer, as
 ``PyArray_DATA`` does. DLPack would cost more than a small kernel, and refuses read-only arrays.
@@ -24,6 +24,17 @@ from tecgen.runtime import imports, interrupts, lapack, threads
 DATA_POINTER_OFFSET = object.__basicsize__
 # A pointer at the start of a bytes object stands for an array, whose id is this far from its own.
 BYTES_AS_ARRAY = bytes.__basicsize__ - 1 - DATA_POINTER_OFFSET
+# No memory is this large, and no index arithmetic on less overflows.
+MAX_BYTES = 2.0**56
+
+
+def checked_scratch(size: int) -> int:
+    if not 0 <= size <= MAX_BYTES:
+        raise MemoryError(
+            "the call needs more scratch memory than any machine has. "
+            "The gradient of a loop keeps the carries of every step."
+        )
+    return size
 
 
 @dataclass(frozen=True)

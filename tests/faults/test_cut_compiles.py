@@ -8,12 +8,17 @@ PRELUDE = """
 
         def at(name, action):
             'Runs the action when a function or a module of that name next starts.'
+            actions = [action]
+
             def watch(frame, event, _):
                 if event == "call" and name in (frame.f_code.co_name, frame.f_globals["__name__"]):
                     sys.setprofile(None)
-                    action()
+                    threading.setprofile(None)
+                    if actions:
+                        actions.pop()()
 
             sys.setprofile(watch)
+            threading.setprofile(watch)  # LLVM has a thread of its own
 
         def add(n):
             return tg.jit(lambda x: x + n)(np.int64(0))

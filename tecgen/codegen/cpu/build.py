@@ -12,6 +12,7 @@ from tecgen.codegen.tir import tirx, tvm
 from tecgen.errors import OptionError
 from tecgen.ir.graph import Program
 from tecgen.runtime import features, files, host
+from tecgen.runtime.background import interruptibly
 from tecgen.runtime.loader import Artifact
 
 llvm = tvm.target.codegen
@@ -91,6 +92,14 @@ def _most_bytes(compiled: Any) -> int:
     return 3 * len(compiled.inspect_source("asm")) + 4096
 
 
+def _written(compiled: Any) -> bytes:
+    """TVM gives object code only as a file, and LLVM ends the process if a write fails."""
+    with files.temporary("kernel.o") as path:
+        files.require_room(path, lambda: _most_bytes(compiled))
+        compiled.write_to_file(str(path), "o")
+        return path.read_bytes()
+
+
 def _require_memory(size: int) -> None:
     """LLVM ends the process if an allocation fails, as one does under ``ulimit -v``."""
     try:
@@ -109,7 +118,9 @@ class CpuBuild:
         return str(self.module(for_reading=True).ir_module().script())
 
     def source(self) -> str:
-        return str(self._compile(self.module()).inspect_source("asm"))
+        module = self.module()
+        _require_memory(self._memory)
+        return interruptibly(lambda: str(self._compile(module).inspect_source("asm")))
 
     def artifact(self) -> Artifact:
         module = self.module()
@@ -117,15 +128,10 @@ class CpuBuild:
         return Artifact(self.object_code(module), details)
 
     def object_code(self, module: CpuModule) -> bytes:
-        compiled = self._compile(module)
-        # TVM gives object code only as a file, and LLVM ends the process if a write fails.
-        with files.temporary("kernel.o") as path:
-            files.require_room(path, lambda: _most_bytes(compiled))
-            compiled.write_to_file(str(path), "o")
-            return path.read_bytes()
+        _require_memory(self._memory)
+        return interruptibly(lambda: _written(self._compile(module)))
 
     def _compile(self, module: CpuModule) -> Any:
-        _require_memory(self._memory)
         # The loops are final, so none of TVM's simplifying passes run: they are not IEEE.
         bind = tirx.transform.BindTarget(self._target)
         for_python = tvm.transform.Sequential([bind, tirx.transform.MakePackedAPI()])

@@ -22,15 +22,36 @@ from tecgen.codegen.target import Target
 from tecgen.codegen.tir import Tir, int64, ir, sequence, tirx, tvm
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
-from tecgen.ir.dtypes import BOOL
+from tecgen.ir.dtypes import BOOL, FLOAT64
 from tecgen.ir.graph import Node, Program
 from tecgen.ir.index import Index, Symbol
+from tecgen.runtime.loader import MAX_BYTES
 from tecgen.runtime.threads import Field
 
 # Waking a thread costs about as much as this many cycles of work.
 _CYCLES_PER_TASK = 100_000
 # That of a step may be anything, and a look at the clock costs less than any stage.
 _WORK_OF_A_STEP = 1 << 20
+
+
+class _InFloats(ix.Evaluator):
+    """About the value of a size, where integers could wrap."""
+
+    def __init__(self, f: NativeFunction) -> None:
+        super().__init__(lambda symbol: f.number(symbol).cast(FLOAT64))
+        self._f = f
+
+    def number(self, value: int) -> Value:
+        return self._f.constant(float(value), FLOAT64)
+
+    def positive(self, x: Value) -> Value:
+        return x.maximum(0)
+
+    def one_if_zero(self, x: Value, index: ix.Term) -> Value:
+        return x.equals(0).select(self.number(1), x)
+
+    def divide(self, a: Value, b: Value, atom: ix.Atom) -> tuple[Value, Value]:
+        return a / b, b
 
 
 class CpuModule(Entry):
@@ -48,7 +69,7 @@ class CpuModule(Entry):
         self._launch = ir.GlobalVar("launch_parallel")
         if self.is_watched and not for_reading:
             self._private[self.poll] = interrupts.poll(self.system)
-        self._thread_bytes: list[Index] = []
+        self._thread_bytes: list[tuple[Index, Index]] = []  # each stage's threads, and their bytes
         self._thread_area, main = tirx.Var("thread_area", "int64"), self.main
         with main.block() as stages:
             self.emit_stages(choices)
@@ -83,7 +104,7 @@ class CpuModule(Entry):
         stage = ir.GlobalVar(name)
         self._private[stage] = kernel.stage_function(name)
         count = ix.maximum(ix.minimum(work // _CYCLES_PER_TASK, THREADS), 1)
-        self._thread_bytes.append(count * kernel.scratch_bytes)
+        self._thread_bytes.append((count, kernel.scratch_bytes))
         scratch = tirx.handle_add_byte_offset(self._scratch, self._thread_area)
         alone = call_function(stage, int64(0), int64(1), scratch, *kernel.arguments)
         if count == 1:
@@ -153,11 +174,13 @@ class CpuModule(Entry):
     def _scratch_function(self) -> Any:
         f = NativeFunction(self.for_reading)
         self._read_table(f)
-        most = f.number(0)
-        for size in dict.fromkeys(self._thread_bytes):
-            most = most.maximum(f.number(size))
+        most, roughly = f.number(0), _InFloats(f)
+        bound = roughly(self.arena.size)
+        for count, size in dict.fromkeys(self._thread_bytes):
+            most = most.maximum(f.number(count * size))
+            bound = bound.maximum(roughly((1 if count == 1 else THREADS) * size))
         total = most + f.number(self.arena.size)
-        total = (total > 0).select(total + CACHE_LINE, 0)
+        total = (bound < MAX_BYTES).select((total > 0).select(total + CACHE_LINE, 0), -1)
         if not self.is_for_c:
             return f.function(total)
         # TVM lets a plain function return nothing but 0.

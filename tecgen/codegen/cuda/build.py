@@ -11,6 +11,7 @@ from tecgen.codegen.stages import Scheduled
 from tecgen.codegen.target import GpuTarget
 from tecgen.codegen.tir import tvm
 from tecgen.ir.graph import Program
+from tecgen.runtime.background import interruptibly
 from tecgen.runtime.cuda import nvrtc
 from tecgen.runtime.loader import Artifact
 
@@ -42,7 +43,8 @@ class GpuBuild:
         return prelude + "".join(str(built.inspect_source("cuda")).partition(_KERNEL)[1:])
 
     def artifact(self) -> Artifact:
-        cubin = nvrtc.compile_source(self.source(), self._architecture)
+        source = self.source()
+        cubin = interruptibly(lambda: nvrtc.compile_source(source, self._architecture))
         return Artifact(cubin.image, self.module.description())
 
 
