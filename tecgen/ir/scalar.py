@@ -60,6 +60,7 @@ class ScalarFunction:
     flat: str = ""  # the kinds for which it has no slope
     # For a function that chooses: operands -> where each one is taken, or None for everywhere
     taken: Callable[..., Sequence[Scalar | None]] | None = None
+    is_steep: bool = False  # its slope can be infinite where its value is not
     kink: Callable[..., Scalar] | None = None  # operands -> where its slope is 0 by convention
     build: Callable[..., Scalar] | None = None  # (function, *operands), in place of promotion
     rounds: bool = True  # if so, float16 is computed in float32

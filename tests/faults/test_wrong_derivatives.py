@@ -77,6 +77,19 @@ def test_a_tangent_that_is_zero_by_chance_hides_no_infinite_slope(f):
     assert np.isnan(np.diag(interpreted(tg.jacfwd(f))(np.zeros(2)))).all()
 
 
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.cos(np.sqrt(x)), 0.0),
+        (lambda x: np.cbrt(x) ** 3, 0.0),
+        (lambda x: np.arccos(x) ** 2, 1.0),
+    ],
+)
+def test_nor_does_a_cotangent(f, x):
+    """The slopes are -1/2, 1 and -2. An element that is left out still adds nothing."""
+    assert_array_equal(tg.grad(lambda x: f(x)[0])(np.full(2, x)), [math.nan, 0])
+
+
 def in_a_loop(x):
     return tg.fori_loop(0, 2, lambda _, total: total + norm(x) ** 2 / 2, 0.0)
 

@@ -103,11 +103,11 @@ def _rise(x: Scalar) -> Scalar:
 
 ASIN = ScalarFunction(
     "arcsin", dtypes=INEXACT, reference=np.arcsin, real=lambda x: ATAN2(x, _cosine_of(x)),
-    complex=_complex_asin, pullback=lambda g, out, x: (g / _side(x),),
+    complex=_complex_asin, pullback=lambda g, out, x: (g / _side(x),), is_steep=True,
 )  # fmt: skip
 ACOS = ScalarFunction(
     "arccos", dtypes=INEXACT, reference=np.arccos, real=lambda x: ATAN2(_cosine_of(x), x),
-    complex=_complex_acos, pullback=lambda g, out, x: (-g / _side(x),),
+    complex=_complex_acos, pullback=lambda g, out, x: (-g / _side(x),), is_steep=True,
 )  # fmt: skip
 ATAN = ScalarFunction(
     "arctan", dtypes=INEXACT, reference=np.arctan, real=lambda x: ATAN2(x, 1),
@@ -119,7 +119,7 @@ ASINH: ScalarFunction = ScalarFunction(
 )  # fmt: skip
 ACOSH = ScalarFunction(
     "arccosh", dtypes=INEXACT, reference=np.arccosh, real=_acosh, complex=_complex_acosh,
-    pullback=lambda g, out, x: (g / (SQRT(x - 1) * SQRT(x + 1)).conj(),),
+    pullback=lambda g, out, x: (g / (SQRT(x - 1) * SQRT(x + 1)).conj(),), is_steep=True,
 )  # fmt: skip
 ATANH = ScalarFunction(
     "arctanh", dtypes=INEXACT, reference=np.arctanh, real=_atanh, complex=_complex_atanh,

@@ -109,7 +109,8 @@ SIGN: ScalarFunction = ScalarFunction(
 )  # fmt: skip
 SQRT = ScalarFunction(
     "sqrt", dtypes=INEXACT, reference=np.sqrt, vector=lambda x: x.sqrt(), complex=_sqrt,
-    pullback=lambda g, out, x: (g / (2 * out.conj()),), doc="The principal square root.",
+    pullback=lambda g, out, x: (g / (2 * out.conj()),), is_steep=True,
+    doc="The principal square root.",
 )  # fmt: skip
 # The root of a sum of squares. Like a norm, it has a slope of 0 at 0.
 LENGTH = dataclasses.replace(

@@ -141,10 +141,11 @@ def _power_pullback(g: Scalar, out: Scalar, x: Scalar, y: Scalar) -> tuple[Scala
 POW = ScalarFunction(
     "power", symbol="pow", dtypes=NUMERIC, reference=np.power, cost=DEAR,
     vector=_vector_power, complex=_power, rewrite=_constant_power, pullback=_power_pullback,
+    is_steep=True,
 )  # fmt: skip
 # The same by libm, whose code is short, for what is computed only now and then.
 RARE_POW = dataclasses.replace(POW, name="rare_power", vector=lambda x, y: x.intrinsic("pow", y))
 CBRT = ScalarFunction(
     "cbrt", dtypes="f", reference=np.cbrt, vector=_vector_cbrt, cost=DEAR,
-    pullback=lambda g, out, x: (g / (3 * out * out),),
+    pullback=lambda g, out, x: (g / (3 * out * out),), is_steep=True,
 )  # fmt: skip

@@ -92,10 +92,12 @@ class Tape:
     def _through_step(
         self, step: Step, given: Sequence[Share | None], use: Callable[[Node], Node]
     ) -> list[tuple[Node, Share]]:
-        """``use`` gives for a result a tensor that is 0 where it is not used. Kinks need that."""
+        """``use`` gives for a result a tensor that is 0 where it is not used. Only a stage with
+        a kink or an infinite slope asks for it.
+        """
         if isinstance(step, Compute):
             assert given[0]
-            is_smooth = self._counts or not _has_kinks(step)
+            is_smooth = self._counts or not _is_rough(step)
             return self._through_stage(step, given[0], given[0].tensor if is_smooth else use(step))
         varies = [node in self.varying for node in reads(step)]
         tape_of = functools.partial(Tape, counts=self._counts)
@@ -140,12 +142,15 @@ class Tape:
         """``given`` has the cotangent and the use of the stage's element."""
         (g, used), found = given, []
         is_kinked = any(applies(part, fn.KINKED) for part in scalar.walk(root))
+        is_steep = used is not g and any(map(_is_steep, scalar.walk(root)))
         shares = scalars.pull_back(root, seed, self.varying, ~scalar.equal(used, 0), self._counts)
         for read, (value, taken) in shares.items():
             if has_holes and is_kinked:
                 value = fn.MASKED(used, value)
             elif has_holes and scalar.loads(value) != scalar.loads(g):
-                value = fn.MASKED(g, value)
+                value, plain = fn.MASKED(g, value), value
+                if is_steep:  # a cotangent that is 0 by chance must not hide an infinite slope
+                    value = fn.CORRECTED(scalar.equal(plain, plain), value, fn.MASKED(used, plain))
             if isinstance(read, Pick):
                 load, cotangent, own = unpicked(read, Cotangent(value, taken), variables)
             else:
@@ -188,9 +193,17 @@ class Tape:
         return found
 
 
-def _has_kinks(stage: Compute) -> bool:
+def _is_steep(part: Scalar) -> bool:
+    if not isinstance(part, Apply) or not part.op.is_steep:
+        return False
+    return not isinstance(power := part.operands[-1], Const) or 0 < power.value.real < 1
+
+
+def _is_rough(stage: Compute) -> bool:
     parts = (part for part in stage.parts if isinstance(part, Apply))
-    return any(x.op.kink or x.op is fn.KINKED for x in parts) or bool(reducers.kink(stage))
+    return any(x.op.kink or x.op is fn.KINKED or _is_steep(x) for x in parts) or bool(
+        reducers.kink(stage)
+    )
 
 
 def _ones_where_used(share: Share) -> Node:
