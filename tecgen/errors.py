@@ -7,7 +7,7 @@ import warnings
 from typing import NamedTuple, Self
 
 PACKAGE = os.path.dirname(__file__) + os.sep
-_NOT_THE_USERS = ("tecgen.", "numpy.", "contextlib.", "functools.")
+_NOT_THE_USERS = ("tecgen.", "numpy.", "contextlib.", "functools.", "jax._src.")
 
 
 class UsageError(Exception):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import tecgen as tg
+from tecgen.frontend import trees
 from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir.interpreter import interpret
 
@@ -141,3 +142,14 @@ def assert_is_gradient(gradients, function, arrays):
             expected = finite_differences(function, arrays, direction)
             slack = 1e-6 * (1 + np.linalg.norm(np.ravel(gradient)))
             assert abs(np.vdot(gradient, step).real - expected) <= slack
+
+
+def assert_as_undecorated(case, decorator=tg.jit):
+    """``case(decorator)`` gives what it does with no decorator: values, shapes and dtypes."""
+    expected, found = (trees.leaves(case(x)) for x in (lambda function: function, decorator))
+    assert len(found) == len(expected)
+    for x, y in zip(found, expected, strict=True):
+        if y is None or x is None:
+            assert x is y
+        else:
+            assert_close(x, y, np.asarray(y).dtype)

@@ -182,7 +182,7 @@ class Traces:
         inputs += (
             Input(f"captured{n}", np.shape(x), np.asarray(x).dtype) for n, x in enumerate(values)
         )
-        trial = context.Trial()
+        trial = context.SecondTrace()
 
         def body(tensors: Sequence[Tensor]) -> Any:
             given, rest = tensors[: len(arguments.arrays)], iter(tensors[len(arguments.arrays) :])

@@ -168,8 +168,9 @@ def _patterns(given: Mapping[str, Any]) -> Iterator[dict[str, ix.Shape]]:
 
 def _agree(general: Flat, fixed: Flat) -> bool:
     """Whether a trace with run-time sizes has the other's results at their present values."""
-    forms = [(tuple(map(ix.estimate, shape)), dtype) for shape, dtype in general.results]
-    return forms == fixed.results and all(ix.estimate(n) >= 0 for n in general.trace.lengths)
+    with ix.assuming(general.sizes_in([tuple(map(ix.estimate, x)) for x, _ in fixed.arguments])):
+        forms = [(tuple(map(ix.estimate, shape)), dtype) for shape, dtype in general.results]
+        return forms == fixed.results and all(ix.estimate(n) >= 0 for n in general.trace.lengths)
 
 
 def _likely_value(size: Any) -> int:

@@ -15,7 +15,7 @@ from tecgen.ir.index import Index
 
 
 @dataclass
-class Trial:
+class SecondTrace:
     """A second trace, in which tensors stand in for floats and for arrays that are closed over."""
 
     # By its id, the copy of an object that leads to stand-ins
@@ -40,7 +40,7 @@ class Context:
     settled: dict[Hashable, Any] = field(default_factory=dict)
     place: Hashable = ()
     loops: Iterator[int] = field(default_factory=itertools.count)
-    trial: Trial | None = None
+    trial: SecondTrace | None = None
 
 
 _current: ContextVar[Context | None] = ContextVar("context", default=None)
@@ -70,11 +70,16 @@ def inside(active: Node | None = None, loop: Hashable = None) -> Iterator[list[C
         yield inner.checks
 
 
+def refused(error: Exception) -> Exception:
+    """An error to raise, which no handler in the traced function can hide."""
+    current().refusals.append(error)
+    return error
+
+
 def refuse_in_a_trial(what: str) -> None:
     """The first trace then serves, which had the real values."""
     if current().trial:
-        current().refusals.append(error := KindError(f"{what} needs a value"))
-        raise error
+        raise refused(KindError(f"{what} needs a value"))
 
 
 def rebound(function: Any) -> Any:

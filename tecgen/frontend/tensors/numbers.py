@@ -155,7 +155,7 @@ def _among_numbers(combine: Callable[..., Any], given: Sequence[Any]) -> WeakNum
         # A carry that starts as False may yet become NumPy's bool, so tracing goes on.
         problem = "~ of a Python bool is -1 or -2, which are both true"
         advice = "Use np.logical_not, or the opposite comparison."
-        context.current().refusals.append(KindError(problem, advice).at_users_line())
+        context.refused(KindError(problem, advice).at_users_line())
     if combine in _COMPARISONS or (are_bools and combine in (*_LOGICAL, op.invert)):
         return WeakNumber(node_of(combine(*values)))
     values = [

@@ -29,7 +29,10 @@ def _arithmetic(combine: Callable[[Any, Any], Any], swap: bool = False) -> Calla
         a, b = (b, a) if swap else (a, b)
         if combine in (operator.floordiv, operator.mod) and isinstance(b, Term):
             context.require_not_negative(ix.absolute(b) - 1)
-        return for_user(combine(a, b))
+        try:
+            return for_user(combine(a, b))
+        except KindError as error:
+            raise context.refused(error) from None
 
     return method
 
@@ -70,6 +73,8 @@ class Size:
     def __int__(self) -> int:
         self._refuse("its value")
 
+    __index__ = __float__ = __int__
+
     def __repr__(self) -> str:
         return repr(self.index)
 
@@ -78,8 +83,7 @@ class Size:
             f"the size {self} is not known until run time, and so neither is {question}",
             "Give that size as a number, or choose with tg.where on a tensor that holds it.",
         )
-        context.current().refusals.append(error)
-        raise error
+        raise context.refused(error)
 
 
 class Sizes(tuple[Any, ...]):

@@ -361,7 +361,8 @@ class Tensor(Traced):
 
     def __len__(self) -> int:
         if not self.extents or not isinstance(self.extents[0], int):
-            raise KindError(f"{self} has no fixed length")
+            error = KindError(f"{self} has no fixed length")
+            raise context.refused(error) if self.extents else error
         return self.extents[0]
 
     def __iter__(self) -> Iterator[Tensor]:

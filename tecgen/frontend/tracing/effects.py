@@ -124,7 +124,7 @@ def watched(
     state, is_pure = effects.settled(must_repeat)
     asked = state.captures.names & (_OF_PRECISION if "finfo" in state.captures.names else _OF_SIZE)
     if asked and (made.halves or any(map(is_bfloat16, made.argument_dtypes))):
-        problem = f"the function asks for a dtype's {min(asked, key=str)}, but its bfloat16 is held as float32"
+        problem = f"the function asks for {min(asked, key=str)}, but bfloat16 is held as float32"
         raise KindError(problem, "Write that number out, or pass float32.")
     if state.captures.may_not_repeat and not effects.has_lasting and _text(trace()) != _text(made):
         raise unrepeatable()

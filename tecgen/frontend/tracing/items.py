@@ -1,5 +1,6 @@
 """Traces the work on one item of some tensors, and then gives it the axis of the items."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from tecgen.compiler.trace import Check
@@ -16,7 +17,11 @@ class Items:
     def __init__(self, given: Mapping[str, tuple[Node, int]]) -> None:
         self.wholes = {name: graph.with_axis_moved(*entry, 0) for name, entry in given.items()}
         self._items = {name: loops.placeholder(x, name, 1) for name, x in self.wholes.items()}
-        self.tensors = {name: Tensor(item) for name, item in self._items.items()}
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """To be made within the body, which may then write to them."""
+        return {name: Tensor(item) for name, item in self._items.items()}
 
     def batched(self, outputs: Sequence[Node], checks: Sequence[Check]) -> Batching:
         """The checks that were made for one item are made for all."""

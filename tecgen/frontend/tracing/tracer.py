@@ -15,7 +15,7 @@ from tecgen.compiler.trace import Bfloat16Input, Structure, Trace
 from tecgen.errors import ForeignTensorError, KindError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context, escapes, limits
-from tecgen.frontend.tensors.context import Context, Trial
+from tecgen.frontend.tensors.context import Context, SecondTrace
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import is_written
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
@@ -34,7 +34,7 @@ def argument(name: str, shape: Shape, dtype: Any) -> Input:
     return Input(name, shape, as_dtype(dtype, name))
 
 
-def trace(function: Traceable, inputs: Sequence[Input], trial: Trial | None = None) -> Trace:
+def trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None = None) -> Trace:
     """bfloat16 is computed as float32. A second trace, with float16 in its place, tells which
     results have its dtype."""
     with bfloat16_as(FLOAT32) as stand_in:
@@ -59,7 +59,7 @@ def trace(function: Traceable, inputs: Sequence[Input], trial: Trial | None = No
 
 
 @float_mode.standard()
-def _trace(function: Traceable, inputs: Sequence[Input], trial: Trial | None) -> Trace:
+def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None) -> Trace:
     start = Context(floor=origins.next_serial(), trial=trial)
     with context.entered(start) as noted, limits.counting(), _outside_jax():
         try:

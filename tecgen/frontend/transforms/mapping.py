@@ -83,16 +83,19 @@ class _Mapped:
             if not axes:
                 raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
             common_length(items.wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
-        for name, item in items.tensors.items():
-            is_dense = not axes[name] and is_row_major(leaves[name])
-            like_an_argument(item, not item.ndim, is_dense, is_immutable(leaves[name]))
         function = context.rebound(self._call.function)
         own = {
             n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
         }
-        values = {n: trees.mapped_with_names(items.tensors.get, x, n) for n, x in values.items()}
-        with context.inside() as checks, effects.none_in(function, "a map", values) as captures:
-            result = self._call(values, own)
+        with context.inside() as checks:
+            for name, item in items.tensors.items():
+                is_dense = not axes[name] and is_row_major(leaves[name])
+                like_an_argument(item, not item.ndim, is_dense, is_immutable(leaves[name]))
+            values = {
+                n: trees.mapped_with_names(items.tensors.get, x, n) for n, x in values.items()
+            }
+            with effects.none_in(function, "a map", values) as captures:
+                result = self._call(values, own)
         with blame("vmap"), at_users_line():
             outputs, structure = tracer.flatten(result)
             written = {name: node_of(x) for name, x in items.tensors.items() if is_written(x)}
