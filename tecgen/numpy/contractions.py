@@ -12,7 +12,7 @@ import numpy as np
 from tecgen.errors import OptionError, ShapeError
 from tecgen.frontend.tensors.notation import compute, element_of, fold, reduce_axis
 from tecgen.frontend.tensors.shapes import as_tuple, several_axes
-from tecgen.frontend.tensors.tensor import Tensor, derived, turned
+from tecgen.frontend.tensors.tensor import Tensor, derived, node_of, turned
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, INT64, working
 from tecgen.ir.scalar import Reducer
@@ -88,9 +88,10 @@ def cross(
     x, y = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
     if x.extents[-1] == y.extents[-1] == 2:
         return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
-    x, y = (
-        np.pad(v, [(0, 0)] * (v.ndim - 1) + [(0, 1)]) if v.extents[-1] == 2 else v for v in (x, y)
-    )
+    if (x.extents[-1], y.extents[-1]) in ((2, 3), (3, 2)):  # a zero times infinity would be NaN
+        (x0, x1, *x2), (y0, y1, *y2) = (np.moveaxis(v, -1, 0) for v in (x, y))
+        plane = (x1 * y2[0], -(x0 * y2[0])) if y2 else (-(x2[0] * y1), x2[0] * y0)
+        return np.stack([*plane, x0 * y1 - x1 * y0], axisc)
     return np.moveaxis(products.cross(x, y, -1), -1, axisc)
 
 
@@ -119,7 +120,7 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = N
     formula, given = (
         (operands[0], operands[1:]) if isinstance(operands[0], str) else _as_text(operands)
     )
-    tensors = [as_operand(x, dtype) for x in given]
+    tensors = [*map(as_operand, given)]
     left, arrow, right = formula.replace(" ", "").partition("->")
     if len(terms := left.split(",")) != len(tensors):
         raise OptionError(f"{formula!r} has {len(terms)} operands, but {len(tensors)} were given")
@@ -132,9 +133,11 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = N
         raise OptionError(
             f"each axis of the result of {formula!r} must be named once, and be an operand's"
         )
-    if len(factors) == 1 and set(every) == set(kept):
-        return _view(factors[0], kept)
-    return _contracted(factors, kept)
+    if len(factors) == 1 and kept and set(every) == set(kept) and out is None:
+        return _view(factors[0], kept)  # for which NumPy ignores dtype=
+    if dtype is not None:
+        factors = [_Factor(x.astype(dtype, casting="safe"), names) for x, names in factors]
+    return Tensor(node_of(_contracted(factors, kept)))  # in whatever order suits the operands
 
 
 def _as_text(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -245,7 +248,8 @@ def _with_one_summed_axis(
 
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: list[Tensor], *, out: Any = None) -> Tensor:
-    if len(arrays) < 2 or any(x.ndim != 2 for x in arrays[1:-1]):
+    ranks = [x.ndim for x in arrays]
+    if len(ranks) < 2 or {*ranks} - {1, 2} or 1 in ranks[1:-1]:
         raise ShapeError("it takes two arrays or more, all matrices but the first and the last")
     factors = [_Factor(x, [n, n + 1]) for n, x in enumerate(arrays)]
     factors[0], factors[-1] = (

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import KindError, ShapeError
+from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend.tensors import constants
-from tecgen.frontend.tensors.numbers import WeakNumber, of_size
+from tecgen.frontend.tensors.numbers import WeakNumber, is_weak, of_size
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import (
     Expr,
@@ -15,10 +15,12 @@ from tecgen.frontend.tensors.tensor import (
     Traced,
     as_array,
     borrowed,
+    is_scalar,
     mapped,
+    raise_where,
     typed_scalar,
 )
-from tecgen.ir.dtypes import DType, as_dtype
+from tecgen.ir.dtypes import FLOAT64, DType, as_dtype, is_integer
 from tecgen.ir.index import Shape, Term
 from tecgen.ops.shape import broadcast_to
 from tecgen.runtime import arrays
@@ -47,6 +49,8 @@ def as_operand(value: Any, dtype: Any = None) -> Tensor:
     elif arrays.is_array(value) and not isinstance(value, np.ndarray | np.generic):
         value = as_array(value, "an array")
     if isinstance(value, WeakNumber) and dtype is not None:
+        if value.dtype.kind == "f":
+            _require_room(Tensor(value.node), as_dtype(dtype))
         return value.fitted(as_dtype(dtype)).astype(dtype)
     if isinstance(value, Tensor):
         return value._as_array() if dtype is None else value.astype(dtype, copy=False)
@@ -56,18 +60,41 @@ def as_operand(value: Any, dtype: Any = None) -> Tensor:
         arrays.NUMPY.view(value, "an array")  # which refuses a masked one
         if dtype is None or value.dtype == dtype:
             return borrowed(value, constants.literal)
-    return Tensor(constants.literal(np.asarray(value, dtype)), is_array=True)
+    array = np.asarray(value, dtype)
+    return Tensor(constants.literal(array), True, array.flags.c_contiguous)
+
+
+def require_storable(value: Any, dtype: DType) -> None:
+    """For ``x[i] = value``. NumPy checks that a scalar fits a signed integer, but not an array."""
+    if is_scalar(value) and not is_weak(value) and dtype.kind == "i":
+        _require_room(as_operand(value), dtype)
+
+
+def _require_room(x: Tensor, dtype: DType) -> None:
+    if not is_integer(dtype) or x.dtype.kind not in "iuf" or np.can_cast(x.dtype, dtype):
+        return
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if is_integer(x.dtype):
+        is_outside = (x < low) | (x > high)
+    else:
+        raise_where(x != x, OptionError, "cannot convert float NaN to integer")
+        whole = np.trunc(x.astype(FLOAT64))
+        is_outside = (whole < float(low)) | (whole >= float(high + 1))
+    raise_where(is_outside, RangeError, f"a number does not fit in {dtype}")
 
 
 def promoted(*values: Any) -> DType:
     """Their common dtype, to which a Python number gives only its kind."""
-    return np.result_type(*map(_kind, values))
+    return np.result_type(*map(for_promotion, values))
 
 
-def _kind(value: Any) -> Any:
+def for_promotion(value: Any) -> Any:
+    """Its dtype, or for a Python number one of its type."""
     if isinstance(value, WeakNumber):
-        return value.node.dtype.type(0).item()
-    return value if type(value) in (int, float, complex) else as_operand(value).dtype
+        return value.dtype.type(0).item()
+    if is_weak(value):
+        return 0 if isinstance(value, Size | Term) else value
+    return value.dtype if isinstance(value, Expr) else as_operand(value).dtype
 
 
 def _assembled(nested: Any, dtype: Any) -> Tensor:
@@ -75,7 +102,9 @@ def _assembled(nested: Any, dtype: Any) -> Tensor:
 
     def shape_of(value: Any, place: tuple[int, ...]) -> Shape:
         if not isinstance(value, list | tuple) or not value:
-            parts[place] = as_operand(value)
+            if dtype is not None:
+                require_storable(value, as_dtype(dtype))
+            parts[place] = as_operand(value, dtype if is_weak(value) else None)
             return parts[place].extents
         shapes = {shape_of(item, (*place, n)) for n, item in enumerate(value)}
         if len(shapes) > 1:
@@ -84,18 +113,25 @@ def _assembled(nested: Any, dtype: Any) -> Tensor:
 
     shape = shape_of(nested, ())
     common = np.result_type(*{x.dtype for x in parts.values()}) if dtype is None else dtype
-    result = Tensor(constants.filled(shape, 0, as_dtype(common)), is_array=True)
+    result = Tensor(constants.filled(shape, 0, as_dtype(common)), True, is_row_major=True)
     for place, part in sorted(parts.items(), key=lambda item: -len(item[0])):
         result[place] = part.astype(result.dtype, copy=False)
     return result
 
 
-def assignable(value: Any, shape: Shape, dtype: DType) -> Tensor:
-    """``value`` as NumPy would store it in an array of this shape and dtype."""
-    is_real = isinstance(value, WeakNumber | Size) and promoted(value).kind != "c"
-    x = as_operand(value, dtype if is_real or isinstance(value, int | float) else None)
+def as_stored(value: Any, dtype: DType) -> Tensor:
+    """``value`` as NumPy would store it in an array of this dtype."""
+    is_python = is_weak(value) or isinstance(value, list | tuple)
+    is_real = is_python and all(promoted(leaf).kind != "c" for leaf in leaves(value))
+    x = as_operand(value, dtype if is_real else None)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise KindError(f"assigning {x.dtype} to {dtype} would lose a part", "Assign its .real.")
+    return x.astype(dtype, copy=False)
+
+
+def assignable(value: Any, shape: Shape, dtype: DType) -> Tensor:
+    """The same, broadcast to ``shape``."""
+    x = as_stored(value, dtype)
     while x.ndim > len(shape) and x.extents[0] == 1:
         x = x[0]
     pairs = zip(reversed(x.extents), reversed(shape), strict=False)

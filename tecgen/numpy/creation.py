@@ -8,38 +8,62 @@ import numpy as np
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend.tensors import constants, shapes
 from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.numbers import is_weak
 from tecgen.frontend.tensors.shapes import as_int, as_size, as_tuple
+from tecgen.frontend.tensors.sharing import is_row_major
 from tecgen.frontend.tensors.sizes import as_index, for_user
-from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, node_of
+from tecgen.frontend.tensors.tensor import Tensor, Traced, is_in_order, is_scalar, node_of, reshaped
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import as_dtype, is_supported
-from tecgen.numpy.conversion import as_operand, assignable, is_symbolic, leaves
+from tecgen.numpy.conversion import (
+    as_operand,
+    assignable,
+    for_promotion,
+    is_symbolic,
+    leaves,
+    promoted,
+)
 from tecgen.numpy.registry import implements, require_default
 from tecgen.ops.elementwise import where
 from tecgen.runtime import arrays
 
 
-def _fresh(x: Tensor) -> Tensor:
-    return Tensor(node_of(x), is_array=True)
-
-
-def _require_plain(order: Any, device: Any) -> None:
-    require_default("order", order, None, "C", "K")
+def _require_cpu(device: Any) -> None:
     require_default("device", device, None, "cpu")
+
+
+def _fresh(x: Tensor, order: Any) -> Tensor:
+    require_default("order", order, None, "C", "F", "K")
+    if order == "F":
+        return _fresh(x.T, "C").T
+    return Tensor(node_of(x), True, order == "C" or is_in_order(x))
+
+
+def _contiguous(x: Tensor, order: str) -> Tensor:
+    """``x`` itself if it is in that order, and else a copy."""
+    if order == "F":
+        return _contiguous(x.T, "C").T
+    return x if is_row_major(x) else reshaped(x, x.extents, only_if_dense=True)
 
 
 @implements(np.asarray, np.asanyarray, own=True)
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None
 ) -> Any:
-    _require_plain(order, device)
+    _require_cpu(device)
+    require_default("order", order, None, "C", "F", "K")
     if not _can_hold(a, dtype):
-        return np.asarray(a, dtype, copy=copy)
+        return np.asarray(a, dtype, order, copy=copy)
     x = as_operand(a, dtype)
-    if copy is False and x is not a and isinstance(a, Tensor):
-        raise OptionError(f"copy=False, but {a} must be copied to become {x.dtype}")
-    is_shared = x is a or (arrays.is_array(a) and not isinstance(a, np.generic))
-    return x if is_shared and not copy else _fresh(x)
+    is_shared = not is_scalar(a) and (
+        x is a or (arrays.is_array(a) and x.dtype == as_operand(a).dtype)
+    )
+    is_laid_out = order in (None, "K") or is_row_major(x.T if order == "F" else x)
+    if copy is False and not (is_shared and is_laid_out):
+        raise OptionError(f"copy=False, but it may take a copy to make {x}")
+    if copy or not is_shared:
+        return _fresh(x, order)
+    return x if is_laid_out else _contiguous(x, order)
 
 
 def _can_hold(a: Any, dtype: Any) -> bool:
@@ -58,20 +82,23 @@ def array(
 
 
 @implements(own=True)
-def ascontiguousarray(a: Tensor, dtype: Any = None) -> Tensor:
-    dense = a.astype(a.dtype if dtype is None else dtype, copy=False)
-    return dense.ravel().reshape(a.extents or (1,))  # type: ignore[no-any-return]
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(own=True)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(own=True)
 def copy(a: Tensor, order: Any = "K") -> Tensor:
-    _require_plain(order, None)
-    return a.copy() if order == "C" else _fresh(a)
+    return _fresh(a, order)
 
 
 @implements(own=True)
 def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    _require_plain(None, device)
+    _require_cpu(device)
     return x.astype(dtype, copy)
 
 
@@ -79,14 +106,17 @@ def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
 ) -> Any:
-    _require_plain(order, device)
+    _require_cpu(device)
+    require_default("order", order, None, "C", "F")
     if not _can_hold(fill_value, dtype):
-        return np.full(shape, fill_value, dtype)
+        return np.full(shape, fill_value, dtype, order)
     sizes = tuple(as_size(size, "a size in shape") for size in as_tuple(shape))
     value = as_operand(fill_value, dtype)
     if not value.ndim and constants.is_literal(node_of(value)):
-        return Tensor(constants.filled(sizes, value.item(), value.dtype), is_array=True)
-    return _fresh(assignable(value, sizes, value.dtype))
+        if order == "F":
+            return full(sizes[::-1], value).T
+        return Tensor(constants.filled(sizes, value.item(), value.dtype), True, is_row_major=True)
+    return _fresh(assignable(value, sizes, value.dtype), order or "C")
 
 
 @implements(own=True)
@@ -95,14 +125,17 @@ def full_like(
     shape: Any = None, *, device: Any = None,
 ) -> Any:  # fmt: skip
     dtype = a.dtype if dtype is None else dtype
-    return full(a.extents if shape is None else shape, fill_value, dtype, order, device=device)
+    shape, is_kept = a.extents if shape is None else shape, order in (None, "K")
+    made = full(shape, fill_value, dtype, "C" if is_kept else order, device=device)
+    is_unknown = is_kept and isinstance(made, Tensor) and not is_in_order(a)
+    return Tensor(node_of(made), is_array=True) if is_unknown else made
 
 
 def _register_filled(name: str, value: int) -> None:
     @implements(getattr(np, name), own=True)
     def filled(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
         if not is_supported(np.dtype(dtype)):
-            return getattr(np, name)(shape, dtype)
+            return getattr(np, name)(shape, dtype, order)
         return full(shape, value, np.dtype(dtype), order, device=device)
 
     @implements(getattr(np, f"{name}_like"), own=True)
@@ -119,7 +152,7 @@ for _name, _value in (("zeros", 0), ("ones", 1), ("empty", 0)):
 
 @implements()
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float, *, device: Any = None) -> Tensor:
-    _require_plain(None, device)
+    _require_cpu(device)
     return compute((N, N if M is None else M), lambda i, j: (i + k == j).astype(dtype))
 
 
@@ -133,7 +166,7 @@ def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Any:
     """For bounds that are run-time sizes."""
-    _require_plain(None, device)
+    _require_cpu(device)
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop = (
         as_int(x, "a bound") if isinstance(x, Traced) else as_index(x) for x in (start, stop)
@@ -149,10 +182,8 @@ def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False,
     dtype: Any = None, axis: int = 0, *, device: Any = None,
 ) -> Any:  # fmt: skip
-    _require_plain(None, device)
-    common = np.result_type(
-        *(x if isinstance(x, int | float) else as_operand(x).dtype for x in (start, stop)), 1.0
-    )
+    _require_cpu(device)
+    common = promoted(start, stop, 1.0)
     first, last = (as_operand(x, common) for x in (start, stop))
     count, gap = as_size(num, "num"), last - first
     i = compute(count, lambda i: i)[(slice(None), *[None] * gap.ndim)]
@@ -163,6 +194,8 @@ def linspace(
     if dtype is not None:
         points = (np.floor(points) if as_dtype(dtype).kind in "iu" else points).astype(dtype)
     points = np.moveaxis(points, 0, axis)
+    if retstep and isinstance(steps, int) and steps <= 0:
+        return points, np.nan
     return (points, where(as_operand(steps) > 0, step, np.nan)) if retstep else points
 
 
@@ -171,7 +204,7 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: 
     return np.power(base, linspace(start, stop, num, endpoint))
 
 
-@implements()
+@implements(shares=True)
 def meshgrid(*xi: Tensor, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     require_default("indexing", indexing, "xy", "ij")
     places = [*range(len(xi))]
@@ -181,7 +214,8 @@ def meshgrid(*xi: Tensor, copy: bool = True, sparse: bool = False, indexing: str
         x.reshape([-1 if axis == place else 1 for axis in range(len(xi))])
         for x, place in zip(xi, places, strict=True)
     ]
-    return tuple(lines if sparse else np.broadcast_arrays(*lines))
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(x.copy() if copy else x for x in grids)
 
 
 def _register_question(original: Callable[..., Any]) -> None:
@@ -189,9 +223,13 @@ def _register_question(original: Callable[..., Any]) -> None:
 
     @implements(original, own=True)
     def answer(*args: Any, **kwargs: Any) -> Any:
-        return original(
-            *(np.empty(0, x.dtype) if isinstance(x, Tensor | Expr) else x for x in args), **kwargs
-        )
+        return original(*map(_stand_in, args), **kwargs)
+
+
+def _stand_in(x: Any) -> Any:
+    if not is_symbolic(x):
+        return x
+    return for_promotion(x) if is_weak(x) else np.empty(0, x.dtype)
 
 
 for _question in (np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.common_type):
@@ -224,13 +262,13 @@ def ndim(a: Tensor) -> int:
 
 
 @implements(own=True)
-def size(a: Tensor, axis: int | None = None) -> Any:
-    return a.size if axis is None else for_user(a.extents[axis])
+def size(a: Tensor, axis: Any = None) -> Any:
+    return for_user(ix.product([a.extents[n] for n in shapes.several_axes(axis, a.ndim)]))
 
 
 @implements(own=True)
 def isscalar(element: Any) -> bool:
-    return element.ndim == 0 if isinstance(element, Tensor) else bool(np.isscalar(element))
+    return is_scalar(element) or bool(np.isscalar(element))
 
 
 @implements(own=True)

@@ -1,6 +1,9 @@
 """Indexing by integer arrays and by masks, for reading and for writing."""
 
+import copy
+import itertools
 from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,26 @@ from tecgen.frontend.tensors.elements import as_place
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
-from tecgen.frontend.tensors.tensor import Tensor, derived, detached, is_number, mapped, node_of
+from tecgen.frontend.tensors.sharing import is_row_major
+from tecgen.frontend.tensors.tensor import (
+    Tensor,
+    derived,
+    detached,
+    is_basic,
+    is_in_order,
+    is_scalar,
+    mapped,
+    node_of,
+    require_array,
+)
 from tecgen.frontend.transforms.jacobians import stop_gradient
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, working
+from tecgen.ir.graph import Node
 from tecgen.ir.index import product, row_major_strides
 from tecgen.ir.scalar import Reducer, cast, identity
 from tecgen.ir.scatter import scattered
-from tecgen.numpy.conversion import as_operand, assignable, promoted
+from tecgen.numpy.conversion import as_operand, as_stored, assignable, promoted, require_storable
 from tecgen.numpy.registry import depends_on_data, implements, require_default
 from tecgen.ops.elementwise import where
 from tecgen.ops.shape import broadcast_to
@@ -121,24 +136,35 @@ def _as_basic(key: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple(int(item) if isinstance(item, Tensor) else item for item in items)
 
 
-def getitem(x: Tensor, key: tuple[Any, ...]) -> Any:
-    if (basic := _as_basic(key)) is not None:
-        return x[basic]
-    key = tuple(detached(_as_item(item)) for item in key)
-    picked = _picked(x, key, compute)
-    if not picked.ndim or any(isinstance(item, Tensor) and item.ndim for item in key):
-        return picked
+def _is_advanced(key: tuple[Any, ...]) -> bool:
+    """Whether it holds an array or a list, for which NumPy copies. A scalar index gives a view."""
+    return not all(is_basic(item) or is_scalar(item) for item in key)
 
-    # An index that is one number gives a view.
+
+def getitem(x: Tensor, key: tuple[Any, ...]) -> Any:
+    is_copy, has_dots = _is_advanced(key), any(item is Ellipsis for item in key)
+    if (basic := _as_basic(key)) is not None:
+        return copy.copy(x[basic]) if is_copy else x[basic]
+    key = tuple(detached(_as_item(item)) for item in key)
+    node = _picked(x, key, compute)
+    # NumPy lays the axes of the indices out first, wherever they stand.
+    rest = [
+        *itertools.dropwhile(lambda item: not isinstance(item, slice | EllipsisType | None), key)
+    ]
+    are_leading = all(isinstance(item, slice | EllipsisType | None) for item in rest)
+    if is_copy or not (node.shape or has_dots):
+        return Tensor(node, has_dots, are_leading and all(map(is_in_order, (x, *key))))
+
     def put(new: Tensor) -> Tensor:
         setitem(whole := x.copy(), key, new)
         return whole
 
+    is_dense = is_row_major(x) and all(is_basic(i) and i in (Ellipsis, slice(None)) for i in rest)
     # It is checked only here: after a write it may be read again outside this map or loop.
-    return derived(x, lambda current: _picked(current, key, unchecked), put)
+    return derived(x, lambda current: Tensor(_picked(current, key, unchecked)), put, is_dense)
 
 
-def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Tensor:
+def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Node:
     chosen = _Selection(x, key)
     if chosen.mask is not None:
         raise depends_on_data("x[mask]")
@@ -149,13 +175,15 @@ def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Ten
         return view[*places, *at[:start], *at[stop:]]
 
     shape = (*chosen.rest[:start], *chosen.shape, *chosen.rest[start:])
-    return Tensor(constants.folded(node_of(make(shape, element))))
+    return constants.folded(node_of(make(shape, element)))
 
 
 def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
     if (basic := _as_basic(key)) is not None:
         x[basic] = value
         return
+    if not _is_advanced(key):
+        require_storable(value, x.dtype)
     if len(key) == 1 and (mask := _as_item(key[0])).dtype == BOOL and not mask.ndim:
         x, key = x[None], (mask[None],)  # one condition is a mask of a new axis
     chosen = _Selection(x, key)
@@ -313,20 +341,21 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     )
     if not np.can_cast(given, _writable(dst).dtype, casting):
         raise KindError(f"{given} cannot be copied into {dst}", 'Use casting="unsafe".')
-    dst[...] = src if where is True else np.where(where, src, dst)
+    values = as_stored(src, dst.dtype)
+    dst[...] = values if where is True else np.where(where, values, dst)
 
 
 @implements(own=True)
 def fill_diagonal(a: Any, val: Any) -> None:
     count = min(_writable(a).extents)
-    values = as_operand(val).ravel()
+    values = as_stored(val, a.dtype).ravel()
     a[(np.arange(count),) * a.ndim] = values[np.arange(count) % len(values)]
 
 
 def _writable(x: Any) -> Tensor:
     if not isinstance(x, Tensor):
         raise KindError("a NumPy array cannot be changed here", "Make it with tecgen.numpy.")
-    return x
+    return require_array(x)._as_array()
 
 
 @implements()
@@ -349,28 +378,28 @@ def ravel_multi_index(multi_index: list[Tensor], dims: Any) -> Any:
 
 
 @implements(own=True)
-def put(a: Any, ind: Any, v: Tensor) -> None:
-    places, values = as_operand(_as_item(ind)).ravel(), v.ravel()
-    _writable(a).flat[places] = values[np.arange(len(places)) % len(values)]
+def put(a: Any, ind: Any, v: Any) -> None:
+    places, values = as_operand(_as_item(ind)).ravel(), as_stored(v, _writable(a).dtype).ravel()
+    a.flat[places] = values[np.arange(len(places)) % len(values)]
 
 
 @implements(own=True)
-def putmask(a: Any, /, mask: Tensor, values: Tensor) -> None:
-    shape = _writable(a).extents
-    a[...] = where(mask.astype(BOOL).reshape(shape), np.resize(values, shape).astype(a.dtype), a)
+def putmask(a: Any, /, mask: Tensor, values: Any) -> None:
+    shape, values = _writable(a).extents, as_stored(values, a.dtype)
+    a[...] = where(mask.astype(BOOL).reshape(shape), np.resize(values, shape), a)
 
 
 @implements()
 def choose(a: Tensor, choices: Any, out: Any = None) -> Any:
-    dtype = np.result_type(*(x if is_number(x) else as_operand(x).dtype for x in choices))
+    dtype = promoted(*choices)
     choices = [as_operand(x, dtype) for x in choices]
     places, *options = np.broadcast_arrays(a.astype(INT64) if a.dtype == BOOL else a, *choices)
     places = where(places < 0, len(options), places)
     return take_along_axis(np.stack(options), places[None], 0)[0]
 
 
-@implements(np.ix_)
+@implements(np.ix_, shares=True)
 def open_mesh(*args: Tensor) -> tuple[Tensor, ...]:
     if any(x.dtype == BOOL for x in args):
         raise depends_on_data("np.ix_ of a mask")
-    return tuple(np.meshgrid(*args, sparse=True, indexing="ij"))
+    return tuple(np.meshgrid(*args, copy=False, sparse=True, indexing="ij"))

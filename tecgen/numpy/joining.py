@@ -7,9 +7,10 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.notation import compute
+from tecgen.frontend.tensors.numbers import is_weak
 from tecgen.frontend.tensors.shapes import one_axis
 from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.numpy.conversion import as_operand, assignable, is_symbolic, leaves
+from tecgen.numpy.conversion import as_operand, as_stored, assignable, is_symbolic, leaves, promoted
 from tecgen.numpy.rearranging import along, fixed_places
 from tecgen.numpy.registry import implements, require_default
 from tecgen.ops import shape as moves
@@ -23,10 +24,10 @@ def _in_dtype(arrays: list[Tensor], dtype: Any) -> list[Tensor]:
 
 
 @implements()
-def concatenate(
-    arrays: list[Tensor], /, axis: Any = 0, out: Any = None, *, dtype: Any = None
-) -> Any:
-    return moves.concatenate(_in_dtype(arrays, dtype), axis)
+def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    given = [*arrays]
+    parts = [as_operand(x, promoted(*given) if is_weak(x) else None) for x in given]
+    return moves.concatenate(_in_dtype(parts, dtype), axis)
 
 
 @implements()
@@ -61,12 +62,13 @@ def append(arr: Tensor, values: Tensor, axis: Any = None) -> Any:
 
 
 @implements()
-def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Any:
+def insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Any:
+    values = as_stored(values, arr.dtype)
     x, axis = (arr.ravel(), 0) if axis is None else (arr, one_axis(axis, arr.ndim))
     # NumPy arranges the elements' numbers, and so says where each goes.
     old, new = np.arange(x.size).reshape(x.extents), np.arange(values.size).reshape(values.extents)
     order = np.insert(old, fixed_places(obj), new + x.size, axis)
-    return concatenate([x.ravel(), values.astype(x.dtype).ravel()])[order]
+    return concatenate([x.ravel(), values.ravel()])[order]
 
 
 @implements()
@@ -142,13 +144,8 @@ class Joiner:
             raise KindError(
                 "np.r_ and np.c_ take no text beside tensors", "Use np.concatenate."
             ).at_users_line()
-        parts = [as_operand(np.r_[item] if isinstance(item, slice) else item) for item in items]
-        weak = (
-            item if type(item) in (int, float, complex) else x.dtype
-            for item, x in zip(items, parts, strict=True)
-        )
-        dtype = np.result_type(*weak)
-        parts = [x.astype(dtype) for x in parts]
+        given = [np.r_[item] if isinstance(item, slice) else item for item in items]
+        parts = [as_operand(x, promoted(*given)) for x in given]
         if self._original is np.r_:
-            return concatenate([*map(np.atleast_1d, parts)])
-        return concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in parts], -1)
+            return np.concatenate([*map(np.atleast_1d, parts)])
+        return np.concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in parts], -1)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import OptionError, ShapeError
+from tecgen.errors import KindError, OptionError, ShapeError
+from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.shapes import as_int, several_axes
-from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.ir.dtypes import FLOAT64
+from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of, raise_where
+from tecgen.ir.dtypes import FLOAT16, FLOAT64, real_part, widest
 from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import implements, require_default
 from tecgen.ops.elementwise import where
@@ -80,27 +81,47 @@ def _svd(
     return svd.svd(x, full_matrices) if compute_uv else svd.svdvals(x)
 
 
-def _cutoff(rcond: Any, rtol: Any) -> Any:
-    if rcond is not None and rtol is not None:
+def _widened(x: Tensor) -> Tensor:
+    """NumPy computes in double precision. Its cutoffs lie below the noise of anything less."""
+    if x.dtype == FLOAT16:
+        raise KindError("float16 is not supported, as in NumPy", "Convert it to float32.")
+    return x.astype(widest(x.dtype))
+
+
+def _noise(x: Tensor) -> Any:
+    """The standard's cutoff, as a share of the largest singular value."""
+    return max(as_matrices(x).extents[-2:]) * float(np.finfo(x.dtype).eps)
+
+
+def _require_one_tolerance(*are_given: bool) -> None:
+    if all(are_given):
         raise OptionError("two tolerances were given, where one is needed")
-    return rtol if rcond is None else rcond
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Tensor, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    return pinv.pinv(*_floats(a), _cutoff(rcond, rtol), hermitian)
+def _pinv(a: Tensor, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+    _require_one_tolerance(rcond is not None, rtol is not ...)
+    (x,) = _floats(a)
+    if rcond is None:
+        rcond = 1e-15 if rtol is ... else _noise(x) if rtol is None else rtol
+    return pinv.pinv(_widened(x), rcond, hermitian).astype(x.dtype)
 
 
 @implements(np.linalg.matrix_rank)
 def _matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    _require_one_tolerance(tol is not None, rtol is not None)
     if A.ndim < 2:
-        return np.any(A != 0).astype(int)
+        return WeakNumber(node_of(np.any(A != 0).astype(int)), (0, 1))
     x = hermitian_from_lower(*_floats(A)) if hermitian else _floats(A)[0]
-    if (limit := _cutoff(tol, rtol)) is None or (tol is None and not np.ndim(rtol)):
-        return matrix_rank.matrix_rank(x, rtol)
-    values = svd.svdvals(x)
-    scale = values[..., :1] if tol is None else 1
-    return np.count_nonzero(values > as_operand(limit)[..., None] * scale, -1)
+    if A.dtype.kind in "fc":  # a rank cannot be NaN
+        raise_where(x != x, np.linalg.LinAlgError, "a matrix that holds NaN has no rank")
+    if tol is None and not np.ndim(rtol):
+        return matrix_rank.matrix_rank(_widened(x), _noise(x) if rtol is None else rtol)
+    values = svd.svdvals(_widened(x)).astype(x.real.dtype)
+    limit = (
+        as_operand(rtol)[..., None] * values[..., :1] if tol is None else as_operand(tol)[..., None]
+    )
+    return np.count_nonzero(values > limit, -1)
 
 
 @implements(np.linalg.lstsq)
@@ -111,21 +132,28 @@ def _lstsq(a: Tensor, b: Tensor, rcond: Any = None) -> Any:
             f"it takes one matrix and its right sides, not {a} and {b}", "Use tg.lstsq."
         )
     x, y = _floats(a, b)
-    if isinstance(rcond, int | float) and rcond < 0:
-        rcond = float(np.finfo(x.dtype).eps)
+    dtype, real, x, y = x.dtype, real_part(x.dtype), _widened(x), _widened(y)
+    # LAPACK takes its unit roundoff for a cutoff that is not between 0 and 1.
+    if isinstance(rcond, Tensor):
+        rcond = where((rcond > 0) & (rcond < 1), rcond.astype(FLOAT64), 2.0**-53)
+    else:
+        rcond = _noise(x) if rcond is None else rcond if 0 < rcond < 1 else 2.0**-53
     fit = lstsq.lstsq(x, y, rcond, "gelsd")
     residuals = where(fit.rank == x.extents[1], np.atleast_1d(fit.residuals), math.nan)
     residuals = residuals if x.extents[0] > x.extents[1] else residuals[:0]
-    return fit.solution, residuals, fit.rank.astype(np.int32), fit.singular_values
+    rank, values = fit.rank.astype(np.int32), fit.singular_values.astype(real)
+    return fit.solution.astype(dtype), residuals.astype(real), rank, values
 
 
-@implements(np.linalg.matrix_power)
+@implements(np.linalg.matrix_power, shares=True)
 def matrix_power(a: Tensor, n: int) -> Any:
     if a.ndim < 2:
         raise ShapeError(f"it takes matrices, not {a}")
     require_square(a, "a")
     base = np.linalg.inv(a) if (n := as_int(n, "n")) < 0 else a
-    result = base if n else identity(a.extents, a.dtype)
+    if not n:
+        return np.full_like(a, identity(a.extents, a.dtype))
+    result = base
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
@@ -138,12 +166,18 @@ def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -
         return norms.vector_norm(x, axis, keepdims)
     if len(axes) == 1 and isinstance(ord, str):
         raise OptionError(f"ord={ord!r} is for matrices")
-    return norms.norm(x, "fro" if ord in ("f", None) else ord, axes, keepdims)
+    if len(axes) == 1 and is_number(ord) and ord == 0:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    is_default = ord is None or (isinstance(ord, str) and ord == "f")
+    return norms.norm(x, "fro" if is_default else ord, axes, keepdims)
 
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    return norms.vector_norm(*_floats(x), axis, keepdims, ord)
+    (x,) = _floats(x)
+    if is_number(ord) and ord == 0:  # NaN counts as one
+        return np.count_nonzero(x, axis, keepdims=keepdims).astype(real_part(x.dtype))
+    return norms.vector_norm(x, axis, keepdims, ord)
 
 
 @implements(np.linalg.matrix_norm)

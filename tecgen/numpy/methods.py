@@ -11,17 +11,21 @@ import numpy as np
 
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import (
     Expr,
     Tensor,
     Traced,
     assign,
     derived,
+    detached,
     is_basic,
+    is_scalar,
     node_of,
+    require_array,
     reshaped,
 )
-from tecgen.ir.dtypes import BOOL
+from tecgen.ir.dtypes import BOOL, INT64
 from tecgen.ops.products import matmul
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -68,6 +72,21 @@ class _OfTraced:
         return _call(np.asarray, items)
 
 
+class _Flat(Tensor):
+    """``x.flat``. A write to it reaches ``x``, but what indexing it gives is a copy."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._view = derived(x, lambda x: x.reshape(-1), lambda row: row.reshape(x.extents))
+        self._as_array = x.ravel  # type: ignore[method-assign]
+        super().__init__(self._view._place)
+
+    def __getitem__(self, key: Any) -> Any:
+        return detached(self._view[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._view[key] = value
+
+
 class _OfTensor:
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -83,7 +102,16 @@ class _OfTensor:
         return _product(other, self)
 
     def __round__(self: Any, digits: int | None = None) -> Any:
-        return self.round().astype(int) if digits is None else self.round(digits)
+        from tecgen.numpy.conversion import require_storable
+
+        if not is_scalar(self) or self.dtype.kind in "bc":
+            raise KindError(
+                f"round takes a real scalar, not {self}", "Use np.round."
+            ).at_users_line()
+        if digits is not None:
+            return self.round(digits)
+        require_storable(whole := self.round(), INT64)
+        return WeakNumber(node_of(whole.astype(INT64)))
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         from tecgen.numpy import conversion, indexing
@@ -92,9 +120,10 @@ class _OfTensor:
         if any(isinstance(item, Expr) for item in (*key, value)):
             raise KindError("an element of tg.compute cannot be assigned", "Return it instead.")
         if all(map(is_basic, key)):
+            conversion.require_storable(value, self.dtype)
             assign(self, key, lambda shape: conversion.assignable(value, shape, self.dtype))
         else:
-            indexing.setitem(self, key, value)
+            indexing.setitem(require_array(self), key, value)
 
     def _gathered(self: Any, key: tuple[Any, ...]) -> Any:
         from tecgen.numpy.indexing import getitem
@@ -103,7 +132,7 @@ class _OfTensor:
 
     @property
     def flat(self: Any) -> Tensor:
-        return derived(self, lambda x: x.reshape(-1), lambda row: row.reshape(self.extents))
+        return _Flat(self)
 
     @flat.setter
     def flat(self: Any, values: Any) -> None:
@@ -116,7 +145,9 @@ class _OfTensor:
         return _call(np.compress, condition, self, *args, **kwargs)
 
     def copy(self: Any, order: str = "C") -> Any:
-        return self._copied() if order == "C" else _call(np.copy, self, order)
+        if order == "C" or is_scalar(self):
+            return Tensor(node_of(self), not is_scalar(self), is_row_major=True)
+        return _call(np.copy, self, order)
 
     def fill(self: Any, value: Any) -> None:
         self[...] = value
@@ -141,7 +172,7 @@ class _OfTensor:
         if any(kind != self.dtype for kind in (*args, *kwargs.values())):
             advice = "Use .astype to convert it, or take the view outside the traced function."
             raise KindError(f"{self} cannot be viewed as another type", advice).at_users_line()
-        return self[...]
+        return self if is_scalar(self) else self[...]
 
 
 def _product(*factors: Any) -> Any:

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import OptionError, ShapeError
+from tecgen.errors import IndexingError, KindError, OptionError, ShapeError
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
-from tecgen.frontend.tensors.shapes import one_axis, several_axes
-from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tensors.shapes import as_size, one_axis, several_axes
+from tecgen.frontend.tensors.tensor import Tensor, node_of, raise_where
 from tecgen.ir.dtypes import BOOL, BYTE, FLOAT64, INT32, INT64
 from tecgen.ir.index import product
+from tecgen.ir.scatter import scattered
 from tecgen.numpy.conversion import as_operand, promoted
-from tecgen.numpy.registry import depends_on_data, implements, require_default
+from tecgen.numpy.registry import depends_on_data, implements, require_default, require_numbers
 from tecgen.ops.elementwise import where
 from tecgen.ops.shape import moved_last
 from tecgen.ops.sorting import in_order, order_of, places_in
@@ -45,13 +46,22 @@ def sort(
     return np.moveaxis(in_order(x, _order(x, descending)), -1, axis)
 
 
+def _require_on_the_axis(kth: Tensor, a: Tensor, axis: Any) -> None:
+    if kth.dtype.kind not in "iu":
+        raise KindError(f"kth must be an integer, not {kth.dtype}")
+    n = as_operand(product(a.extents) if axis is None else a.extents[one_axis(axis, a.ndim)])
+    raise_where(((kth < -n) | (kth >= n)) & (n > 0), IndexingError, "kth is out of bounds")
+
+
 @implements()
-def partition(a: Tensor, kth: Any, axis: Any = -1) -> Any:
+def partition(a: Tensor, kth: Tensor, axis: Any = -1) -> Any:
+    _require_on_the_axis(kth, a, axis)
     return sort(a, axis)
 
 
 @implements()
-def argpartition(a: Tensor, kth: Any, axis: Any = -1) -> Any:
+def argpartition(a: Tensor, kth: Tensor, axis: Any = -1) -> Any:
+    _require_on_the_axis(kth, a, axis)
     return argsort(a, axis)
 
 
@@ -78,9 +88,10 @@ def _register_place_of(extreme: Any, original: Any, ignoring_nan: Any, worst: fl
 
     @implements(ignoring_nan)
     def of_numbers(a: Tensor, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-        return place_of(
-            where(a == a, a, worst) if a.dtype.kind == "f" else a, axis, keepdims=keepdims
-        )
+        if a.dtype.kind == "f":
+            raise_where(np.all(a != a, axis), OptionError, "All-NaN slice encountered")
+            a = where(a == a, a, worst)
+        return place_of(a, axis, keepdims=keepdims)
 
 
 _register_place_of(np.max, np.argmax, np.nanargmax, -math.inf)
@@ -93,7 +104,11 @@ def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Any = None) -
     if a.ndim != 1:
         raise ShapeError(f"the sorted array must have one axis, but is {a}")
     dtype = np.result_type(a.dtype, v.dtype, BYTE if a.dtype == v.dtype == BOOL else BOOL)
-    ascending = a if sorter is None else a[as_operand(sorter)]
+    ascending = a
+    if sorter is not None:
+        if (order := as_operand(sorter)).extents != a.extents:
+            raise ShapeError(f"sorter is {order}, but must have the length of {a}")
+        ascending = a[where(order < 0, as_operand(a.extents[0]), order.astype(INT64))]
     return places_in(ascending.astype(dtype), v.astype(dtype), side == "right")
 
 
@@ -108,8 +123,12 @@ def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> Any
 
 @implements()
 def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Any:
-    side, falls = "left" if right else "right", bins[0] > bins[-1]
-    places = searchsorted(where(falls, bins[::-1], bins), x, side)
+    if bins.extents == (0,):
+        return np.zeros_like(x, INT64)
+    falls = bins[0] > bins[-1]
+    rising = where(falls, bins[::-1], bins)
+    raise_where(rising[:-1] > rising[1:], OptionError, "bins must rise or fall monotonically")
+    places = searchsorted(rising, x, "left" if right else "right")
     return where(falls, bins.extents[0] - places, places)
 
 
@@ -119,8 +138,11 @@ def interp(
 ) -> Any:
     if xp.ndim != 1 or xp.extents != fp.extents or xp.extents == (0,):
         raise ShapeError(f"xp and fp must be vectors of one length, not 0, but are {xp} and {fp}")
-    x, xp, fp = x.astype(FLOAT64), xp.astype(FLOAT64), fp.astype(np.result_type(fp.dtype, FLOAT64))
+    casting = "same_kind" if period is None else "unsafe"
+    x, xp = (v.astype(FLOAT64, casting=casting) for v in (x, xp))
+    fp = fp.astype(np.result_type(fp.dtype, FLOAT64))
     if period is not None:
+        raise_where(as_operand(period) == 0, OptionError, "period must not be 0")
         x, xp, left, right = x % abs(period), xp % abs(period), None, None
         xp, fp = (in_order(v, order_of(xp)) for v in (xp, fp))
         xp = np.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
@@ -144,9 +166,13 @@ def _at(vector: Tensor, places: Tensor) -> Tensor:
     return unchecked(places.extents, lambda *at: vector[element_of(places, at)])
 
 
+def _inexact(x: Tensor) -> Tensor:
+    return x if x.dtype.kind in "fc" else x.astype(FLOAT64)
+
+
 def _sorted_rows(a: Tensor, axis: Any) -> tuple[Any, tuple[int, ...]]:
     axes = several_axes(axis, a.ndim)
-    x = moved_last(a if a.dtype.kind in "fc" else a.astype(FLOAT64), axes)
+    x = moved_last(a, axes)
     kept = x.extents[: a.ndim - len(axes)]
     return sort(x.reshape((*kept, product(x.extents[len(kept) :])))), axes
 
@@ -159,7 +185,7 @@ def median(
     overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Any:
-    rows, axes = _sorted_rows(a, axis)
+    rows, axes = _sorted_rows(_inexact(a), axis)
     if (n := rows.extents[-1]) == 0:
         return np.mean(a, axis, keepdims=keepdims)
     middle = rows[..., n // 2]
@@ -171,10 +197,17 @@ def median(
 
 def _quantile(a: Tensor, q: Any, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Any:
     require_default("method", method, "linear", "midpoint", *_ROUNDINGS)
+    if method == "linear" and promoted(q).kind in "biu":  # 0 or 1, which need no arithmetic
+        method = "lower"
+    if method not in _ROUNDINGS:
+        require_numbers(a)
+        a = _inexact(a)
     (rows, axes), share = _sorted_rows(a, axis), as_operand(q, FLOAT64)
+    if skips_nan and rows.extents[-1] == 0:
+        return np.nanmean(a, axis, keepdims=keepdims)
     is_valid = (share >= 0) & (share <= 1)
-    if constants.is_literal(node_of(is_valid)) and not is_valid.all():
-        raise OptionError("a quantile must be from 0 to 1, and a percentile from 0 to 100")
+    problem = "a quantile must be from 0 to 1, and a percentile from 0 to 100"
+    raise_where(~is_valid, OptionError, problem)
     for_each_row, lines = (..., *[None] * (rows.ndim - 1)), np.moveaxis(rows, -1, 0)
     share = where(is_valid, share, 0)
 
@@ -195,8 +228,8 @@ def _quantile(a: Tensor, q: Any, axis: Any, method: str, keepdims: bool, skips_n
         low, high = line(np.floor(place)), line(np.ceil(place))
         t = (t if method == "linear" else np.ceil(t) / 2).astype(promoted(rows, q))
         found = where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
-    found = where(is_valid[for_each_row] & (skips_nan | ~np.isnan(lines[-1])), found, math.nan)
-    found = found.astype(a.dtype) if method in _ROUNDINGS else found
+    if a.dtype.kind == "f" and not skips_nan:
+        found = where(np.isnan(lines[-1]), math.nan, found)
     return np.expand_dims(found, [n + share.ndim for n in axes]) if keepdims else found
 
 
@@ -206,8 +239,10 @@ def _register_quantile(original: Any, whole: int, skips_nan: bool) -> None:
         a: Tensor, q: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False,
         method: str = "linear", keepdims: bool = False,
     ) -> Any:  # fmt: skip
-        share = (q if isinstance(q, int | float | Tensor) else as_operand(q)) / whole
-        return _quantile(a, share, axis, method, keepdims, skips_nan)
+        share = q if isinstance(q, int | float | Tensor) else as_operand(q)
+        return _quantile(
+            a, share if whole == 1 else share / whole, axis, method, keepdims, skips_nan
+        )
 
 
 _register_quantile(np.quantile, 1, skips_nan=False)
@@ -221,39 +256,67 @@ def nanmedian(
     a: Tensor, axis: Any = None, out: Any = None, overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Any:  # fmt: skip
-    x = a if a.dtype.kind in "fc" else a.astype(FLOAT64)
+    x = _inexact(a)
     middles = [_quantile(x, 0.5, axis, side, keepdims, True) for side in ("lower", "higher")]
     return np.mean(np.stack(middles), 0)
 
 
 @implements()
 def bincount(x: Tensor, /, weights: Any = None, minlength: int = 0) -> Any:
-    """The length is ``minlength``, and a number that needs more is an ``IndexError``."""
     if not minlength:
         raise depends_on_data("np.bincount with no minlength=")
-    counts, places = np.zeros(minlength), x.astype(INT64) if x.dtype.kind in "bu" else x
-    counts = as_operand(counts.astype(INT64) if weights is None else counts)
-    np.add.at(counts, where(places < 0, minlength, places), 1 if weights is None else weights)
-    return counts
+    if x.dtype.kind not in "biu":
+        raise KindError(f"it counts integers, not {x.dtype}")
+    places, length = x.astype(INT64), as_size(minlength, "minlength")
+    if x.dtype.kind == "i":
+        raise_where(x < 0, IndexingError, "np.bincount takes no negative numbers")
+    if not isinstance(length, int) or (1 if x.dtype == BOOL else np.iinfo(x.dtype).max) >= length:
+        problem = "np.bincount cannot grow beyond minlength, since a traced shape is fixed"
+        raise_where(x >= as_operand(length), IndexingError, problem)
+    terms = None if weights is None else as_operand(weights).astype(FLOAT64, casting="safe")
+    return _counted(places, terms, length)
 
 
-@implements()
+def _counted(places: Tensor, weights: Tensor | None, length: Any) -> Tensor:
+    terms = np.ones_like(places) if weights is None else weights
+    if places.ndim != 1 or terms.extents != places.extents:
+        raise ShapeError(f"it takes a vector, and weights of its shape, not {places} and {terms}")
+    zeros = constants.filled((length, 1), 0, terms.dtype)
+    return Tensor(scattered(zeros, node_of(places), node_of(terms[:, None]))).reshape(length)
+
+
+@implements(shares=True)
 def histogram(
     a: Tensor, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if isinstance(bins, str):
         raise depends_on_data(f"a histogram with bins={bins!r}")
-    x = a.ravel() if a.dtype.kind in "fc" else a.ravel().astype(FLOAT64)
+    x: Any = a.ravel()
     edges: Any = as_operand(bins)
-    if not edges.ndim:
-        ends = (x.min(), x.max()) if range is None else range
-        low, high = (as_operand(end, promoted(x, *ends)) for end in ends)
-        margin = (low == high).astype(low.dtype) * 0.5
-        edges = np.linspace(low - margin, high + margin, int(edges) + 1)
+    if edges.ndim:
+        raise_where(~(edges[:-1] <= edges[1:]), OptionError, "bins must rise monotonically")
+    else:
+        edges = _even_edges(_inexact(x), edges, range)
     count = len(edges) - 1
     places = where(x == edges[-1], count, searchsorted(edges, x, "right"))
-    counts = bincount(
-        places, None if weights is None else np.ravel(as_operand(weights)), count + 2
-    )[1:-1]
-    counts = counts if weights is None else counts.astype(as_operand(weights).dtype)
+    if weights is None:
+        counts = _counted(places, None, count + 2)[1:-1].copy()
+    elif (w := as_operand(weights)).extents != a.extents:
+        raise ShapeError(f"the weights are {w}, but the array is {a}")
+    else:
+        terms = w.ravel().astype(np.result_type(w.dtype, FLOAT64))
+        counts = _counted(places, terms, count + 2)[1:-1].astype(w.dtype)
     return (counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts), edges
+
+
+def _even_edges(x: Any, bins: Tensor, ends: Any) -> Any:
+    if (count := as_size(bins, "bins")) == 0:
+        raise OptionError("bins must be positive")
+    if ends is None:
+        ends = (0, 1) if x.extents == (0,) else (x.min(), x.max())
+    low, high = (as_operand(end, promoted(*ends, 1.0)) for end in ends)
+    margin = (low == high).astype(low.dtype) * 0.5
+    edges = np.linspace(low - margin, high + margin, count + 1).astype(promoted(x, *ends))
+    problem = "the range of a histogram must be finite, and wide enough for its bins"
+    raise_where(~(edges[:-1] < edges[1:]), OptionError, problem)
+    return edges

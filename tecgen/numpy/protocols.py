@@ -9,11 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import KindError, UsageError
+from tecgen.errors import KindError, ShapeError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.blame import blame
-from tecgen.frontend.tensors.tensor import Tensor, detached, node_of, with_float_errors
+from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.sharing import is_row_major
+from tecgen.frontend.tensors.tensor import (
+    Tensor,
+    entangled,
+    is_in_order,
+    is_scalar,
+    node_of,
+    with_float_errors,
+)
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import (  # noqa: F401
     contractions,
@@ -27,7 +36,7 @@ from tecgen.numpy import (  # noqa: F401
     ufunc_methods,
     ufuncs,
 )
-from tecgen.numpy.conversion import as_operand, is_symbolic, leaves
+from tecgen.numpy.conversion import as_operand, is_symbolic, leaves, promoted
 from tecgen.numpy.registry import IMPLEMENTATIONS, Implementation, depends_on_data
 
 _DATA_DEPENDENT = (
@@ -37,6 +46,23 @@ _DATA_DEPENDENT = (
 
 _SPECIAL = "scipy.special"
 _WRITERS = ("fill_diagonal", "copyto", "put", "putmask", "put_along_axis")
+_TOTALS = (
+    "sum",
+    "prod",
+    "trace",
+    "add.reduce",
+    "multiply.reduce",
+    "add.accumulate",
+    "multiply.accumulate",
+)
+# With no axes, the results of these are arrays. Those of the others are scalars.
+_GIVE_ARRAYS = "where select isin tensordot linalg.tensordot roll tile resize pad block cov"
+_GIVE_PYTHONS = ("allclose", "array_equal", "linalg.matrix_rank")
+# The results of these may not be row-major, though their operands are.
+_REORDER = (
+    "delete insert linspace logspace cross linalg.cross polyfit linalg.lstsq quantile percentile "
+    "nanquantile nanpercentile"
+)
 
 
 def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -121,13 +147,20 @@ def _by_formula(
             advice = f"It takes {', '.join(found.signature.parameters)}."
             raise KindError(f"the keyword {keyword}= is not supported on tensors", advice)
     try:
-        given = found.signature.bind(*args, **kwargs).arguments
+        bound = found.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise KindError(
             f"{error}; on tensors it takes {', '.join(found.signature.parameters)}"
         ) from None
-    formula = functools.partial(found.formula, *args, **kwargs)
-    if isinstance(original, np.ufunc) and not original.signature and "where" not in kwargs:
+    name, given = _name(original), bound.arguments
+    out = given.get("out")
+    out = out[0] if isinstance(out, tuple) else out
+    is_total = name.endswith(_TOTALS) and given.get("dtype") is None
+    if is_total and isinstance(out, Tensor) and out.dtype.kind in "fc":
+        given["dtype"] = promoted(args[0], out)  # integers are then added as floats
+    formula = functools.partial(found.formula, *bound.args, **bound.kwargs)
+    is_elementwise = isinstance(original, np.ufunc) and not original.signature
+    if is_elementwise and "where" not in kwargs:
         operands = [
             as_operand(x) if isinstance(x, list | tuple) else x for x in args[: original.nin]
         ]
@@ -135,17 +168,31 @@ def _by_formula(
     else:
         with np.errstate(all="ignore"):  # a formula's own steps may pass through NaN
             result = formula()
-    out = given.get("out")
-    out = out[0] if isinstance(out, tuple) else out
     if out is None:
-        return result if found.is_own else detached(result)
+        return result if found.shares else _as_new(result, name, (*args, *kwargs.values()))
     if not isinstance(out, Tensor):
         advice = "Make it with tecgen.numpy, or write x = x + y for x += y."
         raise KindError("a tensor cannot be written into a NumPy array", advice)
     if not np.can_cast(result.dtype, out.dtype, given.get("casting", "same_kind")):
         raise KindError(f"the {result.dtype} result cannot be written into {out}")
-    out[...] = result
+    if result.extents != out.extents and not is_elementwise:
+        raise ShapeError(f"the result is {result}, but out is {out}")
+    out[...] = result[...]
     return out
+
+
+def _as_new(result: Any, name: str, arguments: Sequence[Any]) -> Any:
+    """``result`` as NumPy makes it: in new memory, whose order follows that of the operands."""
+    given = [*leaves(arguments)]
+    is_product = name in ("dot", "matmul") and all(np.ndim(x) in (1, 2) for x in given[:2])
+    is_by_rows = is_product or (all(map(is_in_order, given)) and name not in _REORDER.split())
+
+    def new(x: Any) -> Any:
+        if not isinstance(x, Tensor) or (isinstance(x, WeakNumber) and name in _GIVE_PYTHONS):
+            return x
+        return Tensor(node_of(x), name in _GIVE_ARRAYS.split(), is_by_rows)
+
+    return trees.mapped(new, result)
 
 
 def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -161,6 +208,8 @@ def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             )
         if not isinstance(value, Tensor):
             return value
+        if is_scalar(value):
+            return value.item() if isinstance(value, WeakNumber) else np.array(value)[()]
         copies.append((value, array := np.array(value), array.tobytes()))
         return array
 
@@ -172,13 +221,29 @@ def _by_numpy(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
                 else trees.like(value, map(traced, value))
             )
         is_held = type(value) is np.ndarray and is_supported(value.dtype)
-        return as_operand(value) if is_held and context.is_tracing() else value
+        if not is_held or not context.is_tracing():
+            return value
+        for tensor, array, _ in copies:
+            if value is array and is_row_major(tensor):
+                return tensor
+            if np.may_share_memory(value, array):
+                return entangled(tensor, constants.literal(value), _unshared(original))
+        if all(is_in_order(tensor) for tensor, *_ in copies):
+            return as_operand(value)
+        return Tensor(constants.literal(value), is_array=True)
 
     result = original(*map(known, args), **{name: known(x) for name, x in kwargs.items()})
     for tensor, array, before in copies:
         if array.tobytes() != before:
             tensor[...] = array
     return traced(result)
+
+
+def _unshared(original: Any) -> KindError:
+    return KindError(
+        f"np.{_name(original)} may give a view, and both it and its source are used after a write",
+        "Copy the result, or take the view by indexing.",
+    ).at_users_line()
 
 
 def counterpart(original: Any, module: str, name: str) -> Any:

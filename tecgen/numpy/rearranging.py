@@ -35,7 +35,7 @@ def reshape(a: Tensor, /, shape: Any, order: str = "C", *, copy: bool | None = N
     source, sizes = (a, shape) if order == "C" else (a.T, as_tuple(shape)[::-1])
     x = reshaped(source, sizes, must_share=copy is False)
     x = x if order == "C" else x.T
-    return x.copy() if copy else x
+    return x.copy(order) if copy else x
 
 
 @implements(own=True)
@@ -103,7 +103,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Any:
     )
     if any(a.extents[n] != 1 for n in gone):
         raise ShapeError(f"axis={axis} of {a} does not have length 1")
-    return a[(*(0 if n in gone else ALL for n in range(a.ndim)), ...)]
+    return a[(*(0 if n in gone else ALL for n in range(a.ndim)), ...)] if gone else a
 
 
 def _register_at_least(original: Any, keys: list[Any]) -> None:
@@ -123,13 +123,13 @@ def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     sizes = tuple(as_size(size, "a size in shape") for size in as_tuple(shape))
     if array.ndim > len(sizes):
         raise ShapeError(f"{array} has more axes than the shape {sizes}")
-    return derived(array, lambda x: assignable(x, sizes, x.dtype))
+    return derived(array[...], lambda x: assignable(x, sizes, x.dtype))
 
 
 @implements(own=True)
 def broadcast_arrays(*args: Tensor) -> tuple[Tensor, ...]:
     shape = broadcast_shapes(*(x.extents for x in args))
-    return tuple(x if x.extents == shape else broadcast_to(x, shape) for x in args)
+    return tuple(x[...] if x.extents == shape else broadcast_to(x, shape) for x in args)
 
 
 @implements(own=True)
@@ -202,6 +202,8 @@ def roll(a: Tensor, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return roll(a.ravel(), shift, 0).reshape(a.extents)
     shifts, axes = as_tuple(shift), as_tuple(axis)
+    if not shifts or not axes:
+        return a
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError("shift and axis must have the same length")
     for n in range(max(len(shifts), len(axes))):
@@ -284,9 +286,9 @@ def delete(arr: Tensor, obj: Any, axis: Any = None) -> Any:
 def apply_along_axis(func1d: Any, axis: int, arr: Tensor, *args: Any, **kwargs: Any) -> Any:
     """It is unrolled, as a Python loop is."""
     lines, axis = moveaxis(arr, axis, -1), one_axis(axis, arr.ndim)
-    results: Any = np.stack(
-        [as_operand(func1d(lines[at], *args, **kwargs)) for at in np.ndindex(lines.extents[:-1])]
-    )
+    places = np.ndindex(lines.extents[:-1])
+    found = [as_operand(func1d(lines[at], *args, **kwargs)).copy() for at in places]
+    results: Any = np.stack([x.astype(found[0].dtype) for x in found])
     results = results.reshape((*lines.extents[:-1], *results.extents[1:]))
     return moveaxis(
         results, range(arr.ndim - 1, results.ndim), range(axis, axis + results.ndim - arr.ndim + 1)
@@ -325,7 +327,7 @@ def diag(v: Tensor, k: int = 0) -> Any:
         return diagonal(v, k)
     n, zero = v.extents[0] + abs(k), v.dtype.type(0)
     made = compute((n, n), lambda i, j: where(j == i + k, v[i if k >= 0 else j], zero))
-    return Tensor(constants.folded(node_of(made)), is_array=True)
+    return Tensor(constants.folded(node_of(made)), is_row_major=True)
 
 
 @implements()
@@ -351,4 +353,4 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tenso
 
         return compute((*shape, *window), element)
 
-    return derived(x, take)
+    return derived(x[...], take)

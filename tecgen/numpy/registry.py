@@ -19,12 +19,16 @@ class Implementation(NamedTuple):
     # It returns a view or writes to an argument, or its result is better not stored. So it
     # runs on constants too, which NumPy itself would otherwise compute.
     is_own: bool
+    # It may return an argument or a view of one, so its result is not copied.
+    shares: bool = False
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}
 
 
-def implements(*originals: Any, own: bool = False) -> Callable[[Formula], Formula]:
+def implements(
+    *originals: Any, own: bool = False, shares: bool = False
+) -> Callable[[Formula], Formula]:
     """Register a formula, for NumPy's function of its name unless others are given.
 
     It has NumPy's parameters in NumPy's order, as far as it honours them. An ``out`` is only there
@@ -47,7 +51,7 @@ def implements(*originals: Any, own: bool = False) -> Callable[[Formula], Formul
             return formula(*bound.args, **bound.kwargs)
 
         for original in originals or [getattr(np, formula.__name__)]:
-            IMPLEMENTATIONS[original] = Implementation(converting, signature, own)
+            IMPLEMENTATIONS[original] = Implementation(converting, signature, own, own or shares)
         return converting
 
     return decorate
@@ -60,6 +64,11 @@ def require_default(name: str, value: Any, *honoured: Any) -> None:
     if not any(value is x or (type(value) is type(x) and value == x) for x in honoured):
         allowed = " or ".join(map(repr, honoured))
         raise KindError(f"{name}={value!r} is not supported on tensors", f"Only {allowed} is.")
+
+
+def require_numbers(x: Tensor) -> None:
+    if x.dtype == bool:
+        raise KindError("bools cannot be subtracted, as in NumPy", "Convert them with .astype.")
 
 
 def depends_on_data(what: str) -> KindError:

@@ -11,11 +11,11 @@ from tecgen.frontend.tensors.notation import compute, fold, reduce_axis
 from tecgen.frontend.tensors.shapes import as_size, one_axis, several_axes
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import index as ix
-from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, working
+from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, is_integer, working
 from tecgen.ir.scalar import Reducer
-from tecgen.numpy.conversion import as_operand
+from tecgen.numpy.conversion import as_operand, promoted
 from tecgen.numpy.rearranging import along
-from tecgen.numpy.registry import implements, require_default
+from tecgen.numpy.registry import implements, require_default, require_numbers
 from tecgen.numpy.statistics import accumulator
 from tecgen.ops.elementwise import where
 from tecgen.ops.primitives import SerialFunction
@@ -55,7 +55,7 @@ _register_running(CUMSUM, 0, "sum")
 _register_running(CUMPROD, 1, "prod")
 
 
-@implements()
+@implements(shares=True)
 def diff(a: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if not as_size(n, "n"):
         return a
@@ -85,6 +85,7 @@ def trapezoid(y: Tensor, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 @implements()
 def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     require_default("edge_order", edge_order, 1, 2)
+    require_numbers(f)
     axes, f = several_axes(axis, f.ndim), f if f.dtype.kind in "fc" else f.astype(FLOAT64)
     spacings = [*varargs] * len(axes) if len(varargs) == 1 and not np.ndim(varargs[0]) else varargs
     if len(spacings := spacings or [1.0] * len(axes)) != len(axes):
@@ -103,7 +104,9 @@ def _slopes(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Any:
 
     h = spacing
     if np.ndim(spacing):
-        h = _along_axis(diff(as_operand(spacing, FLOAT64)), axis, f.ndim)[(None,) * axis]
+        h = _along_axis(diff(as_operand(spacing, promoted(spacing, np.float64(0)))), axis, f.ndim)[
+            (None,) * axis
+        ]
     chords = diff(f, axis=axis) / h
     bends = diff(chords, axis=axis) / (part(h, 1, None) + part(h, -1))
     if np.ndim(spacing):
@@ -121,12 +124,12 @@ def _slopes(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Any:
 
 @implements()
 def unwrap(p: Tensor, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
-    steps, half = diff(p * 1.0, axis=axis), period / 2
-    wrapped = (steps + half) % period - half
-    wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
-    turns = where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    total = p + np.cumulative_sum(turns, axis=axis, include_initial=True)
-    return total.astype(np.result_type(p.dtype, period))
+    steps, dtype = diff(p, axis=axis), promoted(p, period)
+    half, is_even = (period // 2, period % 2 == 0) if is_integer(dtype) else (period / 2, True)
+    wrapped = (steps - (low := -half)) % period + low
+    wrapped = where((wrapped == low) & (steps > 0) & is_even, half, wrapped)
+    turns = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    return (p + np.cumulative_sum(turns, axis=axis, include_initial=True)).astype(dtype)
 
 
 @implements()
@@ -169,7 +172,7 @@ def polyval(p: Tensor, x: Tensor) -> Any:
     return total
 
 
-@implements()
+@implements(shares=True)
 def polyder(p: Tensor, m: int = 1) -> Any:
     for _ in range(as_size(m, "m")):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
@@ -187,6 +190,7 @@ def vander(x: Tensor, N: Any = None, increasing: bool = False) -> Any:
 
 @implements()
 def polyfit(x: Tensor, y: Tensor, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
+    rcond = len(x) * float(np.finfo((x + 0.0).dtype).eps) if rcond is None else rcond
     design, sides = vander(x.astype(np.result_type(x.dtype, FLOAT64)), deg + 1), y * 1.0
     if w is not None:
         design, sides = design * as_operand(w)[:, None], (sides.T * w).T

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import OptionError, ShapeError
+from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend.tensors.notation import fold
+from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.shapes import several_axes
 from tecgen.frontend.tensors.sizes import Sizes, for_user
-from tecgen.frontend.tensors.tensor import Tensor, as_tensor, mapped
+from tecgen.frontend.tensors.tensor import Tensor, as_tensor, mapped, node_of, raise_where
 from tecgen.ir import scalar
 from tecgen.ir.dtypes import (
     BOOL,
@@ -52,6 +53,9 @@ def _only(where: Any, x: Tensor, otherwise: Any) -> Any:
 
 
 def _floats(x: Tensor, dtype: Any = None) -> Tensor:
+    if dtype is not None and as_dtype(dtype).kind not in ("c" if is_complex(x.dtype) else "fc"):
+        problem = f"a mean of {x.dtype} cannot be taken in {as_dtype(dtype)}"
+        raise KindError(problem, "Leave dtype= out, and convert the result with .astype.")
     return x.astype(dtype if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64)
 
 
@@ -140,14 +144,15 @@ def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any
 
 @implements()
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return all(np.isclose(as_operand(a), b, rtol, atol, equal_nan))
+    return WeakNumber(node_of(all(np.isclose(as_operand(a), b, rtol, atol, equal_nan))))
 
 
 @implements()
 def array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> Any:
     if Sizes(map(for_user, a1.extents)) != Sizes(map(for_user, a2.extents)):
         return False
-    return all((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2)
+    agrees = (a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2
+    return WeakNumber(node_of(all(agrees)))
 
 
 @implements()
@@ -193,7 +198,12 @@ def _register_ignoring_nan(name: str) -> None:
         a: Tensor, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any,
         where: Any = True, **options: Any,
     ) -> Any:  # fmt: skip
-        return getattr(np, name)(a, axis, dtype, None, *rest, where=(a == a) & where, **options)
+        counts = (a == a) & where
+        found = getattr(np, name)(a, axis, dtype, None, *rest, where=counts, **options)
+        ddof = options.get("correction", options.get("ddof", rest[0] if rest else None))
+        if name not in ("var", "std") or ddof is None or a.dtype.kind not in "fc":
+            return found
+        return choose(sum(counts, axis).reshape(found.extents) > ddof, found, math.nan)
 
 
 for _name in ("sum", "prod", "mean", "var", "std"):
@@ -217,6 +227,8 @@ def average(
         w = np.moveaxis(w[(..., *[None] * (a.ndim - w.ndim))], range(w.ndim), axes)
     dtype = np.result_type(_floats(a).dtype, w.dtype)
     scale = sum(w, axis, dtype, keepdims=keepdims)
+    if weights is not None:
+        raise_where(scale == 0, ZeroDivisionError, "the weights sum to zero")
     result = sum(a.astype(dtype) * w.astype(dtype), axis, keepdims=keepdims) / scale
     return (result, broadcast_to(scale, result.extents)) if returned else result
 
@@ -241,10 +253,16 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         gap = x - mean(x, 1, keepdims=True)
-        return np.squeeze(gap @ gap.conj().T / (x.extents[1] - ddof))
+        return np.squeeze(gap @ gap.conj().T / np.maximum(as_operand(x.extents[1] - ddof), 0))
     counts, trust = (as_operand(1 if w is None else w, FLOAT64) for w in (fweights, aweights))
+    if fweights is not None and as_operand(fweights).dtype.kind == "f":
+        raise_where(counts != np.rint(counts), KindError, "fweights must be integers")
+    for weights, w in ((fweights, counts), (aweights, trust)):
+        if weights is not None and as_operand(weights).dtype.kind not in "bu":
+            raise_where(w < 0, OptionError, "weights cannot be negative")
     gap, total = x - average(x, 1, w := counts * trust, keepdims=True), sum(w)
-    return np.squeeze(gap @ (gap * w).conj().T / (total - ddof * sum(w * trust) / total))
+    freedom = np.maximum(total - ddof * sum(w * trust) / total, 0)
+    return np.squeeze(gap @ (gap * w).conj().T / freedom)
 
 
 @implements()

@@ -12,7 +12,8 @@ from tecgen.frontend.tensors.shapes import one_axis, several_axes
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.index import product
 from tecgen.numpy import indexing
-from tecgen.numpy.conversion import as_operand
+from tecgen.numpy.conversion import as_operand, promoted
+from tecgen.numpy.creation import full
 from tecgen.numpy.registry import Implementation
 from tecgen.numpy.ufuncs import FORMULAS
 from tecgen.ops.running import running_extreme
@@ -44,7 +45,7 @@ def method(ufunc: np.ufunc, name: str) -> Implementation | None:
             raise OptionError("the order of its terms matters, so it takes only one axis")
         rows = np.moveaxis(x, axes, range(len(axes)))
         rows = rows.reshape((product(rows.extents[: len(axes)]), *rows.extents[len(axes) :]))
-        start = [np.full(rows.extents[1:], value, x.dtype) for value in options.values()]
+        start = [full(rows.extents[1:], value, x.dtype) for value in options.values()]
         if not start and not len(rows):
             return ufunc.reduce(np.empty(x.extents, x.dtype), axis, keepdims=keepdims)
         # One that has an identity is associative too, so halves can be combined.
@@ -60,14 +61,23 @@ def method(ufunc: np.ufunc, name: str) -> Implementation | None:
             return (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, dtype)
         if ufunc in (np.maximum, np.minimum):
             return running_extreme(x, one_axis(axis, x.ndim), ufunc is np.maximum)
-        return np.stack([*itertools.accumulate(_unrolled(x, axis), ufunc)], axis)
+        totals = [*itertools.accumulate(_unrolled(x, axis), ufunc)]
+        return np.stack(totals, axis) if totals else x
 
     def outer(A: Any, B: Any, /, out: Any = None) -> Any:
         x, y = as_operand(A), as_operand(B)
         return ufunc(x[(..., *[None] * y.ndim)], y)
 
     def at(a: Any, indices: Any, b: Any, /) -> None:
-        if ufunc in (np.maximum, np.minimum):
+        # NumPy converts each result, where the scatters convert the values.
+        is_extreme, given, held = ufunc in (np.maximum, np.minimum), promoted(a, b), promoted(a)
+        if (
+            held.kind in "biu"
+            and given != held
+            and (is_extreme or "b" in held.kind or given.kind in "fc")
+        ):
+            raise KindError(f"{promoted(b)} values do not fit {held}", "Convert them with .astype.")
+        if is_extreme:
             indexing.extreme_at(ufunc, a, indices, b)
             return
         if ufunc is np.subtract:  # an unsigned term is widened before it is negated

@@ -1,6 +1,5 @@
 """Elementwise functions. A row of ``ir.functions`` stands for the ufunc that is its meaning."""
 
-import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -9,10 +8,19 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
-from tecgen.frontend.tensors.tensor import Expr, Traced, elementwise, is_number
+from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber
+from tecgen.frontend.tensors.tensor import (
+    Expr,
+    Traced,
+    detached,
+    elementwise,
+    is_number,
+    is_scalar,
+    node_of,
+)
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_bfloat16, is_complex, is_integer
-from tecgen.numpy.conversion import as_operand
+from tecgen.numpy.conversion import as_operand, for_promotion, promoted
 from tecgen.numpy.registry import depends_on_data, implements, require_default
 
 _choose = functools.partial(elementwise, fn.WHERE)
@@ -34,12 +42,8 @@ def _promoted(
 ) -> list[Any]:
     """The operands in the dtypes that NumPy computes in, for results of ``dtype``."""
     kinds = [
-        getattr(
-            x,
-            "dtype",
-            BOOL if isinstance(x, bool) else type(x) if isinstance(x, float | complex) else int,
-        )
-        for x in operands
+        kind if isinstance(kind, np.dtype) else BOOL if isinstance(kind, bool) else type(kind)
+        for kind in map(for_promotion, operands)
     ]
     signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
     try:
@@ -178,9 +182,10 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist):
         raise OptionError("condlist and choicelist must have the same length")
-    choices = [*map(_weakly, [*choicelist, default])]
-    default = _strongly(default).astype(np.result_type(*(getattr(x, "dtype", x) for x in choices)))
+    default = _strongly(default).astype(promoted(*choicelist, default))
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        if (dtype := _strongly(condition).dtype) != BOOL:
+            raise KindError(f"a condition must be bool, not {dtype}")
         default = where(condition, choice, default)
     return default
 
@@ -202,15 +207,25 @@ def clip(
         (fn.MINIMUM, a_max),
         (fn.MINIMUM, max),
     ):
-        if isinstance(bound, int) and is_integer(x.dtype):
-            limits = np.iinfo(x.dtype)
-            bound = (
-                builtins.max(bound, limits.min)
-                if row is fn.MAXIMUM
-                else builtins.min(bound, limits.max)
-            )
+        if isinstance(bound, int | WeakNumber) and is_integer(promoted(x, bound)):
+            bound = _within(bound, np.iinfo(promoted(x, bound)), is_lower=row is fn.MAXIMUM)
         x = x if bound is None else elementwise(row, x, _weakly(bound))
     return x
+
+
+def _within(bound: Any, ends: Any, is_lower: bool) -> Any:
+    """A Python integer beyond the dtype bounds nothing."""
+    end = ends.min if is_lower else ends.max
+    if isinstance(bound, int):
+        return max(bound, end) if is_lower else min(bound, end)
+    low, high = bound.limits
+    if ends.min <= low and high <= ends.max:
+        return bound
+    end = min(end, ANY_INTEGER[1])
+    limits = (max(low, end), max(high, end)) if is_lower else (min(low, end), min(high, end))
+    return WeakNumber(
+        node_of(elementwise(fn.MAXIMUM if is_lower else fn.MINIMUM, bound, end)), limits
+    )
 
 
 @implements(np.round, np.around)
@@ -220,6 +235,8 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return x if decimals >= 0 else (np.rint(x / scale) * scale).astype(x.dtype)
     if is_complex(x.dtype):
         return elementwise(fn.COMPLEX, round(x.real, decimals), round(x.imag, decimals))
+    if decimals and x.dtype == BOOL:
+        raise KindError("bools have no decimals to round")
     if not decimals:
         return np.rint(x)
     return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
@@ -311,8 +328,8 @@ def nan_to_num(
     if is_complex(x.dtype):
         result = elementwise(fn.COMPLEX, finite(x.real), finite(x.imag))
     else:
-        result = finite(x) if x.dtype.kind == "f" else +x
-    if copy:
+        result = finite(x) if x.dtype.kind == "f" else detached(x)
+    if copy or is_scalar(x):
         return result
     x[...] = result
-    return x
+    return x if x.ndim else x[()]

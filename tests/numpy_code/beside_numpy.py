@@ -9,6 +9,8 @@ from support import eps
 import tecgen as tg
 import tecgen.numpy as tnp
 from tecgen.frontend import trees
+from tecgen.frontend.calls.function import trace_specs
+from tecgen.ir.interpreter import interpret
 
 
 def with_the_import_changed(function):
@@ -30,12 +32,16 @@ def flat(result):
 
 
 def assert_acts_as_numpy(function, *arguments, run=tg.jit, ulps=200):
-    """The values, shapes and dtypes are NumPy's, and the arguments are left as they were."""
-    copies = trees.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
+    """The values, shapes and dtypes are NumPy's, and so is what it writes to its arguments."""
+    ours, theirs = (
+        trees.mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
+        for _ in range(2)
+    )
     with warnings.catch_warnings(action="ignore"):
-        found = [*map(np.array, flat(run(with_the_import_changed(function))(*copies)))]
-        np.testing.assert_equal(copies, arguments)
-        expected = flat(function(*copies))
+        found = [*map(np.array, flat(run(with_the_import_changed(function))(*ours)))]
+        expected = flat(function(*theirs))
+    if run is tg.jit:
+        found, expected = found + flat(ours), expected + flat(theirs)
     assert len(found) == len(expected)
     for ours, theirs in zip(map(np.asarray, found), map(np.asarray, expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
@@ -45,3 +51,17 @@ def assert_acts_as_numpy(function, *arguments, run=tg.jit, ulps=200):
         scale = float(np.max(abs(theirs), initial=0, where=np.isfinite(theirs)))
         unit = ulps * eps(theirs.dtype) if theirs.itemsize > 2 else 4 * eps(theirs.dtype)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=unit * scale)
+
+
+def interpreted_with_checks(function):
+    """Like ``interpreted``, and it raises what a compiled call would."""
+
+    def run(*arrays):
+        trace = trace_specs(function, arrays)
+        outputs = interpret(trace.checked, arrays)
+        if trace.fault and outputs[-1]:
+            failure = trace.failures[outputs[-1] - 1]
+            raise failure.kind(failure.text())
+        return trace.structure(iter(outputs))
+
+    return run

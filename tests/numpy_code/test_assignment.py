@@ -145,9 +145,9 @@ def test_a_write_to_a_read_only_view_is_refused(view):
         tg.jit(function_of(f"{view}[0] = 1"))(*OPERANDS)
 
 
-def test_an_inner_jitted_function_does_not_change_its_argument():
-    inner = tg.jit(function_of("x[0] = 0"))
-    assert tg.jit(lambda *xs: (inner(*xs)[0], xs[0])[1])(*OPERANDS).all()
+def test_an_inner_jitted_function_changes_its_argument():
+    inner, (x, *rest) = tg.jit(function_of("x[0] = 0")), OPERANDS
+    assert not tg.jit(lambda *xs: (inner(*xs)[0], xs[0])[1])(x.copy(), *rest)[0].any()
 
 
 @pytest.mark.parametrize(("other", "error"), [(np.ones((3, 2)), ValueError), (1j, TypeError)])

@@ -88,7 +88,7 @@ FREE_FOR_COMPLEX = "multiply divide square reciprocal power float_power sign exp
 def test_special_values_are_numpys(ufunc, dtype):
     values = specials(dtype)
     if values.dtype.kind == "c" and ufunc.__name__ in FREE_FOR_COMPLEX.split():
-        values = values[np.isfinite(values) & (values.real * values.imag != 0)][::3]
+        values = values[np.isfinite(values) & (values.real != 0) & (values.imag != 0)][::3]
     operands = [x.ravel() for x in np.meshgrid(*[values] * ufunc.nin)]
     if ufunc is np.reciprocal:  # that of the integer 0 is whatever the machine makes of inf
         operands = [x[(x != 0) | (x.dtype.kind == "f")] for x in operands]

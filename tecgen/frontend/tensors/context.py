@@ -34,8 +34,6 @@ class Context:
     floor: int = -1
     # The trace ends in the first of these, whatever the function does about them.
     refusals: list[Exception] = field(default_factory=list)
-    # Arguments and their like that NumPy may not hold in row-major order
-    strided: set[Node] = field(default_factory=set)
     # For each loop by its place among the loops, what the numbers in its carry have become
     settled: dict[Hashable, Any] = field(default_factory=dict)
     place: Hashable = ()

@@ -74,7 +74,8 @@ def unchecked(shape: Any, element: Callable[..., Any], name: str | None = None) 
                 "the element depends on an index that is neither its own nor reduced",
                 "Reduce it, as in tg.sum(..., axis=k).",
             )
-        return Tensor(bounds.checked(graph.Compute(axes, body), context.require_not_negative))
+        node = bounds.checked(graph.Compute(axes, body), context.require_not_negative)
+        return Tensor(node, is_row_major=True)
 
 
 def element_of(x: Tensor, at: Sequence[Any]) -> Any:

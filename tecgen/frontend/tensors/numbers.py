@@ -15,7 +15,7 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, RangeError
 from tecgen.frontend.tensors import checks, context, sizes
 from tecgen.frontend.tensors.sizes import Size
-from tecgen.frontend.tensors.tensor import Expr, Tensor, is_number, node_of
+from tecgen.frontend.tensors.tensor import Expr, Tensor, is_number, mapped, node_of
 from tecgen.ir import functions as fn, graph, index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
 from tecgen.ir.graph import Node
@@ -78,6 +78,14 @@ class WeakNumber(Tensor):
             trial.has_strong_floats |= self.dtype.kind == "f"
         return Tensor(self.node)
 
+    def _part(self, which: ScalarFunction, joined: Any) -> Any:
+        if self.dtype.kind == "c":
+            return WeakNumber(node_of(mapped(which, Tensor(self.node))))
+        return +self if which is fn.REAL else +self.dtype.type(0).item()
+
+    def _may_be_negative(self) -> bool:
+        return self.limits[0] < 0
+
     def _detached(self) -> Tensor:
         return self
 
@@ -97,7 +105,8 @@ class WeakNumber(Tensor):
             ends = np.iinfo(dtype)
             if self.limits[0] < ends.min or self.limits[1] > ends.max:
                 problem = f"a Python integer does not fit in {dtype}"
-                checks.fail_where(node_of((x < ends.min) | (x > ends.max)), RangeError, problem)
+                is_outside = (x < ends.min) | (x > min(ends.max, ANY_INTEGER[1]))
+                checks.fail_where(node_of(is_outside), RangeError, problem)
         return x.astype(dtype)
 
     def __round__(self, digits: int | None = None) -> WeakNumber:
@@ -191,7 +200,9 @@ def _of_integers(
         _fail(values[1] == 0, ZeroDivisionError, "integer division or modulo by zero")
     if combine in _SHIFTS and limits[1][0] < 0:
         _fail(values[1] < 0, OptionError, "negative shift count")
-    result, ends = combine(*values), _limits(combine, *limits)
+    # The operator would check the exponent a second time.
+    result = mapped(fn.POW, *values) if combine is op.pow else combine(*values)
+    ends = _limits(combine, *limits)
     if ends != _within_64_bits(ends):
         # A result that has wrapped is 2**64 or more from the true one, which a float is near.
         a, *others = map(_as_float, values)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tecgen.frontend.tensors import context, layouts
+from tecgen.frontend.tensors import layouts
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import bounds
 
@@ -14,7 +14,7 @@ def is_written(x: Tensor) -> bool:
 def like_an_argument(x: Tensor, is_scalar: bool, is_dense: bool, is_immutable: bool) -> None:
     """Gives a new tensor the ways of the array that it stands for."""
     x._is_array, x._place.storage.owner.is_immutable = not is_scalar, is_immutable
-    context.current().strided.update([] if is_dense else [x._node])
+    x._place.storage.is_row_major = is_dense
 
 
 def is_immutable(value: Any) -> bool:

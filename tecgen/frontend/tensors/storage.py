@@ -34,6 +34,7 @@ _MAX_LOOKS = 16
 class Storage(ABC):
     shape: Shape
     dtype: Any
+    is_row_major = False  # NumPy's array would surely be C-contiguous
 
     @property
     @abstractmethod
@@ -58,12 +59,13 @@ class Storage(ABC):
 
 
 class Owned(Storage):
-    """``origin`` is the node whose formula tells how NumPy would lay it out, if not by rows."""
-
     is_immutable = False  # as JAX's arrays are
 
-    def __init__(self, node: Node, origin: Node | None) -> None:
-        self._node, self.origin, self.shape, self.dtype = node, origin, node.shape, node.dtype
+    def __init__(self, node: Node, is_row_major: bool = False) -> None:
+        self._node, self.shape, self.dtype = node, node.shape, node.dtype
+        self.is_row_major = is_row_major
+        # Real arrays that NumPy would have made views of this, and that no write can reach
+        self.lent: list[weakref.ref[Any]] = []
         self._writes, self._serial = 0, origins.next_serial()
         self._error: Exception | None = None
         self._axes: tuple[int, ...] = ()
@@ -104,6 +106,11 @@ class Owned(Storage):
                 "a function, or the body of a loop, a branch or a map, writes to a tensor "
                 "from outside it",
                 "Carry the tensor or return the value, or write to a copy.",
+            ).at_users_line()
+        if any(array() is not None for array in self.lent):
+            raise KindError(
+                "a write to this tensor cannot reach the array that NumPy made of it",
+                "Make that with np.array, which copies, or with tecgen.numpy's asarray.",
             ).at_users_line()
         self._writes += 1
         axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)
@@ -152,7 +159,7 @@ class Borrowed(Owned):
     cannot reach it: so that is allowed only once nothing else can see the array."""
 
     def __init__(self, array: Any, read: Callable[[Any], Input]) -> None:
-        super().__init__(read(array), None)
+        super().__init__(read(array), isinstance(array, np.ndarray) and array.flags.c_contiguous)
         self._array, self._read = array, read
 
     @property
@@ -202,13 +209,9 @@ class Derived(Storage):
         put: Callable[[Node], Node],
         shares: Callable[[], bool | Exception] = lambda: True,
     ) -> None:
-        self.parent, self._take, self._put, self._shares = (
-            parent,
-            take,
-            put,
-            functools.cache(shares),
-        )
-        self._own, self._seen = Owned(constants.folded(take(parent.node)), None), parent.version
+        self.parent, self._take, self._put = parent, take, put
+        self._shares = functools.cache(shares)
+        self._own, self._seen = Owned(constants.folded(take(parent.node))), parent.version
         self.shape, self.dtype = self._own.shape, self._own.dtype
 
     @property
@@ -241,7 +244,7 @@ class Derived(Storage):
             if isinstance(shares := self._shares(), Exception):
                 self._own.doubt(shares)
             elif shares:
-                self._own = Owned(constants.folded(self._take(self.parent.node)), None)
+                self._own = Owned(constants.folded(self._take(self.parent.node)))
         return self._own
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -99,7 +100,9 @@ class Traced:
     def __ne__(self, other: object) -> Any:
         return ~(self == other)
 
-    def __pos__(self) -> Any:
+    def __pos__(self: Any) -> Any:
+        if self.dtype == bool:
+            raise KindError("a bool has no unary +, as in NumPy", "Use .astype(int).")
         return detached(self)
 
     def __divmod__(self, other: Any) -> Any:
@@ -220,15 +223,24 @@ class Tensor(Traced):
     ravel: Callable[..., Any]
     flat: Tensor
 
-    def __init__(self, source: Node | Place, is_array: bool = False) -> None:
-        """``is_array`` tells one with no axes from a scalar, which no write can change."""
-        self._place = source if isinstance(source, Place) else Place(Owned(source, source))
-        self._is_array = is_array
+    def __init__(
+        self, source: Node | Place, is_array: bool = False, is_row_major: bool = False
+    ) -> None:
+        """``is_array`` tells one with no axes from a scalar, which no write can change.
+        ``is_row_major`` says that NumPy's array for a node would be C-contiguous."""
+        if not isinstance(source, Place):
+            source = Place(Owned(source, is_row_major or layouts.has_one_order(source.shape)))
+        self._place, self._is_array = source, is_array or bool(source.shape)
         limits.check_tensor(self._place.shape)
 
     @property
     def _node(self) -> Node:
         return self._place.node
+
+    @property
+    def _viewed(self) -> Place:
+        """What a view shows. That of a scalar shows a copy."""
+        return self._place if self._is_array else Tensor(self._node)._place
 
     @property
     def extents(self) -> tuple[Any, ...]:
@@ -293,6 +305,16 @@ class Tensor(Traced):
     def imag(self, value: Any) -> None:
         self.imag[...] = value
 
+    def __pow__(self, exponent: Any) -> Any:
+        if self.dtype == bool and self._is_array and type(exponent) is int and exponent == 2:
+            return self.astype(np.int8)  # NumPy takes its square for its power
+        return super().__pow__(exponent)
+
+    def conj(self) -> Any:
+        return super().conj() if is_complex(self.dtype) else self
+
+    conjugate = conj
+
     def _part(self, which: ScalarFunction, joined: Callable[..., Scalar]) -> Any:
         if not is_complex(self.dtype):
             return self if which is fn.REAL else derived(self, lambda x: mapped(which, x))
@@ -303,14 +325,22 @@ class Tensor(Traced):
         if not np.can_cast(self.dtype, wanted, casting):
             raise KindError(f"{self} cannot become {wanted} with casting={casting!r}")
         if wanted == self.dtype and not is_bfloat16(dtype):
-            return Tensor(node) if copy else self
+            return self._copied() if copy else self
         converted = compute(self.extents, lambda *at: _converted(scalar.load(node, at), dtype))
-        return Tensor(constants.folded(converted))
+        return Tensor(constants.folded(converted), self._is_array, is_in_order(self))
 
     def _copied(self, *_: Any) -> Tensor:
-        return Tensor(Place(Owned(self._node, None)), self._is_array or self.ndim > 0)
+        return Tensor(self._node, self._is_array, is_in_order(self))
 
     __copy__ = __deepcopy__ = _copied
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        array = super().__array__(dtype)
+        if not copy and self._is_array and array.dtype == self.dtype:
+            # NumPy would give a view, so a write to either of the two must not go unnoticed.
+            array.flags.writeable, owner = False, self._place.storage.owner
+            owner.lent = [x for x in (*owner.lent, weakref.ref(array)) if x() is not None]
+        return array
 
     def tolist(self) -> Any:
         return self._known("has no Python numbers", "Iterate over it, or return it.").tolist()
@@ -324,15 +354,13 @@ class Tensor(Traced):
             return _element(self, key)
         if not builtins.all(map(is_basic, key)):
             return self._gathered(key)
-        place = self._place.through(views.window_of(key, self.extents))
+        place = self._viewed.through(views.window_of(key, self.extents))
         is_view = bool(place.shape) or builtins.any(item is Ellipsis for item in key)
-        return Tensor(
-            place if is_view else place.node, is_view and (self._is_array or not place.shape)
-        )
+        return Tensor(place if is_view else place.node, is_view)
 
     def _updated(self, new: Any) -> Any:
         """The result of ``+=`` and the like. What cannot change is replaced, as in Python."""
-        is_fixed = not (self.ndim or self._is_array) or self._place.storage.owner.is_immutable
+        is_fixed = not self._is_array or self._place.storage.owner.is_immutable
         if is_fixed or not isinstance(new, Tensor):
             return new
         advice = "Write x = x + y for x += y, and so on."
@@ -353,8 +381,11 @@ class Tensor(Traced):
         """This tensor as one of the operands of ``op``."""
         return self
 
+    def _may_be_negative(self) -> bool:
+        return self.dtype.kind not in "bu"
+
     def _detached(self) -> Tensor:
-        return Tensor(self._node)
+        return Tensor(self._node, is_row_major=is_in_order(self))
 
     def _as_array(self) -> Tensor:
         return self
@@ -412,19 +443,25 @@ def reshaped(
     x: Tensor, shape: Any, only_if_dense: bool = False, must_share: bool = False
 ) -> Tensor:
     """A view if NumPy's would be one. That of ``ravel`` is one ``only_if_dense``."""
-    place, old = x._place, x.extents
+    place, old = x._viewed, x.extents
     storage: Derived = Derived(
         place,
         lambda node: views.reshaped(node, shape),
         lambda node: views.reshaped(node, old),
         lambda: layouts.reshape_shares(place, storage.shape, only_if_dense),
     )
+    # A copy is row-major, and so is a view of what is.
+    storage.is_row_major = only_if_dense or layouts.is_dense(place)
+    if place.storage.is_row_major and not storage.is_row_major:
+        storage.is_row_major = not layouts.reshape_shares(place, storage.shape, only_if_dense)
     if must_share and layouts.reshape_shares(place, storage.shape, only_if_dense) is not True:
         raise OptionError("copy=False, but this reshape may need a copy")
     return Tensor(Place(storage), x._is_array)
 
 
-def derived(x: Tensor, take: Callable[[Tensor], Any], put: Any = None) -> Tensor:
+def derived(
+    x: Tensor, take: Callable[[Tensor], Any], put: Any = None, is_row_major: bool = False
+) -> Tensor:
     """The view ``take(x)``. ``put`` gives the new ``x`` for a new view; without it, none is."""
 
     def put_back(node: Node) -> Node:
@@ -432,14 +469,44 @@ def derived(x: Tensor, take: Callable[[Tensor], Any], put: Any = None) -> Tensor
             raise ReadOnlyError("this view is read-only, as in NumPy", "Copy it.").at_users_line()
         return node_of(put(Tensor(node)))
 
-    storage = Derived(x._place, lambda node: node_of(take(Tensor(node))), put_back)
+    storage = Derived(x._viewed, lambda node: node_of(take(Tensor(node))), put_back)
+    storage.is_row_major = is_row_major
     return Tensor(Place(storage), x._is_array)
+
+
+def entangled(x: Tensor, view: Node, error: Exception) -> Tensor:
+    """A view of ``x`` that no write can pass through. After one, using the other is ``error``."""
+    storage = Derived(x._viewed, lambda _: view, lambda node: node, lambda: error)
+    return Tensor(Place(storage), is_array=True)
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it stands for a NumPy scalar or a Python number, and not an array with no axes."""
+    if isinstance(value, Tensor):
+        return not value._is_array
+    return isinstance(value, np.generic) or is_number(value)
+
+
+def is_in_order(value: Any) -> bool:
+    """Whether it is known that NumPy lays what it computes from this operand out by rows."""
+    if isinstance(value, Tensor):
+        return layouts.is_in_order(value._place)
+    if isinstance(value, np.ndarray):
+        return bool(value.flags.c_contiguous) or layouts.has_one_order(value.shape)
+    return not arrays.is_array(value) or layouts.has_one_order(value.shape)
 
 
 def assign(x: Tensor, key: tuple[Any, ...], value: Callable[[Shape], Tensor]) -> None:
     """``x[key] = ...`` for basic indexing. ``value`` gets the shape, and gives ``x``'s dtype."""
-    place = x._place.through(views.window_of(key, x.extents))
+    place = require_array(x)._place.through(views.window_of(key, x.extents))
     place.assign(value(place.shape)._node)
+
+
+def require_array(x: Tensor) -> Tensor:
+    if not x._is_array:
+        advice = "Make it an array with tecgen.numpy's asarray, or bind its name to the new value."
+        raise KindError("a scalar cannot be written to, as in NumPy", advice).at_users_line()
+    return x
 
 
 def detached(value: Any) -> Any:
@@ -538,6 +605,7 @@ def _as_index(value: Any) -> Index | None:
 
 def elementwise(op: ScalarFunction, *operands: Any) -> Any:
     """``op`` on expressions, or on tensors with broadcasting."""
+    may_be_inverse = op is fn.POW and _may_be_negative(operands[1])
     operands = tuple(x._beside(op, operands) if isinstance(x, Tensor) else x for x in operands)
     if Size in map(type, operands) and None in map(_as_index, operands):
         operands = tuple(_size_beside(op, x, operands) if type(x) is Size else x for x in operands)
@@ -546,7 +614,25 @@ def elementwise(op: ScalarFunction, *operands: Any) -> Any:
         found = None if None in indices else elements.of_indices(op, indices)
         return Expr(found or elements.of_numbers(op, list(map(as_scalar, operands))))
 
-    return mapped(lambda *values: elements.of_numbers(op, list(values)), *operands)
+    result = mapped(lambda *values: elements.of_numbers(op, list(values)), *operands)
+    if may_be_inverse and is_integer(result.dtype) and 0 not in result.extents:
+        problem = "integers cannot be raised to a negative power; make the base a float"
+        raise_where(mapped(lambda n: fn.LT(n, 0), operands[1]), OptionError, problem)
+    return result
+
+
+def _may_be_negative(x: Any) -> bool:
+    """A Python number does not count: it is checked while tracing."""
+    if isinstance(x, Size):
+        return ix.interval(x.index)[0] < 0
+    return x._may_be_negative() if isinstance(x, Tensor) else arrays.is_array(x)
+
+
+def raise_where(condition: Tensor, kind: type[Exception], problem: str) -> None:
+    """Have the call raise if any element of ``condition`` holds. Constants cost no check."""
+    known = constants.value_of(condition._node)
+    if known is None or known.any():
+        checks.fail_where(condition._node, kind, problem)
 
 
 def _size_beside(op: ScalarFunction, size: Size, operands: Sequence[Any]) -> Any:
@@ -571,7 +657,8 @@ def mapped(function: Callable[..., Scalar], *operands: Any) -> Any:
         return function(*(read(x) if isinstance(x, Tensor) else as_scalar(x) for x in parts))
 
     shapes = [x.extents for x in parts if isinstance(x, Tensor)]
-    return Tensor(constants.folded(compute(broadcast_shapes(*shapes), element)))
+    node = constants.folded(compute(broadcast_shapes(*shapes), element))
+    return Tensor(node, is_row_major=all(map(is_in_order, operands)))
 
 
 def with_float_errors(name: str, ufunc: Callable[[], Any], operands: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.frontend import trees
-from tecgen.frontend.tensors.tensor import Tensor, as_tensor, node_of
+from tecgen.frontend.tensors.tensor import Tensor, as_tensor, is_in_order, node_of
 from tecgen.ir import graph
 from tecgen.ir.graph import Node, Program
 
@@ -14,7 +14,7 @@ from tecgen.ir.graph import Node, Program
 def variable(x: Tensor) -> Tensor:
     """``x`` under a new identity, so that other uses of it count as constants."""
     copy = graph.view(node_of(x))
-    return Tensor(graph.Independent(copy.axes, copy.body))
+    return Tensor(graph.Independent(copy.axes, copy.body), is_row_major=is_in_order(x))
 
 
 class Linearized:
