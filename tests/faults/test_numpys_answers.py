@@ -185,11 +185,18 @@ def test_what_would_have_another_answer_is_refused(source, message):
         traced(source)
 
 
-def test_a_compiled_call_raises_numpys_error_and_the_next_one_works():
-    function = tg.jit(lambda x: np.nanargmax(x, axis=1))
-    with pytest.raises(ValueError, match="All-NaN slice"):
-        function(OPERANDS["n"])
-    assert function(OPERANDS["n"].T.copy()).tolist() == [0, 0]
+@pytest.mark.parametrize(
+    ("function", "bad", "message"),
+    [
+        (lambda x: np.nanargmax(x, axis=1), OPERANDS["n"], "All-NaN slice"),
+        (lambda i: 2**i, OPERANDS["i"], "negative power"),
+    ],
+)
+def test_a_compiled_call_raises_numpys_error_and_the_next_one_works(function, bad, message):
+    compiled, good = tg.jit(function), np.ones_like(bad)
+    with pytest.raises(ValueError, match=message):
+        compiled(bad)
+    assert compiled(good).tolist() == function(good).tolist()
 
 
 @pytest.mark.parametrize(
