@@ -77,7 +77,7 @@ class _Flat(Tensor):
 
     def __init__(self, x: Tensor) -> None:
         self._view = derived(x, lambda x: x.reshape(-1), lambda row: row.reshape(x.extents))
-        self._as_array = x.ravel  # type: ignore[method-assign]
+        self._as_array = x.ravel
         super().__init__(self._view._place)
 
     def __getitem__(self, key: Any) -> Any:
