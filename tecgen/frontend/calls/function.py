@@ -20,7 +20,7 @@ from tecgen.frontend.calls.traces import Specialization, Traces
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple
-from tecgen.frontend.tensors.tensor import as_array, detached, is_number, not_an_array
+from tecgen.frontend.tensors.tensor import Tensor, as_array, is_number, not_an_array
 from tecgen.frontend.tracing import effects
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.ir import graph, printer
@@ -103,7 +103,11 @@ class Call:
         return scheduling.scheduled(run, self._schedules) if self._schedules else run()
 
 
-def as_tensors(tree: Any, name: str, passed: Callable[[Any], Any] = detached) -> Any:
+def _copied(leaf: Any) -> Any:
+    return leaf.copy() if type(leaf) is Tensor else leaf
+
+
+def as_tensors(tree: Any, name: str, passed: Callable[[Any], Any] = _copied) -> Any:
     """Called from another traced function, a function can get arrays too."""
 
     def converted(name: str, leaf: Any) -> Any:

@@ -524,6 +524,11 @@ def borrowed(array: Any, read: Callable[[Any], Input]) -> Tensor:
     return Tensor(Place(Borrowed(array, read)), is_array=True)
 
 
+def fresh(node: Node) -> Tensor:
+    """A result of one of tecgen's own functions, which on arrays would be a new one by rows."""
+    return Tensor(node, is_row_major=True)
+
+
 def node_of(tensor: Tensor) -> Node:
     return tensor._node
 

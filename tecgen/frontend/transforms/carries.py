@@ -10,7 +10,7 @@ from tecgen.errors import CarryShapeError, KindError, ShapeError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, is_weak, limits_of
-from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tensors.tensor import Tensor, is_scalar, node_of
 from tecgen.frontend.tracing import tracer
 from tecgen.ir import graph, loops, scalar
 from tecgen.ir.dtypes import INT32, DType, is_integer
@@ -32,6 +32,7 @@ class Carries:
         self._init, self._name, self._kind = trees.mapped(lambda x: x, init), name, kind
         named = [(n, x) for n, x in trees.named_leaves(init, name) if tracer.is_value(x)]
         self.first = {name: tracer.node_of_value(x, name) for name, x in named}
+        self._arrays = {name for name, x in named if not is_scalar(x)}
         self._numbers = {name: x for name, x in named if is_weak(x)}
         self._weak = {name: _as_carried(limits_of(x)) for name, x in self._numbers.items()}
         outer = context.current()
@@ -43,9 +44,12 @@ class Carries:
                 self._settle(name, *self._settled[name])
 
     def tree(self, nodes: Sequence[Node]) -> Any:
-        pairs = zip(self.first, nodes, strict=True)
-        leaves = (WeakNumber(x, self._weak[n]) if n in self._weak else Tensor(x) for n, x in pairs)
-        return tracer.with_tensors(self._init, leaves)
+        def leaf(name: str, node: Node) -> Tensor:
+            if name in self._weak:
+                return WeakNumber(node, self._weak[name])
+            return Tensor(node, name in self._arrays, is_row_major=True)
+
+        return tracer.with_tensors(self._init, map(leaf, self.first, nodes))
 
     def entered(self, body: loops.Body) -> list[Node]:
         return [body.carry(x, f"{name} of a {self._kind}") for name, x in self.first.items()]

@@ -21,7 +21,7 @@ from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, is_weak, limits_of, of_size
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
-from tecgen.frontend.tensors.tensor import Tensor, is_number, node_of
+from tecgen.frontend.tensors.tensor import Tensor, fresh, is_number, node_of
 from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.transforms.carries import (
     Carries,
@@ -95,7 +95,7 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
         with context.inside(loop=carries.place) as noted:
             with effects.none_in(f, "a compiled loop"):
-                result = f(carries.tree(entered), tracer.with_tensors(xs, map(Tensor, slices)))
+                result = f(carries.tree(entered), tracer.with_tensors(xs, map(fresh, slices)))
             with _checking(kind):
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise KindError(f"f must return (carry, y), not {trees.described(result)}")
@@ -106,7 +106,7 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
     faults, count = Faults(body, noted), len(following)
     results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
     faults.note(results[count : len(results) - len(ys)])
-    stacked = structure(map(Tensor, results[len(results) - len(ys) :]))
+    stacked = structure(map(fresh, results[len(results) - len(ys) :]))
     return carries.tree(results[:count]), stacked
 
 
@@ -311,7 +311,7 @@ def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
     dtype = np.result_type(*kinds)
     chosen = _chosen(test, *(_as_dtype(x, y, dtype) for x, y in ((yes, a), (no, b))))
     lows, highs = zip(limits_of(yes), limits_of(no), strict=True)
-    return WeakNumber(chosen, (min(lows), max(highs))) if all(weak) else Tensor(chosen)
+    return WeakNumber(chosen, (min(lows), max(highs))) if all(weak) else fresh(chosen)
 
 
 def _as_dtype(leaf: Any, x: Tensor, dtype: DType) -> Node:

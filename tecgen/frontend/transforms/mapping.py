@@ -21,7 +21,7 @@ from tecgen.frontend.tensors.sharing import (
     like_an_argument,
     may_overlap,
 )
-from tecgen.frontend.tensors.tensor import Tensor, as_array, node_of
+from tecgen.frontend.tensors.tensor import Tensor, as_array, fresh, node_of
 from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.tracing.items import Items
 from tecgen.ir import graph
@@ -112,7 +112,7 @@ class _Mapped:
             pairs = zip(
                 outputs, _with_axes(self._out_axes, result, "the result", "out"), strict=True
             )
-            return structure(Tensor(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
+            return structure(fresh(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
 
 
 def _with_axes(axes: Any, tree: Any, name: str, side: str) -> Iterator[tuple[str, Any, Any]]:
