@@ -44,7 +44,7 @@ class Plan:
     """``chooser`` gives the schedule of the lowered program.
 
     ``sizes`` are the values of its run-time sizes. One kernel serves all their values. One that
-    ``lifts`` shares a kernel with programs that differ from it only in their constants.
+    ``lifts`` shares a kernel with programs that differ from it only in constants and lengths.
     """
 
     device: int | None = None  # the number of its GPU

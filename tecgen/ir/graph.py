@@ -401,6 +401,8 @@ class Program:
         nodes = [*self.inputs, *(node for step in self.all_steps for node in writes(step))]
         sizes = [size for node in nodes for size in node.shape]
         sizes += (s.time.extent for s in self.all_steps if isinstance(s, Loop) and s.time)
+        for part in (x for step in self.all_steps for e in expressions(step) for x in e.parts):
+            sizes += scalar.indices_in(part)
         found = (atom for size in sizes for atom in ix.atoms(size))
         return list(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
 

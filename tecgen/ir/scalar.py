@@ -364,6 +364,15 @@ def loads(root: Scalar) -> list[Load]:
     return [node for node in walk(root) if isinstance(node, Load)]
 
 
+def indices_in(node: Scalar) -> Sequence[Index]:
+    """Its own, and the extents of the axes that it runs over."""
+    if isinstance(node, Reduce | Pick):
+        return [axis.extent for axis in node.axes]
+    if isinstance(node, Position | Guard):
+        return [node.index]
+    return node.indices if isinstance(node, Load) else ()
+
+
 def with_operands(node: Scalar, operands: Sequence[Scalar]) -> Scalar:
     if all(new is old for new, old in zip(operands, node.operands, strict=True)):
         return node

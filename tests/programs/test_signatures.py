@@ -21,6 +21,28 @@ def test_a_new_batch_size_for_vmap_neither_traces_nor_compiles(traces):
     assert len(traces) == 1
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[1:] - x[:-1],
+        lambda x: np.roll(x[:, 0], 5) + np.roll(x.ravel(), -9)[::3],
+        lambda x: np.roll(x.ravel(), 11) * 2,
+        lambda x: x.sum(0) / len(x),
+        lambda x: x.sum(0) * (1 / x.shape[0]),
+        lambda x: x.reshape(x.shape[0], 1, -1).mean(0),
+        lambda x: x[-1] + x[::2].max(0),
+        lambda x: tnp.arange(x.shape[0])[:, None] * x,
+        lambda x: np.cumsum(np.diff(x, axis=0), 0)[5:] * np.pad(x, ((0, 2), (0, 0)))[8:],
+    ],
+)
+def test_a_new_batch_size_for_jit_compiles_once_more(function):
+    run = tg.jit(function)
+    for count, n in enumerate([300, 310, 321, 296, 7]):
+        compiles = tg.cache_info().compiles
+        assert_allclose(run(x := random((n, 3))), function(x))
+        assert count < 2 or n == 7 or tg.cache_info().compiles == compiles
+
+
 def swallowing(x):
     try:
         return x * (2 if x.shape[0] > 50 else 3)

@@ -6,16 +6,16 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tecgen.compiler.plan import Plan
 from tecgen.errors import ForeignTensorError, KindError
 from tecgen.frontend import trees
-from tecgen.frontend.calls import bridges, writes
+from tecgen.frontend.calls import bridges
 from tecgen.frontend.calls.compiled import Compiled
 from tecgen.frontend.calls.flat import Flat
+from tecgen.frontend.calls.resolved import Resolved
 from tecgen.frontend.calls.traces import Specialization, Traces, forget_plans as forget_plans
 from tecgen.frontend.tensors import context, escapes
 from tecgen.frontend.tensors.blame import blame
@@ -27,7 +27,7 @@ from tecgen.frontend.tracing.guards import STALE
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape, Symbol
 from tecgen.runtime import arrays, cache, devices
-from tecgen.runtime.arrays import HostArray, Library
+from tecgen.runtime.arrays import Library
 
 # The arguments of a call -> the axis that vmap maps, for each array by its name
 MappedAxes = Callable[[Mapping[str, Any]], Mapping[str, int]]
@@ -129,7 +129,7 @@ class Dispatcher:
             (flat, *_), given = bridge.abstract(self, values)
             return flat.trace.structure(iter(bridge.call_flat(flat, given))), flat, given
         call = self._resolve(values, None)
-        return self._run(call), call.traced.flat, call.given
+        return call.run(), call.traced.flat, call.given
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(args, kwargs, None, [])
@@ -158,25 +158,8 @@ class Dispatcher:
         given = arguments.arrays
         shapes = shapes or {name: tuple(map(int, x.shape)) for name, x in given.items()}
         forms = {name: (shapes[name], x.dtype) for name, x in given.items()}
-        return self._traces.find(arguments, forms, library, "a framework's graph"), [
-            *given.values()
-        ]
-
-    def _run(self, call: _Resolved) -> Any:
-        given, library, (flat, guards, *_), plan, inputs = call
-        trace, copies = flat.trace, None
-        if trace.written:
-            with blame(self.name):
-                writes.require_apart(trace, given, guards.arrays)
-                copies = writes.destinations(trace, given, library)
-        if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
-            kept = writes.kept_for_backward(trace, given)
-            outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
-            return writes.assigned(trace, given, outputs)
-        outputs = plan.run(inputs, library, copies)
-        for number in trace.written:
-            arrays.note_write(given[number])
-        return writes.results(trace, given, outputs)
+        traced = self._traces.find(arguments, forms, library, "a framework's graph")
+        return traced, [*given.values()]
 
     def _call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Hashable, plain: list[Any]
@@ -207,21 +190,17 @@ class Dispatcher:
                 raise
             return self.body(values)  # it belongs in the trace that called it
         if out is not None:
-            given, library, _, plan, inputs = call
             with blame(self.name):
-                if library.is_torch and bridges.of("torch").is_recording([*given, out]):
-                    raise KindError("out= cannot be used with tensors that require a gradient")
-                plan.run_into(inputs, devices.writable(out, "out", library), library)
-            arrays.note_write(out)
-            return out
-        if shortcut and (run := _shortcut(call, plain, kwargs)):
-            held = [(read, read()) for read in call.traced.places]
-            cache.remember(self._traces.shortcuts, shortcut, call.traced.guards.guarding(run, held))
-        return self._run(call)
+                return call.run_into(out)
+        if shortcut and (run := call.shortcut(plain, kwargs)):
+            cache.remember(self._traces.shortcuts, shortcut, run)
+        return call.run()
 
-    def _resolve(self, values: Mapping[str, Any], out: Any, merges: bool = False) -> _Resolved:
+    def _resolve(self, values: Mapping[str, Any], out: Any, **how: bool) -> Resolved:
+        """``how`` has options for ``Arguments``."""
+        how = {"keeps_objects": self._keeps_objects} | how
         with blame(self.name):
-            arguments = Arguments(values, keeps_objects=self._keeps_objects, merges=merges)
+            arguments = Arguments(values, arrays.is_array, **how)
             given = arguments.arrays
             library = devices.common_library(given | ({} if out is None else {"out": out}))
             for name, array in given.items() if self.is_watched else ():
@@ -232,54 +211,17 @@ class Dispatcher:
         try:
             traced = self._traces.find(arguments, forms, library)
         except KindError:
-            if self._keeps_objects or not arguments.has_objects:
+            if how["keeps_objects"] or not arguments.has_objects:
                 raise
-            self._keeps_objects = True  # it may need the values of their arrays, as of a mask
-            return self._resolve(values, out)
+            # It may need the values of their arrays, as of a mask.
+            call, self._keeps_objects = self._resolve(values, out, keeps_objects=True), True
+            return call
         if traced.flat.trace.written and len({*map(id, given.values())}) < len(given):
-            return self._resolve(values, out, merges=True)
+            return self._resolve(values, out, **how, merges=True)
         hidden = traced.hidden(arguments)
         inputs = [*views.values(), *hidden]
         plan = traced.flat.plan([x.shape for x in inputs], library.device)
-        return _Resolved([*given.values(), *hidden], library, traced, plan, inputs)
-
-
-class _Resolved(NamedTuple):
-    given: list[Any]  # the caller's arrays
-    library: Library  # of the results
-    traced: Specialization
-    plan: Plan
-    inputs: list[HostArray]  # what the plan reads
-
-
-def _shortcut(call: _Resolved, plain: list[Any], kwargs: Mapping[str, Any]) -> Any:
-    """What runs a call like this one on ``plain``, the arrays that the public function found."""
-    given, library, (flat, guards, *_), plan, inputs = call
-    own = given if library.is_torch or library.device else inputs
-    in_order = len(plain) <= len(own) and all(
-        x is y or (isinstance(z, np.generic) and library is arrays.NUMPY and not kwargs)
-        for x, y, z in zip(plain, own, given, strict=False)
-    )
-    # One array passed twice would hide that keywords came in another order.
-    is_ambiguous = len({*map(id, plain)}) < len(plain) and any(
-        map(arrays.is_array, kwargs.values())
-    )
-    is_mixed = library is not arrays.NUMPY and any(isinstance(x, np.ndarray) for x in plain)
-    if not plan.has_shortcut or not in_order or is_ambiguous or is_mixed:
-        return None
-    # Beyond the caller's own arrays there are hidden ones, which the key and the guards fix.
-    scalars = inputs[len(plain) :]
-    if library is not arrays.NUMPY and any(
-        isinstance(read(), np.ndarray) for read in call.traced.places
-    ):
-        return None
-    if flat.trace.written:
-        return library is arrays.NUMPY and writes.shortcut(
-            plan, flat.trace, scalars, [*guards.arrays, *scalars]
-        )
-    if library.is_torch:
-        return bridges.of("torch").shortcut(plan, flat, scalars)
-    return plan.shortcut(scalars, plan.structure)
+        return Resolved([*given.values(), *hidden], library, traced, plan, inputs)
 
 
 def _with_a_batch(shapes: dict[str, Shape], axes: Mapping[str, int]) -> dict[str, Shape]:

@@ -56,10 +56,28 @@ class _Family:
     """The traces of one signature, by the floats that each has fixed."""
 
     traces: dict[Hashable, Specialization] = field(default_factory=dict)
-    # The names of the floats, and the keys of the places, that come at run time and that cannot
+    # The names of floats and the keys of places: those that come at run time, and those that have
+    # had their chance
     moving: frozenset[Hashable] = frozenset()
-    fixed: frozenset[Hashable] = frozenset()
+    tried: frozenset[Hashable] = frozenset()
     last: tuple[Mapping[str, float], State] | None = None
+
+    def options(
+        self, floats: Mapping[str, float], state: State, arrays: Mapping[Hashable, HostArray]
+    ) -> list[frozenset[Hashable]]:
+        """What to try stand-ins for, the most first. ``arrays`` are in the places that allow it."""
+        last, self.last = self.last, (floats, state)
+        if last is None:
+            large = frozenset(key for key, x in arrays.items() if x.nbytes >= _MIN_HIDDEN_BYTES)
+            return [*dict.fromkeys([large.union(floats), large, frozenset(floats)])]
+        earlier, before = last
+        changed = {n for n, x in floats.items() if statics.bits(x) != statics.bits(earlier[n])}
+        moved = (
+            key for key in arrays if key not in before.captures.places or before.has_moved(key)
+        )
+        fresh = frozenset([*changed, *moved]) - self.tried
+        self.tried |= fresh
+        return [*dict.fromkeys([self.moving | fresh, self.moving])]
 
 
 class Traces:
@@ -70,12 +88,8 @@ class Traces:
     def __init__(
         self, name: str, body: Callable[[dict[str, Any]], Any], source: Any, has_stand_ins: bool
     ) -> None:
-        self._name, self._body, self._source, self._has_stand_ins = (
-            name,
-            body,
-            source,
-            has_stand_ins,
-        )
+        self._name, self._body, self._source = name, body, source
+        self._has_stand_ins = has_stand_ins
         self._families: dict[Hashable, _Family] = {}
         self.shortcuts: dict[Hashable, Callable[[list[Any]], Any]] = {}
         with cache.lock:
@@ -85,13 +99,8 @@ class Traces:
         self, arguments: Arguments, forms: Forms, library: Library, must_repeat: str = ""
     ) -> Specialization:
         """``must_repeat`` names what will run the trace without Python, if anything will."""
-        key = (
-            arguments.key(),
-            library.records_gradients(),
-            library.device,
-            must_repeat,
-            *forms.values(),
-        )
+        mode = library.records_gradients(), library.device, must_repeat
+        key = arguments.key(), mode, *forms.values()
         family = self._families.get(key) or cache.remember(self._families, key, _Family())
         for moving in (family.moving, ()):
             if (found := family.traces.get(_fixed(arguments, moving))) and found.guards.holds():
@@ -109,7 +118,7 @@ class Traces:
             made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
             found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
-                found = self._general(family, arguments, state, library, found) or found
+                found = self._general(family, arguments, state, library, found.flat) or found
             for test in tests if may_be_kept else [bool]:
                 found.guards.require(test)
             found.guards.has_tensors = bool(tests)
@@ -122,50 +131,26 @@ class Traces:
         arguments: Arguments,
         state: State,
         library: Library,
-        exact: Specialization,
+        exact: Flat,
     ) -> Specialization | None:
         if state.captures.tells_types:
             return None
-        sizes = {
-            key: np.asarray(state.captures.places[key].value)
-            for key in stand_ins.replaceable(state.captures)
+        places = state.captures.places
+        found = {
+            key: np.asarray(places[key].value) for key in stand_ins.replaceable(state.captures)
         }
-        places = [key for key, x in sizes.items() if library.device is None or not x.ndim]
-        if family.last is None:
-            fresh = {
-                *arguments.floats,
-                *(key for key in places if sizes[key].nbytes >= _MIN_HIDDEN_BYTES),
-            }
-            options = [fresh, fresh - arguments.floats.keys(), fresh & arguments.floats.keys()]
-        else:
-            floats, earlier = family.last
-            fresh = {
-                name
-                for name, x in arguments.floats.items()
-                if statics.bits(x) != statics.bits(floats[name])
-            }
-            fresh |= {
-                key
-                for key in places
-                if key not in earlier.captures.places or earlier.has_moved(key)
-            }
-            fresh -= family.fixed | family.moving
-            options = [fresh | family.moving, {*family.moving}]
-        is_first, family.last = family.last is None, (arguments.floats, state)
-        for moving in dict.fromkeys(map(frozenset, options)):
-            floats_now = [name for name in arguments.floats if name in moving]
-            hidden = [key for key in places if key in moving]
-            if (floats_now or hidden) and (
-                made := self._trial(arguments, state, floats_now, hidden, exact.flat)
+        # A GPU's kernel takes no array of the host's, but for a scalar.
+        arrays = {key: x for key, x in found.items() if library.device is None or not x.ndim}
+        for moving in family.options(arguments.floats, state, arrays):
+            floats = [name for name in arguments.floats if name in moving]
+            hidden = [key for key in arrays if key in moving]
+            if (floats or hidden) and (
+                made := self._trial(arguments, state, floats, hidden, exact)
             ):
-                family.moving = moving
-                probes = [state.captures.places[key].read for key in hidden]
-                guards = Guards(state, hidden)
+                family.moving, guards = moving, Guards(state, hidden)
                 for key in hidden:  # no copy of such an array is needed any more
-                    state.contents.pop(id(state.captures.places[key].value), None)
-                return Specialization(made, guards, floats_now, probes)
-            if not is_first:
-                family.fixed |= fresh
+                    state.contents.pop(id(places[key].value), None)
+                return Specialization(made, guards, floats, [places[key].read for key in hidden])
         return None
 
     def _trial(
@@ -198,10 +183,8 @@ class Traces:
         except Exception:  # the function needs a value, or does what a tensor cannot
             return None
         facts = [(x.results, x.trace.written, x.trace.warnings) for x in (made, exact)]
-        is_alike = facts[0] == facts[1] and not (
-            trial.has_strong_floats and _has_narrow(exact.trace)
-        )
-        return made if is_alike else None
+        is_widened = trial.has_strong_floats and _has_narrow(exact.trace)
+        return made if facts[0] == facts[1] and not is_widened else None
 
 
 def _fixed(arguments: Arguments, moving: Collection[Hashable]) -> Hashable:

@@ -9,7 +9,7 @@ a class that leads every input that has it gets a run-time size.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,21 @@ def generalize(program: Program) -> Program:
             extent = Symbol(name, extent, [ix.estimate(_extent(axis)) for axis in chain])
         extents |= dict.fromkeys(chain) | {chain[0]: extent}
     return _resized(program, lambda axis: extents.get(classes.find(axis), _extent(axis)))
+
+
+def renumbered(program: Program, numbers: Mapping[int, Index]) -> Program:
+    """The program with these sizes in place of some integers in its shapes and indices."""
+    index_of = _Renumbering(numbers)
+    return _resized(program, lambda axis: index_of(_extent(axis)), index_of)
+
+
+class _Renumbering(ix.Evaluator):
+    def __init__(self, numbers: Mapping[int, Index]) -> None:
+        super().__init__(lambda atom: atom)
+        self._numbers = numbers
+
+    def number(self, value: int) -> Index:
+        return self._numbers.get(abs(value), abs(value)) * (-1 if value < 0 else 1)
 
 
 def _extent(axis: Any) -> Index:
@@ -222,7 +237,11 @@ def _constant_successors(sequences: Sequence[Sequence[Axis]]) -> dict[Axis, Axis
     return {a: b for a, b in pairs if a is not None and b is not None and before[b] == {a}}
 
 
-def _resized(program: Program, extent_of: Callable[[Axis], Index | None]) -> Program:
+def _resized(
+    program: Program,
+    extent_of: Callable[[Axis], Index | None],
+    index_of: Callable[[Index], Index] = lambda index: index,
+) -> Program:
     """The program with a new extent for each axis. Where that is ``None`` the axis is dropped."""
     renamed: dict[Var, Index] = {}
     moved: dict[Node, Node] = {}
@@ -244,10 +263,12 @@ def _resized(program: Program, extent_of: Callable[[Axis], Index | None]) -> Pro
             kept = (i for k, i in zip(part.axes, part.indices, strict=True) if renamed[k] != 0)
             axes = rename(part.axes)
             return Pick(axes, tuple(kept), part.source) if axes else part.source
+        if isinstance(part, Position | Guard):
+            return (Position if isinstance(part, Position) else scalar.guard)(index_of(part.index))
         if not isinstance(part, Load):
             return part
         pairs = zip(part.indices, _axes(part.tensor), strict=True)
-        indices = (index for index, axis in pairs if extent_of(axis) is not None)
+        indices = (index_of(index) for index, axis in pairs if extent_of(axis) is not None)
         return scalar.load(moved[part.tensor], indices, part.guarded)
 
     def expression(node: Compute) -> Compute:

@@ -1,0 +1,77 @@
+"""A call whose trace and plan are known: how it runs now, and how it runs when it is repeated."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tecgen.compiler.plan import Plan
+from tecgen.errors import KindError
+from tecgen.frontend.calls import bridges, writes
+from tecgen.frontend.calls.traces import Specialization
+from tecgen.frontend.tensors.blame import blame
+from tecgen.runtime import arrays, devices
+from tecgen.runtime.arrays import HostArray, Library
+
+
+class Resolved(NamedTuple):
+    given: list[Any]  # the caller's arrays, and then the hidden ones
+    library: Library  # of the results
+    traced: Specialization
+    plan: Plan
+    inputs: list[HostArray]  # what the plan reads
+
+    def run(self) -> Any:
+        given, library, (flat, guards, *_), plan, inputs = self
+        trace, copies = flat.trace, None
+        if trace.written:
+            with blame(flat.name):
+                writes.require_apart(trace, given, guards.arrays)
+                copies = writes.destinations(trace, given, library)
+        if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
+            kept = writes.kept_for_backward(trace, given)
+            outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
+            return writes.assigned(trace, given, outputs)
+        outputs = plan.run(inputs, library, copies)
+        for number in trace.written:
+            arrays.note_write(given[number])
+        return writes.results(trace, given, outputs)
+
+    def run_into(self, out: Any) -> Any:
+        if self.library.is_torch and bridges.of("torch").is_recording([*self.given, out]):
+            raise KindError("out= cannot be used with tensors that require a gradient")
+        self.plan.run_into(self.inputs, devices.writable(out, "out", self.library), self.library)
+        arrays.note_write(out)
+        return out
+
+    def shortcut(self, plain: list[Any], kwargs: Mapping[str, Any]) -> Callable[..., Any] | None:
+        """What runs a call like this on ``plain``, the arrays that the public function found."""
+        (flat, guards, _, places), plan = self.traced, self.plan
+        held = [(read, read()) for read in places]
+        if not plan.has_shortcut or not self._are_the_first(plain, kwargs):
+            return None
+        # The arguments after those are hidden ones, which the key and the guards fix.
+        hidden = self.inputs[len(plain) :]
+        if self.library is not arrays.NUMPY:
+            others = [*plain, *(value for _, value in held)]
+            if flat.trace.written or any(isinstance(x, np.ndarray) for x in others):
+                return None
+        if flat.trace.written:
+            run = writes.shortcut(plan, flat.trace, hidden, [*guards.arrays, *hidden])
+        elif self.library.is_torch:
+            run = bridges.of("torch").shortcut(plan, flat, hidden)
+        else:
+            run = plan.shortcut(hidden, plan.structure)
+        return guards.guarding(run, held)
+
+    def _are_the_first(self, plain: list[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether the plan reads these arrays first, as they are, and in this order."""
+        # One array passed twice would hide that keywords came in another order.
+        has_twins = len({*map(id, plain)}) < len(plain)
+        if len(plain) > len(self.given) or (
+            has_twins and any(map(arrays.is_array, kwargs.values()))
+        ):
+            return False
+        read = self.given if self.library.is_torch or self.library.device else self.inputs
+        triples = zip(plain, read, self.given, strict=False)
+        return all(x is y or (isinstance(z, np.generic) and not kwargs) for x, y, z in triples)
