@@ -106,7 +106,7 @@ TABLE = np.ones(3)
     [
         (lambda x: tg.jit(double)(x[1:], x[:-1]), "writes to out, which shares memory with x"),
         (lambda x: tg.vmap(double)(x[::-1, None], x[:, None]), "shares memory"),
-        (lambda x: tg.jit(lambda y: double(TABLE[::-1], y))(TABLE), "an array around it"),
+        (lambda x: tg.jit(lambda y: double(TABLE[::-1], y))(TABLE), "a closed-over array"),
         (lambda x: tg.jit(lambda y: tg.vmap(lambda r: double(y[0], r))(y))(x[:, None]), "around"),
         (lambda x: tg.jit(normalise)(np.broadcast_to(x, (3,))), "v is read-only"),
         (lambda x: tg.jit(normalise)(np.lib.stride_tricks.as_strided(x, (2, 2), (8, 8))), "share"),

@@ -1,6 +1,7 @@
 """What a function reads around it is read on each call, and what it changes is never lost."""
 
 import collections
+import contextvars
 import dataclasses
 import itertools
 import os
@@ -11,6 +12,7 @@ import types
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose
 from support import assert_as_undecorated
 
@@ -140,7 +142,7 @@ def a_long_list(_):
 
 
 def one_of_many_objects(_):
-    items = [Gains(2.0) for _ in range(3000)]
+    items = [Gains(2.0) for _ in range(2100)]
     return lambda x: x * items[-1].p, lambda: setattr(items[-1], "p", 3.0)
 
 
@@ -167,10 +169,71 @@ def an_operator(_):
     return lambda x: scale * x, lambda: setattr(Scale, "by", 3)
 
 
+def a_functions_attribute(_):
+    def gain(x):
+        return x * gain.by
+
+    gain.by = 2
+    return lambda x: gain(x), lambda: setattr(gain, "by", 3)
+
+
+def a_subclass(_):
+    model = type("Derived", (type("Base", (), {"by": 2}),), {})()
+    return lambda x: x * model.by, lambda: setattr(type(model), "by", 3)
+
+
+def a_mask(_):
+    data = np.ma.array([1, 3], mask=False)
+    return lambda x: x * data.mean(), lambda: data.__setitem__(0, np.ma.masked)
+
+
+def a_record(_):
+    table = np.full(1, 2, [("by", int)])
+    row = table[0]
+    return lambda x: x * row["by"], lambda: table["by"].fill(3)
+
+
+def a_buffer(_):
+    data = bytearray([2])
+    return lambda x: x * data[0], lambda: data.__setitem__(0, 3)
+
+
+def a_context(_):
+    (variable := contextvars.ContextVar("by")).set(2)
+    return lambda x: x * variable.get(), lambda: variable.set(3)
+
+
+def new_code(_):
+    def function(x):
+        return x * 2
+
+    return function, lambda: setattr(function, "__code__", (lambda x: x * 3).__code__)
+
+
+def a_models_buffer(_):
+    torch = pytest.importorskip("torch")
+
+    class Scale(torch.nn.Module):
+        def forward(self, x):
+            return x * self.by.item()
+
+    (model := Scale()).register_buffer("by", torch.tensor(2.0))
+    return model, lambda: setattr(model, "by", torch.tensor(3.0))
+
+
 @pytest.mark.parametrize(
     "case",
     [
-        *(every_field, a_pattern, a_computed_name, a_user_dict, a_long_list, one_of_many_objects),
+        *(a_functions_attribute, a_subclass, a_mask, a_record, a_buffer, a_context, new_code),
+        *(
+            a_models_buffer,
+            every_field,
+            a_pattern,
+            a_computed_name,
+            a_user_dict,
+            a_long_list,
+            one_of_many_objects,
+        ),
         *(
             the_environment,
             the_environment_by_a_function,
@@ -243,7 +306,12 @@ def an_iterator():
     return lambda x: x / next(counter)
 
 
-CHANGERS = [an_attribute, a_nonlocal, a_list, an_array, an_iterator]
+def a_new_key():
+    counts = collections.Counter()
+    return lambda x: counts.update("a") or x / counts["a"]
+
+
+CHANGERS = [a_new_key, an_attribute, a_nonlocal, a_list, an_array, an_iterator]
 
 
 @pytest.mark.parametrize("make", CHANGERS)
@@ -297,6 +365,44 @@ def test_a_memo_may_fill_itself(traces):
     assert len(traces) == 2
 
 
+def test_a_flag_is_a_memo_only_if_the_first_item_gets_what_the_others_do():
+    state = types.SimpleNamespace(is_ready=False)
+
+    def function(x, first):
+        if not state.is_ready:
+            state.is_ready = True
+            return x * first
+        return x * 2
+
+    assert tg.vmap(function, (0, None))(np.ones(2), 2).tolist() == [2, 2]
+    state.is_ready = False
+    with pytest.raises(TypeError, match="changes is_ready"):
+        tg.vmap(function, (0, None))(np.ones(2), 0)
+
+
+def test_what_a_function_does_not_name_is_no_concern_of_its(traces):
+    settings = {"by": 2, "u": np.ones(2), "batches": iter([1]), "log": []}
+
+    def step(u):
+        u *= settings["by"]
+
+    mapped = tg.vmap(step)
+    for _ in range(3):
+        settings["log"].append(mapped(settings["u"][None]))
+    assert settings["u"].tolist() == [8, 8] and len(traces) == 1
+
+
+def test_two_closed_over_arrays_may_take_turns_as_the_output():
+    def case(jit):
+        state = types.SimpleNamespace(a=np.zeros(4096), b=np.zeros(4096))
+        step = jit(lambda out: np.add(state.a, 1, out=out))
+        for _ in range(4):
+            state.a, state.b = step(state.b), state.a
+        return state.a
+
+    assert_as_undecorated(case)
+
+
 GENERATOR = np.random.default_rng(0)
 
 
@@ -309,13 +415,19 @@ GENERATOR = np.random.default_rng(0)
         lambda: GENERATOR.integers(1, 2) + 0 * GENERATOR.random(),
         lambda: np.random.default_rng().normal(),
         lambda: random.random(),
-        lambda: time.perf_counter(),
+        lambda: np.random.default_rng().random() < 1e-9,
+        lambda: scipy.stats.bernoulli.rvs(1e-9),
     ],
 )
 @pytest.mark.parametrize("wrap", [tg.jit, tg.vmap])
 def test_random_numbers_are_never_frozen(draw, wrap):
     with pytest.raises(TypeError, match="draws random numbers"):
         wrap(lambda x: x + draw())(np.zeros(3))
+
+
+def test_a_clock_is_read_on_each_call():
+    function = tg.jit(lambda x: x + time.perf_counter())
+    assert function(ONE) < function(ONE) < function(ONE)
 
 
 def test_a_generator_from_a_constant_seed_gives_numpys_numbers():

@@ -36,6 +36,7 @@ from tecgen.runtime.arrays import HostArray, Library
 Forms = Mapping[str, tuple[Shape, Any]]
 # A smaller array is quicker compared on each call than it could be worked on.
 _MIN_HIDDEN_BYTES = 16 << 10
+_HIDDEN = "closed_over"
 
 
 class Specialization(NamedTuple):
@@ -119,8 +120,10 @@ class Traces:
             found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
                 found = self._general(family, arguments, state, library, found.flat) or found
-            for test in tests if may_be_kept else [bool]:
+            for test in tests:
                 found.guards.require(test)
+            if not may_be_kept:
+                found.guards.never()
             found.guards.has_tensors = bool(tests)
         cache.remember(family.traces, _fixed(arguments, found.floats), found)
         return found
@@ -164,9 +167,7 @@ class Traces:
         values = [state.captures.places[key].value for key in hidden]
         inputs = [*exact.trace.program.inputs[: len(arguments.arrays)]]
         inputs += (Input(name, (), FLOAT64) for name in floats)
-        inputs += (
-            Input(f"captured{n}", np.shape(x), np.asarray(x).dtype) for n, x in enumerate(values)
-        )
+        inputs += (Input(_HIDDEN, np.shape(x), np.asarray(x).dtype) for x in values)
         trial = context.SecondTrace()
 
         def body(tensors: Sequence[Tensor]) -> Any:

@@ -18,7 +18,7 @@ from tecgen.runtime.arrays import HostArray, Library
 
 def require_apart(trace: Trace, given: Sequence[Any], closed_over: Sequence[Any] = ()) -> None:
     names = [node.name.replace("=", "") for node in trace.program.inputs[: len(given)]]
-    others = [*zip(names, given, strict=True), *(("an array around it", x) for x in closed_over)]
+    others = [*zip(names, given, strict=True), *(("a closed-over array", x) for x in closed_over)]
     for number in trace.written:
         for other, (name, array) in enumerate(others):
             if other != number and devices.overlap(given[number], array):

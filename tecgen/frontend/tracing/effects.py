@@ -1,96 +1,111 @@
 """What a function changes beside its arrays. A kernel cannot repeat that."""
 
+import itertools
+import operator
+import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
+from contextvars import ContextVar
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tecgen.compiler.trace import Trace
 from tecgen.errors import ForeignTensorError, KindError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.tensor import node_of
+from tecgen.frontend.tracing import ownership
 from tecgen.frontend.tracing.captures import MISSING, Captures, Members, Place, Probe
-from tecgen.frontend.tracing.guards import State, is_same, noting_tensors
+from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
 from tecgen.ir.dtypes import is_bfloat16
 from tecgen.runtime import arrays
 
 _OF_SIZE = {"itemsize", "nbytes"}
 _OF_PRECISION = _OF_SIZE | {"eps", "epsneg", "nmant", "precision", "resolution"}
+_in_bodies: ContextVar[list[Exception]] = ContextVar("changes in bodies")
 
 
-class Effects:
+class Watched(NamedTuple):
+    trace: Trace
+    state: State  # that it holds for
+    tests: list[Probe]  # further tests of that
+    may_be_kept: bool
+
+
+class _Watch:
     """Made before a function runs, it tells afterwards what the function has changed."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
-        self._roots, self._before = roots, State(Captures(roots))
-        self.has_lasting = False
-        self._draws = [pickle.dumps(x) for x in self._before.captures.generators]
+    def __init__(self, roots: Mapping[str, Any], generators: Sequence[Any] = ()) -> None:
+        self._roots, self.before = roots, State(Captures(roots))
+        self._generators = [*self.before.captures.generators, *generators]
+        self._draws = [*map(pickle.dumps, self._generators)]
+        self._progress = [*map(_progress, self.before.captures.iterators)]
 
-    def settled(self, must_repeat: str = "") -> tuple[State, bool]:
-        """The state now, and whether the function has left it alone.
-
-        ``must_repeat`` names what runs without Python. Then only a memo may have filled itself.
-        """
-        before, after = self._before, State(Captures(self._roots))
-        if self._draws != [pickle.dumps(x) for x in before.captures.generators]:
-            raise unrepeatable()
+    def changes(self) -> tuple[State, list[Place]]:
+        """The state now, and the places that changed. It raises for what may never happen."""
+        before, after = self.before, State(Captures(self._roots))
+        if self._draws != [*map(pickle.dumps, self._generators)]:
+            raise _drawing()
         earlier = {*map(id, before.captures.tensors)}
         for tensor in after.captures.tensors:
             if id(tensor) not in earlier and constants.value_of(node_of(tensor)) is None:
                 problem = "a tensor escaped the function that made it, into Python's state"
                 raise ForeignTensorError(problem, "Return it from that function.").at_users_line()
-        places = before.captures.places
-        changed = [x for key, x in places.items() if x.is_users and before.has_moved(key)]
-        lasting = [_described(x) for x in changed if not _is_memo(x)]
-        lasting += [f"a {type(x).__name__}" for x in before.captures.iterators]
-        if lasting and must_repeat:
-            raise KindError(
-                f"the function changes {lasting[0]}, which {must_repeat} cannot do each time",
-                "Pass that value in and return the new one, or change it outside.",
-            ).at_users_line()
-        self.has_lasting = bool(lasting)
-        return after, not (changed or lasting)
+        places = before.captures.places.items()
+        changed = [x for key, x in places if x.is_users and before.has_moved(key)]
+        may_advance = bool({"next", "send", "__next__"} & before.captures.bare)
+        for iterator, progress in zip(before.captures.iterators, self._progress, strict=True):
+            if progress != _progress(iterator) or (may_advance and not _shows_progress(iterator)):
+                changed.append(Place(iterator, None, object, iterator, True))
+        return after, changed
 
 
-def unrepeatable() -> KindError:
-    return KindError(
-        "the function draws random numbers or reads a clock, which a compiled one cannot repeat",
-        "Draw them outside, as from np.random, and pass them as an argument.",
-    ).at_users_line()
+def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: str) -> Watched:
+    """A trace that changed Python's state serves only its own call, so that each call changes it.
 
-
-def _is_memo(place: Place) -> bool:
-    if isinstance(place.value, Members):
-        is_longer = is_same(Members(place.read()[: len(place.value)]), place.value)
-        return isinstance(place.holder, dict) and (is_longer or _has_gained(place))
-    return place.value is None or place.value is MISSING
-
-
-def _has_gained(place: Place) -> bool:
-    """Of a long dict, whose members are its keys and then its values."""
-    count, table = len(place.value) // 2, place.holder
-    pairs = zip(place.value[:count], place.value[count:], strict=False)
-    return len(place.read()) > len(table) and all(table.get(key) is x for key, x in pairs)
-
-
-def _described(place: Place) -> str:
-    if arrays.is_array(place.value) and place.read() is place.value:
-        return "an array that it closes over"
-    if isinstance(place.holder, CellType):
-        return "a nonlocal name"
-    return place.name if isinstance(place.name, str) else f"a {type(place.holder).__name__}"
+    That cannot be done for a body, nor for what ``must_repeat`` names. There a change must be a
+    memo: a second trace changes nothing, and gives the same program.
+    """
+    watch, tests, errors = _Watch(roots), list[Probe](), list[Exception]()
+    token = _in_bodies.set(errors)
+    try:
+        with noting_tensors(tests):
+            made = trace()
+        state, changed = watch.changes()
+        _require_no_question_about_bfloat16(made, state.captures.names)
+        errors += [_changing(changed[0], must_repeat)] if changed and must_repeat else []
+        if errors or (state.captures.may_draw and not changed):
+            shared = ownership.global_generators() if state.captures.may_draw else ()
+            count, watch = len(errors), _Watch(roots, shared)
+            with _without_entropy(state.captures.may_draw):
+                is_same_program = _text(trace()) == _text(made)
+            state, changed = watch.changes()
+            if changed or len(errors) > count or not is_same_program:
+                raise errors[0] if errors else _drawing()
+    finally:
+        _in_bodies.reset(token)
+    if must_repeat and state.captures.reads_a_clock:
+        problem = f"the function reads a clock, which {must_repeat} cannot do each time"
+        raise KindError(problem, "Pass the time as an argument.").at_users_line()
+    is_steady = state.captures.is_complete and not state.captures.reads_a_clock
+    return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed))
 
 
 @contextmanager
-def none_in(function: Any, body: str, *statics: Any) -> Iterator[Captures]:
-    """For the body of a loop, a branch or a map, which is traced once and runs often."""
-    effects = Effects({"": function, "*": statics})
-    yield effects._before.captures
-    effects.settled(body)
+def none_in(
+    function: Any, body: str, *statics: Any, may_not_run: bool = False
+) -> Iterator[Captures]:
+    """For the body of a loop, a branch or a map, which is traced once however often it runs."""
+    watch = _Watch({"": function, "*": statics})
+    yield watch.before.captures
+    for place in watch.changes()[1]:
+        errors = _in_bodies.get(None)
+        if errors is None or (may_not_run and not _was_empty(place)):
+            raise _changing(place, body)
+        errors.append(_changing(place, body))
 
 
 @contextmanager
@@ -102,7 +117,7 @@ def fixed_containers(values: Mapping[str, Any]) -> Iterator[None]:
 
     before = leaves()
     yield
-    for old, new in zip_longest(before, leaves(), fillvalue=("", None)):
+    for old, new in itertools.zip_longest(before, leaves(), fillvalue=("", None)):
         if old[0] != new[0] or old[1] is not new[1]:
             name = max(old[0], new[0], key=len).replace("=", "")
             raise KindError(
@@ -111,24 +126,62 @@ def fixed_containers(values: Mapping[str, Any]) -> Iterator[None]:
             )
 
 
-def watched(
-    trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: str
-) -> tuple[Trace, State, list[Probe], bool]:
-    """A trace, the state that it holds for, further tests of that, and whether it may be kept.
+def _changing(place: Place, what: str) -> KindError:
+    name = place.name if isinstance(place.name, str) else f"a {type(place.holder).__name__}"
+    if arrays.is_array(place.value) and place.read() is place.value:
+        name = "an array that it closes over"
+    elif isinstance(place.holder, CellType):
+        name = "a nonlocal name"
+    return KindError(
+        f"the function changes {name}, which {what} cannot do each time",
+        "Pass that value in and return the new one, or change it outside.",
+    ).at_users_line()
 
-    One that changed Python's state serves only its own call, so that each call changes it again.
-    """
-    effects, tests = Effects(roots), list[Probe]()
-    with noting_tensors(tests):
-        made = trace()
-    state, is_pure = effects.settled(must_repeat)
-    asked = state.captures.names & (_OF_PRECISION if "finfo" in state.captures.names else _OF_SIZE)
-    if asked and (made.halves or any(map(is_bfloat16, made.argument_dtypes))):
-        problem = f"the function asks for {min(asked, key=str)}, but bfloat16 is held as float32"
+
+def _drawing() -> KindError:
+    return KindError(
+        "the function draws random numbers, which would be the same on each call and for each item",
+        "Draw them outside, as from np.random, and pass them as an argument.",
+    ).at_users_line()
+
+
+def _was_empty(place: Place) -> bool:
+    """Whether nothing was overwritten."""
+    if isinstance(place.value, Members):
+        return isinstance(place.holder, dict) and len(place.read()) > len(place.value)
+    return place.value is None or place.value is MISSING
+
+
+def _progress(iterator: Any) -> Any:
+    frame = getattr(iterator, "gi_frame", None)
+    return operator.length_hint(iterator), repr(iterator), frame and frame.f_lasti
+
+
+def _shows_progress(iterator: Any) -> bool:
+    return hasattr(iterator, "__length_hint__") or isinstance(iterator, itertools.count)
+
+
+@contextmanager
+def _without_entropy(is_wanted: bool) -> Iterator[None]:
+    """A generator that the function makes with no seed asks the system for one."""
+    asked, earlier = list[Any](), sys.getprofile()
+    if not is_wanted or earlier:  # a profiler has the hook, so only the programs are compared
+        yield
+        return
+    sys.setprofile(lambda _, event, called: asked.append(event) if called is os.urandom else None)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+    if asked:
+        raise _drawing()
+
+
+def _require_no_question_about_bfloat16(trace: Trace, names: set[str]) -> None:
+    asked = names & (_OF_PRECISION if "finfo" in names else _OF_SIZE)
+    if asked and (trace.halves or any(map(is_bfloat16, trace.argument_dtypes))):
+        problem = f"the function asks for {min(asked)}, but bfloat16 is held as float32"
         raise KindError(problem, "Write that number out, or pass float32.")
-    if state.captures.may_not_repeat and not effects.has_lasting and _text(trace()) != _text(made):
-        raise unrepeatable()
-    return made, state, tests, (is_pure and state.captures.is_complete) or bool(must_repeat)
 
 
 def _text(trace: Trace) -> Any:

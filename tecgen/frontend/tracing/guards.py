@@ -41,7 +41,7 @@ class Guards:
 
     def __init__(self, state: State | None = None, hidden: Collection[Hashable] = ()) -> None:
         self.entries: list[tuple[Probe, Any]] = []
-        self.arrays = [*state.captures.arrays.values()] if state else []
+        self.arrays: list[Any] = []  # those whose values the trace may hold
         self.has_tensors = False  # whether the trace used any of PyTorch's
         if state is None:
             return
@@ -51,13 +51,18 @@ class Guards:
                 self.require(functools.partial(_has_form, place.read, form_of(place.value)))
             elif not isinstance(place.holder, tuple):
                 self.entries.append((place.read, place.value))
-        for key, test in state.contents.items():
-            if test and not captures.parents[key].issubset(hidden):
-                self.require(test)
+        for key, array in captures.arrays.items():
+            if not captures.parents[key].issubset(hidden):
+                self.arrays += [array] if arrays.is_array(array) else []
+                self.entries += [(test, True)] if (test := state.contents[key]) else []
         self.require(float_errors.unchanged())
 
     def require(self, test: Probe) -> None:
         self.entries.append((test, True))
+
+    def never(self) -> None:
+        """For a trace that serves only the call that made it."""
+        self.require(lambda: False)
 
     def holds(self) -> bool:
         for read, value in self.entries:
@@ -71,7 +76,7 @@ class Guards:
         """``run``, but giving ``STALE`` once the trace is, or once ``more`` have changed."""
         entries = [*self.entries, *more]
 
-        def guarded(inputs: Any) -> Any:
+        def guarded(inputs: Any) -> Any:  # `holds`, written out to save a call
             for read, value in entries:
                 if (now := read()) is not value and not is_same(now, value):
                     return STALE
@@ -104,6 +109,9 @@ def _contents_test(array: Any) -> Probe | None:
         return None if _is_read_only_file(array) else _host_test(array)
     if arrays.is_jax(array):
         return None
+    if isinstance(array, np.void) or not arrays.is_array(array):
+        held = memoryview(array).tobytes()
+        return lambda: memoryview(array).tobytes() == held
     try:
         library = devices.common_library({"": array})
         if library.is_torch:

@@ -18,7 +18,7 @@ from tecgen.frontend.tracing.guards import form_of
 def replaceable(captures: Captures) -> list[Hashable]:
     """The places to which every way leads through objects that can be copied."""
     usable = (key for key, place in captures.places.items() if form_of(place.value))
-    return [key for key in usable if captures.pinned.isdisjoint(_leading_to(captures, [key]))]
+    return [key for key in usable if None not in _leading_to(captures, [key])]
 
 
 def _leading_to(captures: Captures, keys: Iterable[Hashable]) -> set[Hashable]:

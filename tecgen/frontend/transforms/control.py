@@ -268,7 +268,10 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
     """The function's result, which means nothing unless the branch is ``taken``."""
     taken, body = _while_active(taken), loops.Body()
-    with context.inside(taken) as noted, effects.none_in(function, "a compiled branch", operands):
+    with (
+        context.inside(taken) as noted,
+        effects.none_in(function, "a compiled branch", operands, may_not_run=True),
+    ):
         result = function(*as_tensors(trees.copied(tuple(operands)), "operands"))
     tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
     outputs = [*map(node_of, tensors), *(check.codes for check in noted)]
