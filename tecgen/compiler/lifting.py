@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 
 from tecgen.ir import functions as fn, graph, index as ix, scalar
-from tecgen.ir.graph import Compute, Input, Loop, Program, Region, Step, Variable
+from tecgen.ir.graph import Compute, Input, LiftedConstant, Loop, Program, Region, Step
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Const, Scalar
 from tecgen.runtime import cache
@@ -49,11 +49,12 @@ def _with_variables(
 ) -> Program:
     moved = [x for x in tables if tables[x] not in first]
     inputs = [
-        Variable(x.name, x.shape, x.dtype, x.value) if x in moved else x for x in program.inputs
+        LiftedConstant(x.name, x.shape, x.dtype, x.value) if x in moved else x
+        for x in program.inputs
     ]
     program = Program(tuple(inputs), program.applied(inputs))
     loads: dict[Scalar, Scalar] = {
-        x: scalar.load(Variable("constant", (), x.dtype, np.array(x.value, x.dtype)), ())
+        x: scalar.load(LiftedConstant("constant", (), x.dtype, np.array(x.value, x.dtype)), ())
         for x in numbers
         if x not in first
     }

@@ -68,7 +68,7 @@ class Compute(_Made):
         return [part for part in self.parts if isinstance(part, Reduce)]
 
 
-class Variable(Input):
+class LiftedConstant(Input):
     """A captured constant whose values stay out of the code, because they change."""
 
 

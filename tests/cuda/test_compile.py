@@ -83,8 +83,8 @@ def test_the_source_compiles_by_itself_with_nvcc(tmp_path):
 
 
 def test_an_architecture_that_the_compiler_lacks_is_named(tmp_path):
-    with pytest.raises(RuntimeError, match="could not compile for sm_11"):
-        tg.export(tmp_path / "old", {"t": (tg.t, [tg.Spec((3, 3), "f4")])}, "cuda:sm_11")
+    with pytest.raises(RuntimeError, match="could not compile for sm_59"):
+        tg.export(tmp_path / "old", {"t": (tg.t, [tg.Spec((3, 3), "f4")])}, "cuda:sm_59")
     assert not list(tmp_path.iterdir())
 
 

@@ -21,7 +21,8 @@ PRELUDE = """
             threading.setprofile(watch)  # LLVM has a thread of its own
 
         def add(n):
-            return tg.jit(lambda x: x + n)(np.int64(0))
+            'A program of its own for each n.'
+            return tg.jit(lambda *terms: sum(terms))(*np.ones(n, int))
 
         def suffixes():
             return [name.rpartition(".")[2] for name in os.listdir(os.environ["TECGEN_CACHE_DIR"])]

@@ -30,7 +30,8 @@ PRELUDE = """
         return f"{result}{' with a warning' * len(caught)}"
 
     def call(n):
-        return outcome(lambda: tg.jit(lambda x: x * np.float64(2) ** n + n)(np.float64(0)))
+        'A program of its own for each n.'
+        return outcome(lambda: tg.jit(lambda *terms: 1 * sum(terms))(*np.ones(n)))
 
     def export(function):
         return outcome(lambda: tg.export(module, {"f": (function, [np.ones(1)])}))

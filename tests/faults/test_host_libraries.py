@@ -81,12 +81,18 @@ class Angle(np.ndarray):
 
 
 @pytest.mark.parametrize("kind", [Quantity, Angle])
-@pytest.mark.parametrize("function", [tg.norm, tg.jit(lambda x: x + 1), tg.grad(tg.sum)])
-def test_dropped_units_are_a_warning_at_the_callers_line(kind, function):
+def test_units_that_an_op_drops_are_a_warning_at_the_callers_line(kind):
     for _ in range(2):
         with pytest.warns(UserWarning, match=f"x is a {kind.__name__}, whose units") as caught:
-            function(np.ones(2).view(kind))
+            tg.norm(np.ones(2).view(kind))
         assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("kind", [Quantity, Angle])
+@pytest.mark.parametrize("function", [tg.jit(lambda x: x + 1), tg.grad(tg.sum)])
+def test_a_compiled_function_refuses_units(kind, function):
+    with pytest.raises(TypeError, match=f"x is a {kind.__name__}, which has units"):
+        function(np.ones(2).view(kind))
 
 
 def test_subclasses_that_mean_their_numbers_stay_silent(tmp_path):

@@ -47,13 +47,15 @@ def test_a_pullback_from_outside_a_trace_works_inside_one():
     assert_array_equal(tg.grad(lambda g: pullback(g)[0].sum())(Y), 3 * X * X)
 
 
-def test_a_gradient_is_traced_once_and_serves_other_batch_sizes():
-    traced = []
-    gradient = tg.grad(lambda x: traced.append(x) or tg.squared_l2_norm(tg.pinv(x)))
-    gradient(random((50, 2, 2))), gradient(random((50, 2, 2)))
+def test_a_gradient_is_traced_once_and_serves_other_batch_sizes(traces):
+    gradient = tg.grad(lambda x: tg.squared_l2_norm(tg.pinv(x)))
+    gradient(random((50, 2, 2)))
+    traces.clear()
+    gradient(random((50, 2, 2)))
+    assert not traces
     compiles = tg.cache_info().compiles
     gradient(random((7, 11, 2, 2)))
-    assert (len(traced), tg.cache_info().compiles) == (2, compiles)
+    assert tg.cache_info().compiles == compiles
 
 
 def test_vjp_takes_cotangents_in_the_structure_of_the_outputs():

@@ -189,7 +189,7 @@ def test_forty_batch_sizes_cost_at_most_three_compiles(case):
 
 def test_alpha_and_rcond_are_run_time_values():
     x = np.diag([4.0, 2, 1])
-    tg.matmul(x, x, alpha=0.5), tg.pinv(x)
+    tg.matmul(x, x, alpha=0.5), tg.pinv(x, 0.5)
     before = tg.cache_info().compiles
     for value, inverted in [(0.3, 0.75), (0.6, 0.25), (0.1, 1.75), (0.3, 0.75)]:
         assert tg.matmul(x, x, alpha=value)[2, 2] == value

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support import random
 
 import tecgen as tg
-from tecgen.frontend.calls.function import trace_specs
+from tecgen.frontend.tracing import tracer
+from tecgen.ir.index import Symbol
 
 # In every list the simplest comes first, which is where a failure shrinks to.
 SMALL = [3, 2, 1, 4, 5, 7, 8, 9, 3, 2, 4, 17, 0]
@@ -304,5 +305,6 @@ def programs(draw, sizes=SIZES, dtypes=DTYPES, batched=False):
             lambda _: next(again), lambda *_: next(given), batch, sizes, dtypes
         ).program()
 
-    trace_specs(explore, [tg.Spec("n", "float64")])
+    # Not by `tg.lower`, which refuses a function that changes Python's state.
+    tracer.trace(lambda given: explore(*given), [tracer.argument("x", (Symbol("n"),), "float64")])
     return Drawn(replay, specs)

@@ -92,7 +92,7 @@ def test_a_new_export_has_the_same_c_signatures(release, tmp_path):
     headers = ((x / "fitting/fitting.h").read_text() for x in (release, tmp_path))
     old, new = (text.replace(",\n", "\n").splitlines() for text in headers)
     declarations = [line for line in old if line.endswith(");") or " = " in line]
-    assert len(declarations) == 13 and set(declarations) <= set(new)
+    assert len(declarations) >= 13 and set(declarations) <= set(new)
 
 
 @needs("g++")

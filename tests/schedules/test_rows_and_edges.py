@@ -124,7 +124,7 @@ def test_edges_at_any_size(mode):
         x = random((h, w), "float32")
         p = np.pad(x, 2, mode)
         expected = p[2:-2, :-4] + p[2:-2, 3:-1] + p[1:-3, 2:-2] + p[3:-1, 3:-1]
-        assert_close(general.resized({"h": h, "w": w}, {}).run([x], arrays.NUMPY)[0], expected)
+        assert_close(general.resized({"h": h, "w": w}).run([x], arrays.NUMPY)[0], expected)
         if w in (18, 35):
             assert_close(tg.jit(function)(x), expected)
 

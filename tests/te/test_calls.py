@@ -56,18 +56,17 @@ def test_jax_arrays_give_a_jax_array():
     assert isinstance(found, jax.Array) and found.tolist() == [-1, -1]
 
 
-def test_a_function_is_traced_again_only_if_something_changed():
-    traces, settings = [], {"shift": 0}
+def test_a_function_is_traced_again_only_if_something_changed(traces):
+    settings = {"shift": 0}
 
     def scaled(x, factors):
-        traces.append(factors)
         return x * factors[0] + settings["shift"]
 
     assert [tg.call_te(scaled, X + n, [2])[0] for n in range(3)] == [6, 8, 10]
     assert tg.call_te(scaled, X, [3])[0] == 9
     settings["shift"] = 1
     assert tg.call_te(scaled, X, [3])[0] == 10
-    assert traces == [[2], [3], [3]]
+    assert len(traces) == 3
 
 
 def test_a_float_argument_of_jit_reaches_te_as_a_number():
@@ -127,17 +126,16 @@ def test_an_export_takes_any_run_time_size(tmp_path, function, shape, reference)
         assert_close(tg.load(tmp_path / "m").f(x), reference(x))
 
 
-def test_one_trace_serves_every_guessed_batch_size():
-    traces = []
-
+def test_one_kernel_serves_every_batch_size():
     @tg.jit
     def flat(x):
-        traces.append(x.ndim)
         return tg.call_te(topi.reshape, tg.call_te(topi.nn.softmax, x), (x.shape[0] * 3,))
 
-    for n in (40, 41, 64):
+    flat(random((40, 3))), flat(random((41, 3)))
+    compiles = tg.cache_info().compiles
+    for n in (40, 42, 64):
         assert_close(flat(x := random((n, 3))), softmax(x).ravel())
-    assert len(traces) == 1
+    assert tg.cache_info().compiles == compiles
 
 
 @pytest.mark.parametrize(
@@ -154,7 +152,7 @@ def test_one_trace_serves_every_guessed_batch_size():
         ),
     ],
 )
-def test_a_guessed_size_changes_no_result(function, reference):
+def test_a_function_may_treat_batch_sizes_apart(function, reference):
     jitted = tg.jit(lambda x: tg.call_te(function, x))
     for n in (40, 41, 42, 1):
         assert_close(jitted(x := random((n, 2))), reference(x))

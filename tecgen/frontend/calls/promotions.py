@@ -6,6 +6,7 @@ from tecgen.errors import SourceLine
 from tecgen.ir import graph
 from tecgen.ir.dtypes import FLOAT64, real_part
 from tecgen.ir.graph import Loop, Node, Program, Region
+from tecgen.transforms.lowering.stages import drop_twins
 
 
 def promotion_report(program: Program) -> Iterator[str]:
@@ -19,7 +20,7 @@ def _promotions(program: Program, known: Iterable[Node]) -> Iterator[SourceLine]
     constants = {*known}
     # With what is made of them alone, such as the conversion that a product begins with
     narrow = set[Node](filter(_is_narrow, program.inputs)) - constants
-    for step in program.steps:
+    for step in drop_twins(program).steps:
         reads, writes = {*graph.reads(step)}, graph.writes(step)
         if isinstance(step, Loop | Region):
             pairs = zip(step.body.inputs, step.operands, strict=False)

@@ -71,13 +71,13 @@ class OpenCall:
         return flat
 
     def _require_the_graphs_forms(self, flat: Flat, tensors: Sequence[Any]) -> None:
-        if not self._in_graphs:
+        built = [
+            _result_forms(earlier.flat, tensors)
+            for earlier in [*self._in_graphs.values()]
+            if _takes(earlier.flat, tensors)
+        ]
+        if not built or _result_forms(flat, tensors) in built:
             return
-        forms = _result_forms(flat, tensors)
-        for earlier in [*self._in_graphs.values()]:
-            with contextlib.suppress(ModuleError):
-                if _result_forms(earlier.flat, tensors) == forms:
-                    return
         raise ModuleError(
             f"the results of {self.name} no longer have the shapes and dtypes that the graph was "
             "built for: something that it reads has changed, or it treats these sizes apart",
@@ -202,6 +202,14 @@ def _on_sizes(flat: Flat, tensors: Sequence[Any]) -> ix.Evaluator:
             if (sizes.setdefault(own, size) if isinstance(own, Symbol) else own) != size:
                 raise ModuleError(f"{flat.name} was traced for other shapes than {tensor.shape}")
     return _OnSizes(sizes.__getitem__)
+
+
+def _takes(flat: Flat, tensors: Sequence[Any]) -> bool:
+    try:
+        _on_sizes(flat, tensors)
+    except (ModuleError, ValueError):
+        return False
+    return [dtype_of(dtype) for _, dtype in flat.arguments] == [x.dtype for x in tensors]
 
 
 def _result_forms(flat: Flat, tensors: Sequence[Any]) -> list[tuple[Any, Any]]:

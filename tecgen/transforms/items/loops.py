@@ -53,7 +53,7 @@ def item_axis(node: Node, batch: Index | None) -> int | None:
 
 def is_embedded(node: Node) -> bool:
     """Whether the code for a loop may hold its values. They are then part of the cache key."""
-    if not isinstance(node, Input) or isinstance(node, graph.Variable):
+    if not isinstance(node, Input) or isinstance(node, graph.LiftedConstant):
         return False
     return node.value is not None and node.value.size <= _MAX_EMBEDDED
 

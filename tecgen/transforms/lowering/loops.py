@@ -73,7 +73,7 @@ def _merged(program: Program) -> Program:
     moved: dict[Node, Node] = {}
     firsts: dict[object, Node] = {}
     for node in program.inputs:
-        if node.value is not None and not isinstance(node, graph.Variable):
+        if node.value is not None and not isinstance(node, graph.LiftedConstant):
             key = node.shape, node.dtype, node.value.tobytes()
             moved[node] = firsts.setdefault(key, node)
     for step in program.steps:
