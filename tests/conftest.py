@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
-    parser.addoption("--every-case", action="store_true", help="ignore the mark `sampled`")
+    parser.addoption("--every-case", action="store_true", help="run each case of each test")
     parser.addoption("--one-in", type=int, default=1, help="run a sample of the tests")
 
 
@@ -30,10 +30,21 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_collection_modifyitems(config, items):
+    """A quick run takes half of a test's cases, or the share that the mark `sampled` gives."""
+
+    def draw(item, purpose):
+        return random.Random(f"{SEED} {item.nodeid} {purpose}").random()
+
+    is_quick, cases = not config.getoption("--every-case"), {}
+    for item in sorted(items, key=lambda item: draw(item, "order")):
+        cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    halves = {item for own in cases.values() for item in own[::2]}
+
     def is_run(item):
-        mark = None if config.getoption("--every-case") else item.get_closest_marker("sampled")
-        period = config.getoption("--one-in") * (mark.args[0] if mark else 1)
-        return random.Random(f"{SEED} {item.nodeid}").randrange(period) == 0
+        mark = item.get_closest_marker("sampled") if is_quick else None
+        if is_quick and not mark and item not in halves:
+            return False
+        return draw(item, "run") * config.getoption("--one-in") * (mark.args[0] if mark else 1) < 1
 
     config.hook.pytest_deselected(items=[item for item in items if not is_run(item)])
     items[:] = filter(is_run, items)

@@ -43,7 +43,7 @@ def compiled(function, specs, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: f"{case.call} {case.shapes}")
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_a_benchmark_compiles_with_little_local_memory(case, architecture):
     log = compiled(*timed_entry(case), architecture).log
     assert max(map(int, re.findall(r"(\d+) bytes stack frame", log))) <= MAX_LOCAL_BYTES
@@ -83,8 +83,8 @@ def test_the_source_compiles_by_itself_with_nvcc(tmp_path):
 
 
 def test_an_architecture_that_the_compiler_lacks_is_named(tmp_path):
-    with pytest.raises(RuntimeError, match="could not compile for sm_59"):
-        tg.export(tmp_path / "old", {"t": (tg.t, [tg.Spec((3, 3), "f4")])}, "cuda:sm_59")
+    with pytest.raises(RuntimeError, match="could not compile for sm_77"):
+        tg.export(tmp_path / "old", {"t": (tg.t, [tg.Spec((3, 3), "f4")])}, "cuda:sm_77")
     assert not list(tmp_path.iterdir())
 
 

@@ -66,7 +66,7 @@ _DESCRIBED = {
 }
 
 
-class Binding(NamedTuple):
+class Reading(NamedTuple):
     """A global or an attribute by its name, an item by its ``(key,)``, or else a cell, or what a
     container has."""
 
@@ -81,7 +81,7 @@ class Captures:
     """``roots`` are a function and its static arguments, by the names that it has for them."""
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
-        self.places: dict[Hashable, Binding] = {}  # by the holder's id and the name
+        self.places: dict[Hashable, Reading] = {}  # by the holder's id and the name
         self.arrays: dict[int, Any] = {}  # and other things whose memory can be written
         self.tensors: list[Tensor] = []
         self.generators: list[Any] = []
@@ -142,10 +142,10 @@ class Captures:
         if not is_users and (callable(value) or isinstance(value, ModuleType)):
             self._reach(value, None, False)  # a library does not replace its functions
         elif not isinstance(value, Members):
-            value = self.places.setdefault(key, Binding(holder, name, read, value, is_users)).value
+            value = self.places.setdefault(key, Reading(holder, name, read, value, is_users)).value
             self._reach(value, key, is_users, alias)
         elif key not in self.places:
-            self.places[key] = Binding(holder, name, read, value, is_users)
+            self.places[key] = Reading(holder, name, read, value, is_users)
             for member in value:
                 self._reach(member, None, is_users)
 
@@ -258,7 +258,7 @@ class Captures:
         self.tells_types |= names.tells_types
         self.may_draw |= any(x.startswith(("rand", "urand")) for x in names.attributes)
         if is_users:  # a notebook's autoreload replaces it
-            self.places[id(function), "__code__"] = Binding(
+            self.places[id(function), "__code__"] = Reading(
                 function, "__code__", partial(getattr, function, "__code__"), code, False
             )
         for module in names.modules:

@@ -17,7 +17,7 @@ from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.tensor import node_of
 from tecgen.frontend.tracing import ownership
-from tecgen.frontend.tracing.captures import MISSING, Binding, Captures, Members, Probe
+from tecgen.frontend.tracing.captures import MISSING, Captures, Members, Probe, Reading
 from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
 from tecgen.ir.dtypes import is_bfloat16
@@ -44,7 +44,7 @@ class _Watch:
         self._draws = [*map(pickle.dumps, self._generators)]
         self._progress = [*map(_progress, self.before.captures.iterators)]
 
-    def changes(self) -> tuple[State, list[Binding]]:
+    def changes(self) -> tuple[State, list[Reading]]:
         """The state now, and the places that changed. It raises for what may never happen."""
         before, after = self.before, State(Captures(self._roots))
         if self._draws != [*map(pickle.dumps, self._generators)]:
@@ -59,7 +59,7 @@ class _Watch:
         may_advance = bool({"next", "send", "__next__"} & before.captures.bare)
         for iterator, progress in zip(before.captures.iterators, self._progress, strict=True):
             if progress != _progress(iterator) or (may_advance and not _shows_progress(iterator)):
-                changed.append(Binding(iterator, None, object, iterator, True))
+                changed.append(Reading(iterator, None, object, iterator, True))
         return after, changed
 
 
@@ -126,7 +126,7 @@ def fixed_containers(values: Mapping[str, Any]) -> Iterator[None]:
             )
 
 
-def _changing(place: Binding, what: str) -> KindError:
+def _changing(place: Reading, what: str) -> KindError:
     name = place.name if isinstance(place.name, str) else f"a {type(place.holder).__name__}"
     if arrays.is_array(place.value) and place.read() is place.value:
         name = "an array that it closes over"
@@ -145,7 +145,7 @@ def _drawing() -> KindError:
     ).at_users_line()
 
 
-def _was_empty(place: Binding) -> bool:
+def _was_empty(place: Reading) -> bool:
     """Whether nothing was overwritten."""
     if isinstance(place.value, Members):
         return isinstance(place.holder, dict) and len(place.read()) > len(place.value)
