@@ -4,7 +4,6 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from tecgen.codegen.target import Target, host_target
 from tecgen.compiler.lifting import lifted
 from tecgen.compiler.pipeline import Chooser, Pipeline
+from tecgen.compiler.shortcut import binder
 from tecgen.compiler.trace import MAX_GRID, Failure, Structure, Trace
 from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
@@ -116,32 +116,18 @@ class Plan:
     def shortcut(
         self, scalars: Sequence[HostArray], structure: Structure
     ) -> Callable[[list[Any]], Any]:
-        """A function that runs on dense NumPy arrays, with ``scalars`` after them.
+        """A function that runs on dense NumPy arrays, with ``scalars`` after them."""
+        fixed, forms = [*scalars, *self._constants], self._forms
+        given = len(self.program.inputs) - len(self.program.constants) - len(scalars)
+        are_scalars = tuple(not shape for shape, _ in forms)
 
-        This is the whole cost of a call on small arrays, so it does as little as it can.
-        """
-        run, table, size, empty = self._kernel.run, self._table, self._scratch_bytes, np.empty
-        forms, fixed = self._forms, [*scalars, *self._constants]
-        shape, dtype = forms[0] if forms else ((), _BYTE)
+        def error(code: int, inputs: list[HostArray]) -> Exception:
+            return self.error(code, [*inputs, *scalars], NUMPY)
 
-        def run_one(inputs: list[HostArray]) -> Any:
-            out, scratch = empty(shape, dtype), empty(size, _BYTE) if size else table
-            run(*map(id, (table, scratch, *inputs, *fixed, out)))
-            return out if shape else out[()]
-
-        def run_several(inputs: list[HostArray]) -> Any:
-            outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
-            run(*map(id, (table, scratch, *inputs, *fixed, *outs)))
-            return structure(iter([out if out.ndim else out[()] for out in outs]))
-
-        def run_checked(inputs: list[HostArray]) -> Any:
-            outs, scratch = [*starmap(empty, forms)], empty(size, _BYTE) if size else table
-            run(*map(id, (table, scratch, *inputs, *fixed, *outs, fault := empty((), INT32))))
-            if fault:
-                raise self.error(int(fault), [*inputs, *scalars], NUMPY)
-            return structure(iter([out if out.ndim else out[()] for out in outs]))
-
-        return run_checked if self._failures else run_one if structure is next else run_several
+        bind = binder(given, len(fixed), are_scalars, structure is next, bool(self._failures))
+        memory = self._table, self._scratch_bytes, fixed, forms
+        call: Callable[[list[Any]], Any] = bind(self._kernel.run, *memory, structure, error)
+        return call
 
     @property
     def native(self) -> NativeCall:

@@ -23,7 +23,7 @@ from tecgen.frontend.tensors.tensor import Tensor, Traced, as_tensor, node_of
 from tecgen.frontend.tracing import statics
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.frontend.tracing.captures import Captures
-from tecgen.frontend.tracing.guards import STALE
+from tecgen.frontend.tracing.guards import STALE, is_same
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape, Symbol
 from tecgen.runtime import arrays, cache, devices
@@ -47,7 +47,7 @@ def _nodes_in(tree: Any) -> Iterator[Node]:
 
 
 def _holds(test: Callable[[Any], bool], tree: Any) -> bool:
-    if (branches := trees.branches(tree)) is None:
+    if type(tree) is np.ndarray or (branches := trees.branches(tree)) is None:
         return test(tree)
     return any(_holds(test, branch) for branch in branches.values())
 
@@ -111,11 +111,15 @@ class Dispatcher:
                         return self._call(args, kwargs, None, inputs)
                     key += mode, form
                     inputs.append(value)
-            found = shortcuts.get(signature := tuple(key))
-            if found is None or (result := found(inputs)) is STALE:
-                return self._call(args, kwargs, signature, inputs)
-            counts.memory_hits += 1
-            return result
+            if found := shortcuts.get(signature := tuple(key)):
+                for read, held in found[0]:  # `Guards.holds`, written out to save a call
+                    if (now := read()) is not held and not is_same(now, held):
+                        break
+                else:
+                    if (result := found[1](inputs)) is not STALE:
+                        counts.memory_hits += 1
+                        return result
+            return self._call(args, kwargs, signature, inputs)
 
         # Dynamo counts recompilations for each code object.
         call.__code__ = call.__code__.replace()
@@ -226,8 +230,8 @@ class Dispatcher:
 
 def _with_a_batch(shapes: dict[str, Shape], axes: Mapping[str, int]) -> dict[str, Shape]:
     """A mapped function cannot see the length of its batch, so one trace serves them all."""
-    axes = {name: axis for name, axis in axes.items() if name in shapes}
-    if len({shapes[name][axis] for name, axis in axes.items()}) > 1:
+    axes = axes and {name: axis for name, axis in axes.items() if name in shapes}
+    if not axes or len({shapes[name][axis] for name, axis in axes.items()}) > 1:
         return shapes
     return shapes | {n: (*shapes[n][:a], _BATCH, *shapes[n][a + 1 :]) for n, a in axes.items()}
 

@@ -1,6 +1,6 @@
 """A call whose trace and plan are known: how it runs now, and how it runs when it is repeated."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from tecgen.compiler.plan import Plan
 from tecgen.errors import KindError
 from tecgen.frontend.calls import bridges, writes
-from tecgen.frontend.calls.traces import Specialization
+from tecgen.frontend.calls.traces import Shortcut, Specialization
 from tecgen.frontend.tensors.blame import blame
 from tecgen.runtime import arrays, devices
 from tecgen.runtime.arrays import HostArray, Library
@@ -44,7 +44,7 @@ class Resolved(NamedTuple):
         arrays.note_write(out)
         return out
 
-    def shortcut(self, plain: list[Any], kwargs: Mapping[str, Any]) -> Callable[..., Any] | None:
+    def shortcut(self, plain: list[Any], kwargs: Mapping[str, Any]) -> Shortcut | None:
         """What runs a call like this on ``plain``, the arrays that the public function found."""
         (flat, guards, _, places), plan = self.traced, self.plan
         held = [(read, read()) for read in places]
@@ -62,7 +62,7 @@ class Resolved(NamedTuple):
             run = bridges.of("torch").shortcut(plan, flat, hidden)
         else:
             run = plan.shortcut(hidden, plan.structure)
-        return guards.guarding(run, held)
+        return [*guards.entries, *held], run
 
     def _are_the_first(self, plain: list[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether the plan reads these arrays first, as they are, and in this order."""

@@ -37,6 +37,8 @@ Forms = Mapping[str, tuple[Shape, Any]]
 # A smaller array is quicker compared on each call than it could be worked on.
 _MIN_HIDDEN_BYTES = 16 << 10
 _HIDDEN = "closed_over"
+# What must still be as it was, and what then runs a call on its arrays
+Shortcut = tuple[list[tuple[Probe, Any]], Callable[[list[Any]], Any]]
 
 
 class Specialization(NamedTuple):
@@ -92,7 +94,7 @@ class Traces:
         self._name, self._body, self._source = name, body, source
         self._has_stand_ins = has_stand_ins
         self._families: dict[Hashable, _Family] = {}
-        self.shortcuts: dict[Hashable, Callable[[list[Any]], Any]] = {}
+        self.shortcuts: dict[Hashable, Shortcut] = {}
         with cache.lock:
             _everyone.add(self)
 

@@ -40,6 +40,8 @@ def destinations(trace: Trace, given: Sequence[Any], library: Library) -> dict[i
 
 def results(trace: Trace, given: Sequence[Any], outputs: Sequence[Any]) -> Any:
     """A written argument that the function returns is the caller's own array."""
+    if not trace.written:
+        return trace.structure(iter(outputs))
     own = {output: given[number] for number, output in trace.written.items()}
     return trace.structure(own.get(number, x) for number, x in enumerate(outputs))
 

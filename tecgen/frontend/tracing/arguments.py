@@ -109,6 +109,8 @@ class Arguments:
 
 def _ways_of(array: Any) -> tuple[bool, bool, bool]:
     """Whether it is a scalar, is known to be in row-major order, and is immutable."""
+    if type(array) is np.ndarray:
+        return False, array.flags.c_contiguous, False
     if not arrays.is_array(array) or isinstance(array, np.generic):
         return not array.shape, True, False
     if arrays.is_torch(array):

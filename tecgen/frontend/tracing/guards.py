@@ -5,7 +5,7 @@ import mmap
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -69,20 +69,6 @@ class Guards:
             if (now := read()) is not value and not is_same(now, value):
                 return False
         return True
-
-    def guarding(
-        self, run: Callable[[Any], Any], more: Collection[tuple[Probe, Any]] = ()
-    ) -> Callable[[Any], Any]:
-        """``run``, but giving ``STALE`` once the trace is, or once ``more`` have changed."""
-        entries = [*self.entries, *more]
-
-        def guarded(inputs: Any) -> Any:  # `holds`, written out to save a call
-            for read, value in entries:
-                if (now := read()) is not value and not is_same(now, value):
-                    return STALE
-            return run(inputs)
-
-        return guarded if entries else run
 
 
 def is_same(a: Any, b: Any) -> bool:

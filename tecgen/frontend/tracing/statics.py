@@ -13,7 +13,8 @@ bits = struct.Struct("d").pack
 
 def key_of(value: Any, holders: tuple[int, ...] = ()) -> Any:
     """Tells apart 1, 1.0 and True, and 0.0 and -0.0, wherever they lie. NaN matches itself."""
-    kind = type(value)
+    if (kind := type(value)) in (str, int, bool):
+        return kind, value
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()
     if isinstance(value, float | complex):
