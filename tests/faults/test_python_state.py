@@ -432,3 +432,12 @@ def test_a_clock_is_read_on_each_call():
 
 def test_a_generator_from_a_constant_seed_gives_numpys_numbers():
     assert_as_undecorated(lambda jit: jit(lambda x: x + np.random.default_rng(1).random(2))(ONE))
+
+
+def test_a_generator_with_its_own_seed_is_a_constant_and_pytorchs_shared_one_is_not():
+    torch, kept = pytest.importorskip("torch"), []
+    for seed in range(20):
+        kept.append(torch.empty(5056, dtype=torch.uint8))  # so that each state lies elsewhere
+        tg.lower(lambda x, seed=seed: x + np.random.default_rng(seed).random(), np.ones(2))
+    with pytest.raises(TypeError, match="draws random numbers"):
+        tg.jit(lambda x: x + torch.rand(()).item())(np.ones(2))

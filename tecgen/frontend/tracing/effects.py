@@ -3,7 +3,6 @@
 import itertools
 import operator
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,13 +40,13 @@ class _Watch:
     def __init__(self, roots: Mapping[str, Any], generators: Sequence[Any] = ()) -> None:
         self._roots, self.before = roots, State(Captures(roots))
         self._generators = [*self.before.captures.generators, *generators]
-        self._draws = [*map(pickle.dumps, self._generators)]
+        self._draws = [*map(ownership.generator_state, self._generators)]
         self._progress = [*map(_progress, self.before.captures.iterators)]
 
     def changes(self) -> tuple[State, list[Reading]]:
         """The state now, and the places that changed. It raises for what may never happen."""
         before, after = self.before, State(Captures(self._roots))
-        if self._draws != [*map(pickle.dumps, self._generators)]:
+        if self._draws != [*map(ownership.generator_state, self._generators)]:
             raise _drawing()
         earlier = {*map(id, before.captures.tensors)}
         for tensor in after.captures.tensors:

@@ -1,6 +1,7 @@
 """Tells the user's code from a library's, and what each library can be trusted with."""
 
 import datetime
+import pickle
 import sys
 from collections.abc import Set
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -68,6 +69,13 @@ def is_generator(value: Any) -> bool:
     if module := sys.modules.get("numpy.random"):
         kinds += module.Generator, module.RandomState, module.BitGenerator, module.SeedSequence
     return isinstance(value, (*kinds,)) and type(value).__name__ != "SystemRandom"
+
+
+def generator_state(generator: Any) -> bytes:
+    if (torch := sys.modules.get("torch")) and isinstance(generator, torch.Generator):
+        # Its own pickle has the address of a temporary in it.
+        generator = generator.get_state().numpy()
+    return pickle.dumps(generator)
 
 
 def global_generators() -> list[Any]:
