@@ -41,14 +41,15 @@ def test_threads_and_forked_children_share_one_compile_and_one_pool():
             return tg.norm(x * 0.046875) / 0.046875
 
         def workers():
-            return len(os.listdir("/proc/self/task")) - threading.active_count()
+            own = {str(thread.native_id) for thread in threading.enumerate()}
+            return {*os.listdir("/proc/self/task")} - own
 
         x = np.ones(1_000_000)
         tg.lower(tg.t, x).source  # whatever threads importing TVM starts
         before = workers()
         with ThreadPoolExecutor(12) as pool:
             assert [*pool.map(lambda n: length(n * x), range(200))] == [*range(0, 200_000, 1000)]
-            print(tg.cache_info().compiles, workers() - before)
+            print(tg.cache_info().compiles, len(workers() - before))
 
             # Forks land while other threads are inside kernels.
             busy = [pool.submit(length, x) for _ in range(300)]

@@ -139,8 +139,9 @@ class Dispatcher:
         return self._call(args, kwargs, None, [])
 
     def places(self, statics: Iterable[Any]) -> Collection[Any]:
-        """The places that a trace would read, as the id of a table and a name in it."""
-        return Captures({"": self._source, "*": (*statics,)}).places.keys()
+        """The places that a trace would read, as a holder's id and a name. Items have no name."""
+        places = Captures({"": self._source, "*": (*statics,)}).places
+        return {(holder, None if isinstance(name, tuple) else name) for holder, name in places}
 
     def of_arrays(self, invoke: Callable[[list[Any]], Any], statics: Any) -> Dispatcher:
         """For a call of this one that ``invoke`` makes of its arrays. The rest are ``statics``."""

@@ -81,7 +81,7 @@ class Captures:
     """``roots`` are a function and its static arguments, by the names that it has for them."""
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
-        self.places: dict[Hashable, Reading] = {}  # by the holder's id and the name
+        self.places: dict[Any, Reading] = {}  # by the holder's id and the name
         self.arrays: dict[int, Any] = {}  # and other things whose memory can be written
         self.tensors: list[Tensor] = []
         self.generators: list[Any] = []
