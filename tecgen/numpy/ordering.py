@@ -218,14 +218,16 @@ def _quantile(a: Tensor, q: Any, axis: Any, method: str, keepdims: bool, skips_n
             place.extents, lambda *at: lines[place[at].astype(INT64), *at[share.ndim :]]
         )
 
+    last: Any = np.maximum(np.sum(lines == lines, 0) - 1, 0) if skips_nan else rows.extents[-1] - 1
     if skips_nan:
-        t = (place := share[for_each_row] * np.maximum(np.sum(lines == lines, 0) - 1, 0)) % 1
+        t = (place := share[for_each_row] * last) % 1
     else:
-        t = ((place := share * (rows.extents[-1] - 1)) % 1)[for_each_row]
+        t = ((place := share * last) % 1)[for_each_row]
     if method in _ROUNDINGS:
         found = line(_ROUNDINGS[method](place))
     else:
-        low, high = line(np.floor(place)), line(np.ceil(place))
+        # As in NumPy, the next value counts even with a weight of 0: an infinite one gives NaN.
+        low, high = line(below := np.floor(place)), line(where(below < last, below + 1, below))
         t = (t if method == "linear" else np.ceil(t) / 2).astype(promoted(rows, q))
         found = where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
     if a.dtype.kind == "f" and not skips_nan:

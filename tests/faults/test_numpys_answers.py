@@ -305,3 +305,13 @@ def test_polyfit_has_the_cutoff_of_its_points_dtype():
     assert_allclose(
         interpreted_with_checks(lambda x: np.polyfit(x, x * x - 5, 2))(x), expected, 1e-6
     )
+
+
+@pytest.mark.parametrize("method", ["linear", "midpoint"])
+def test_a_quantile_beside_an_infinite_value_is_numpys(method):
+    def quantiles(x):
+        return [f(x, [0, 0.1, 0.5, 1], 1, method=method) for f in (np.quantile, np.nanquantile)]
+
+    x = np.array([[1, 2, np.inf], [-np.inf, 1, 2], [1, np.inf, np.nan], [1, 2, 4]])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(tg.jit(quantiles)(x), quantiles(x))
