@@ -30,7 +30,8 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A quick run takes half of a test's cases, or the share that the mark `sampled` gives."""
+    """A quick run takes a quarter of a test's cases, and at least one. The mark `sampled`
+    gives another share."""
 
     def draw(item, purpose):
         return random.Random(f"{SEED} {item.nodeid} {purpose}").random()
@@ -38,11 +39,11 @@ def pytest_collection_modifyitems(config, items):
     is_quick, cases = not config.getoption("--every-case"), {}
     for item in sorted(items, key=lambda item: draw(item, "order")):
         cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    halves = {item for own in cases.values() for item in own[::2]}
+    quarters = {item for own in cases.values() for item in own[::4]}
 
     def is_run(item):
         mark = item.get_closest_marker("sampled") if is_quick else None
-        if is_quick and not mark and item not in halves:
+        if is_quick and not mark and item not in quarters:
             return False
         return draw(item, "run") * config.getoption("--one-in") * (mark.args[0] if mark else 1) < 1
 

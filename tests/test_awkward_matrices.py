@@ -64,7 +64,7 @@ def assert_orthonormal(q, x):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_svd_and_qr(solve_by, shape, dtype):
     x, r = families(shape, dtype), min(shape)
     full = dtype in ("float32", "complex128")
@@ -82,7 +82,7 @@ def test_svd_and_qr(solve_by, shape, dtype):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SQUARE)
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 def test_eigh_solve_and_det(solve_by, shape, dtype):
     x = families(shape, dtype)
     unit = (x / np.maximum(size(x), 1e-30)[:, None, None]).astype(dtype)
@@ -111,7 +111,7 @@ def test_eigh_solve_and_det(solve_by, shape, dtype):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_pinv_and_lstsq(solve_by, shape, dtype):
     x, y = families(shape, dtype), random((shape[0], 2), dtype)
     scale = np.ldexp(1.0, -np.frexp(size(x))[1])[:, None, None]

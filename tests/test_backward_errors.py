@@ -36,7 +36,7 @@ def assert_as_stable(error, ours, lapacks, x):
 
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize("order", [2, 3, 4, 8])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_inv_and_solve(order, dtype):
     y = random((order, 1), dtype)
 
@@ -67,7 +67,7 @@ def test_det(order, dtype):
 
 
 @pytest.mark.parametrize("order", [3, 5, 16, 33])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_eigh(order, dtype):
     def error(x, w, v):
         v = v.astype(x.dtype)
@@ -79,7 +79,7 @@ def test_eigh(order, dtype):
 
 
 @pytest.mark.parametrize("order", [8, 17, 40])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_svd(order, dtype):
     def error(x, u, s, vh):
         u, vh = u.astype(x.dtype), vh.astype(x.dtype)
@@ -91,7 +91,7 @@ def test_svd(order, dtype):
 
 
 @pytest.mark.parametrize("shape", [(70, 70), (130, 41), (45, 101), (600, 40)])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_qr_beyond_lanes(shape, dtype):
     def error(x, q, r):
         q = q.astype(x.dtype)

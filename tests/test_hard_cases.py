@@ -34,7 +34,7 @@ def test_norm(call, x, p, expected):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("p", [2, 3, 40, -2])
 @pytest.mark.parametrize(("length", "axis"), [(3, 1), (67, 1), (67, 0)])
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_norm_is_right_at_every_scale_beside_any_neighbour(dtype, p, length, axis):
     limits = np.finfo(dtype)
     scales = np.array([1, limits.max / 512, 0, limits.tiny * 512, np.nan, np.inf, 3, 1e-20, 1e20])

@@ -34,7 +34,7 @@ def problem(name):
 @pytest.mark.parametrize("name", DIGITS)
 @pytest.mark.parametrize("driver", ["gels", None, "gelsd"])
 @pytest.mark.parametrize("batch", [(), (19,)])
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 def test_lstsq_reaches_the_certified_digits(solve_by, name, driver, batch):
     x, y, certified = problem(name)
     fit = solve_by(tg.lstsq, np.broadcast_to(x, batch + x.shape), y, driver=driver)
@@ -47,7 +47,7 @@ def test_lstsq_reaches_the_certified_digits(solve_by, name, driver, batch):
 
 @pytest.mark.parametrize("name", DIGITS)
 @pytest.mark.parametrize("batch", [(), (19,)])
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 def test_refinement_reaches_the_digits_of_an_exact_solve(solve_by, name, batch):
     x, y, certified = problem(name)
     exact = precisely(least_squares, x, y[:, None])[:, 0].real

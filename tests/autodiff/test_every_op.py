@@ -185,7 +185,7 @@ def test_the_gradient_matches_finite_differences(name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), PAIRS)
-@pytest.mark.sampled(20)
+@pytest.mark.sampled(40)
 def test_the_compiled_gradient_matches_finite_differences(name, dtype):
     arrays = arrays_for(name, dtype)
     assert_is_gradient(gradient_of(name)(*arrays), interpreted(loss_of(CASES[name][0])), arrays)
@@ -206,7 +206,7 @@ COMPILED_TWICE = ("matmul vectors", "2-norm", "reductions", "pinv wide", "lstsq 
 
 
 @pytest.mark.parametrize(("name", "dtype"), PAIRS)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_the_second_derivative_matches_finite_differences(name, dtype):
     arrays, slope = arrays_for(name, dtype), loss_of(gradient_of(name))
     second = tg.grad(slope, tuple(range(len(arrays))))
@@ -251,7 +251,7 @@ def test_what_an_empty_array_touches_has_a_zero_gradient(function, shapes):
         ((3, 5, 5), "float32", {"hermitian": True}),
     ],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_the_gradient_of_the_sum_of_pinv_has_the_value_of_numpy_differences(shape, dtype, options):
     x = random(shape, dtype)
     gradient = tg.grad(lambda x: tg.pinv(x, **options).sum().real)(x)
@@ -311,7 +311,7 @@ def test_the_tangent_matches_finite_differences(function, arrays):
 
 
 @pytest.mark.parametrize(("function", "arrays"), EVERY)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_map_over_any_one_operand_gives_what_a_loop_does(function, arrays):
     each = tg.value_and_grad(loss_of(function), tuple(range(len(arrays))))
     for n, x in enumerate(arrays):

@@ -55,7 +55,7 @@ NAN, INF = math.nan, math.inf
         (tg.det, 1e-100 * np.eye(4), 1e-300 * np.eye(4)),
     ],
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_the_gradient_has_its_closed_form(function, x, expected):
     x = np.asarray(x)
     gradient = tg.grad(function)(x)

@@ -36,7 +36,7 @@ def random_index(rng, count, depth):
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[n::8] for n in range(8)], ids=str)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_random_index_map_has_the_adjoint_of_scatter_add(seeds):
     for seed in seeds:
         check_random_map(seed)
@@ -139,7 +139,7 @@ def test_backward_work_is_within_a_small_constant_of_forward_work(name):
 
 
 @pytest.mark.parametrize("name", [name for name in PATTERNS if name != "product"])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_pullback_is_the_adjoint_of_a_linear_map(name):
     function, *shapes = PATTERNS[name]
     x, *others = [random(shape) for shape in shapes]

@@ -43,7 +43,7 @@ def compiled(function, specs, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: f"{case.call} {case.shapes}")
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_a_benchmark_compiles_with_little_local_memory(case, architecture):
     log = compiled(*timed_entry(case), architecture).log
     assert max(map(int, re.findall(r"(\d+) bytes stack frame", log))) <= MAX_LOCAL_BYTES

@@ -30,9 +30,9 @@ pytestmark = needs("g++")
 
 @pytest.mark.parametrize(
     "name",
-    [*CHECKS, *(pytest.param(x, marks=pytest.mark.sampled(6)) for x in make_bundle.EXAMPLES)],
+    [*CHECKS, *(pytest.param(x, marks=pytest.mark.sampled(12)) for x in make_bundle.EXAMPLES)],
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_each_check_passes(gpu, tmp_path, name):
     function, inputs = CHECKS.get(name) or make_bundle.example_entries()[name]
     tg.export(tmp_path / "checked", {name: (function, inputs)}, "cuda:sm_90")
@@ -56,7 +56,7 @@ def test_the_checks_call_every_routine_of_cusolver():
     assert {step["routine"] for step in steps if "routine" in step} == routines
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("name", batched.BATCHES)
 def test_the_programs_for_pytorch_do_the_work_of_the_examples(name):
     torch, inputs = pytest.importorskip("torch"), batched.data(name, 40)
@@ -94,7 +94,7 @@ def test_a_part_passes_with_only_numpy_and_pytorch(small_bundle, part, count):
     + [("own_kernels", 3), ("graphs", 3), ("library_graphs", 2), ("large", 1)]
     + [("sanitizer_probe", 1)],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_part_passes_with_no_compiler(in_the_bundle, monkeypatch, capsys, part, count):
     arrays.put_torch_on_the_gpu(monkeypatch)
     monkeypatch.setitem(sys.modules, "cupy", arrays.cupy())

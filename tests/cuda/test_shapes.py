@@ -52,7 +52,7 @@ def operands(name, batch, rows, columns):
 ONE_KERNEL = "pinv lstsq svd qr eigh eig solve solve_triangular inv det cholesky expm"
 
 
-@pytest.mark.sampled(80)
+@pytest.mark.sampled(160)
 @on_each_card
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("n", [3, 5, 6, 7, 8, 16, 33, 65, 128])
@@ -73,7 +73,7 @@ CHAINS = {"polar": tg.polar, "log": lambda x: tg.hermitian_function(tg.log, x)}
 CHAINS |= {f"gradient of {f.__name__}": gradient(f) for f in (tg.pinv, tg.det, tg.cholesky)}
 
 
-@pytest.mark.sampled(20)
+@pytest.mark.sampled(40)
 @on_each_card
 @pytest.mark.parametrize("n", [3, 4, 5, 8])
 @pytest.mark.parametrize("name", CHAINS)
@@ -99,7 +99,7 @@ def test_a_complete_qr_needs_scratch_in_proportion_to_its_result(shape, card):
     assert cost.scratch <= 1.1 * 8 * math.prod(shape[:-1]) * shape[-2]
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 @on_each_card
 @pytest.mark.parametrize("shape", [(1000, 600), (500, 2000)])
 @pytest.mark.parametrize(("name", "launches"), [("pinv", 32), ("lstsq", 44)])
@@ -120,7 +120,7 @@ STREAMS = {"exp": tg.exp, "t": tg.t, "norm": tg.norm, "rows": lambda x: x.sum(1)
 STREAMS["columns"] = lambda x: x.sum(0)
 
 
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 @on_each_card
 @pytest.mark.parametrize("shape", [(4096, 4096), (3, 5_000_000), (5_000_000, 3)])
 @pytest.mark.parametrize("name", STREAMS)

@@ -86,7 +86,7 @@ def eig(n, dtype):
     assert_close(np.sort(w.real), np.sort(np.linalg.eigvals(x).real), ulps=500)
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize(
     ("n", "dtype"), [(8, "float64"), (7, "complex128"), (13, "float32"), (33, "float64")]
 )

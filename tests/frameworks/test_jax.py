@@ -53,7 +53,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_transforms(name):
     x = jnp.asarray(random((5, 3, 2)))
     close(TRANSFORMS[name](tg.pinv, x), TRANSFORMS[name](jnp.linalg.pinv, x))

@@ -318,7 +318,7 @@ def test_a_parameter_is_never_baked_in():
         lambda x: tg.matmul(torch.diag(x), x, out=torch.empty_like(x)),
     ],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_what_is_no_single_call_breaks_the_graph_and_is_right(made_inside):
     model = compiled(made_inside, fullgraph=False)
     for seed in range(2):

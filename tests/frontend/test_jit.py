@@ -178,7 +178,7 @@ BATCHED = [
 
 
 @pytest.mark.parametrize("case", BATCHED)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_forty_batch_sizes_cost_at_most_three_compiles(case):
     function, *shapes = case
     before = tg.cache_info().compiles

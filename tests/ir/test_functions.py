@@ -25,7 +25,7 @@ def operands(row, dtype):
 
 
 @pytest.mark.parametrize(("row", "dtype"), CASES)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_generated_code_agrees_with_the_reference(row, dtype):
     arrays = operands(row, dtype)
     assert_close(tg.jit(lambda *xs: mapped(row, *xs))(*arrays), row.reference(*arrays))

@@ -59,7 +59,7 @@ WRITES = [
 
 
 @pytest.mark.parametrize("source", WRITES)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_writes_compile_to_what_numpy_does(source):
     assert_acts_as_numpy(function_of(source), *OPERANDS)
 

@@ -176,14 +176,14 @@ def test_formulas_have_numpys_meaning(call):
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("kind", ["float32", "int64", "special"])
-@pytest.mark.sampled(48)
+@pytest.mark.sampled(96)
 def test_compiled_code_gives_numpys_results(call, kind):
     function, operands = drawn(call, kind)
     assert_acts_as_numpy(function, *operands)
 
 
 @pytest.mark.parametrize("call", CALLS)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_gradients_agree_with_finite_differences(call):
     function, operands = drawn(call, "float64")
 

@@ -88,7 +88,7 @@ def test_a_scatter_and_a_running_sum_have_the_same_bits_on_any_number_of_threads
 
 
 @pytest.mark.parametrize("length", [0, 1, 24, 25, 64, 1000, 100_003])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_sorts_are_stable_at_any_length(length):
     x = np.round(random((2, length), "float32") * 3)
     x[:, ::7] = np.nan

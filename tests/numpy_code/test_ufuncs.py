@@ -22,7 +22,7 @@ DTYPES = ["bool", "int8", "uint8", "int64", "uint64", "float16", "float32", "flo
         *itertools.product(ulps.ALSO_COMPLEX, ["complex64", "complex128"]),
     ],
 )
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_the_error_is_within_four_ulps(name, dtype):
     error, place = ulps.worst(name, dtype, 3000 if dtype[0] == "f" else 300)
     assert error <= 4, place
@@ -84,7 +84,7 @@ FREE_FOR_COMPLEX = "multiply divide square reciprocal power float_power sign exp
 
 @each_ufunc
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.sampled(20)
+@pytest.mark.sampled(40)
 def test_special_values_are_numpys(ufunc, dtype):
     values = specials(dtype)
     if values.dtype.kind == "c" and ufunc.__name__ in FREE_FOR_COMPLEX.split():
@@ -121,7 +121,7 @@ def test_special_values_are_numpys(ufunc, dtype):
 
 
 @each_ufunc
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_promotion_is_numpys(ufunc):
     arrays = [np.ones(1, dtype) for dtype in DTYPES]
     others = [[]] if ufunc.nin == 1 else [[y] for y in (*arrays, True, 2, 2.0, 2j)]

@@ -7,7 +7,7 @@ from user_functions import CASES
 
 
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_only_the_import_and_the_decorator_change(function):
     assert_acts_as_numpy(function, *CASES[function], ulps=100_000)
 

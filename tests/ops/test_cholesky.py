@@ -14,7 +14,7 @@ def test_a_factor_that_can_be_checked_by_eye(solve_by):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("order", [1, 5, 19])
 @pytest.mark.parametrize("upper", [False, True])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_it_reads_only_the_triangle_that_it_returns(solve_by, dtype, order, upper):
     x = definite((37, order, order), dtype)
     unread = np.tri(order, k=-1, dtype=bool)
@@ -26,7 +26,7 @@ def test_it_reads_only_the_triangle_that_it_returns(solve_by, dtype, order, uppe
 
 
 @pytest.mark.parametrize("dtype", INEXACT)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_rows_may_lie_at_both_ends_of_the_range(solve_by, dtype):
     limits, factor = np.finfo(dtype), np.array([[2, 0, 0], [1, 3, 0], [-1, 2, 4.0]])
     powers = [limits.maxexp // 2 - 2, 0, (limits.minexp - limits.nmant + 1) // 2]
@@ -57,7 +57,7 @@ def test_a_wrong_shape_is_named():
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("upper", [False, True])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_first_and_second_derivatives(dtype, upper):
     x, weights = definite((2, 4, 4), dtype), random((2, 4, 4), dtype, seed=1)
 

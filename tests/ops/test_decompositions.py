@@ -31,7 +31,7 @@ def assert_orthonormal(q):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("full", [False, True])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_svd(dtype, shape, full):
     x, r = with_awkward_members(shape, dtype), min(shape)
     u, s, vh = result = tg.svd(x, full)
@@ -55,7 +55,7 @@ def test_svdvals(call, dtype, shape):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("mode", ["reduced", "complete"])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_qr(dtype, shape, mode):
     x = with_awkward_members(shape, dtype)
     q, r = tg.qr(x, mode)
@@ -73,7 +73,7 @@ def test_qr_mode_r_is_r_alone(call):
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("order", [1, 3, 45])
 @pytest.mark.parametrize("uplo", ["L", "U"])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_eigh_reads_one_triangle(dtype, order, uplo):
     x = with_awkward_members((order, order), dtype)
     x = x + x.conj().mT
@@ -86,7 +86,7 @@ def test_eigh_reads_one_triangle(dtype, order, uplo):
 
 @pytest.mark.parametrize("op", [tg.svd, tg.svdvals, tg.qr, tg.eigh, tg.pinv])
 @pytest.mark.parametrize("order", [4, 40])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_bad_matrix_changes_no_bit_of_its_neighbours(op, order):
     x = random((21, order, order))
     spoiled = x.copy()

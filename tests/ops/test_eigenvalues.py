@@ -30,7 +30,7 @@ def test_a_quarter_turn_has_the_eigenvalues_i_and_minus_i(solve_by):
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 3, 6, 11])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_eigvals_across_the_range(solve_by, dtype, order):
     x = random((4, order, order), dtype)
     truth = precisely(lambda a: mpmath.eig(a, right=False), x)
@@ -43,7 +43,7 @@ def test_eigvals_across_the_range(solve_by, dtype, order):
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 3, 5, 13])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_eigenpairs_of_awkward_matrices_have_small_residuals(solve_by, dtype, order):
     cycle, jordan = np.roll(np.eye(order), 1, 0), np.eye(order) + np.eye(order, k=1)
     x = np.concatenate([families((order, order), dtype), [cycle, jordan, jordan.T]]).astype(dtype)
@@ -73,7 +73,7 @@ def test_roots_of_polynomials_are_real_or_in_conjugate_pairs(solve_by):
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 4, 5, 18])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_eigvalsh_across_the_range(solve_by, dtype, order):
     for spectrum in (np.linspace(-1, 2, order), np.geomspace(1e-9, 1, order), np.ones(order)):
         x = with_spectrum(spectrum, dtype, hermitian=True)

@@ -21,7 +21,7 @@ def test_an_inverse_that_can_be_checked_by_eye(solve_by):
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 3, 4, 7])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_inv_and_slogdet_of_graded_and_nearly_singular_matrices(solve_by, dtype, order):
     conditions = [1, eps(dtype) ** -0.4, eps(dtype) ** -0.75]
     x = np.concatenate([with_spectrum(np.geomspace(1, 1 / c, order), dtype) for c in conditions])
@@ -39,7 +39,7 @@ def test_inv_and_slogdet_of_graded_and_nearly_singular_matrices(solve_by, dtype,
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 3, 4, 6])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_both_ends_of_the_range(solve_by, dtype, order):
     x, y = definite((3, order, order), dtype), random((3, order, 2), dtype)
     inverse, lower = np.linalg.inv(wide(x)), np.tril(wide(x))
@@ -71,7 +71,7 @@ def test_the_inverse_of_a_jordan_block(solve_by):
 @each_dtype
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("unit", [False, True])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_solve_triangular_reads_one_triangle(solve_by, dtype, lower, unit):
     n = 6
     x, y = random((9, n, n), dtype) * np.geomspace(1, 1e-3, n).astype("f4"), random((n, 3), dtype)
@@ -87,7 +87,7 @@ def test_solve_triangular_reads_one_triangle(solve_by, dtype, lower, unit):
 
 @each_dtype
 @pytest.mark.parametrize("upper", [False, True])
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 def test_cholesky_solve_broadcasts_as_solve_does(solve_by, dtype, upper):
     x = definite((3, 1, 5, 5), dtype)
     factor = np.linalg.cholesky(wide(x), upper=upper).astype(dtype)
@@ -108,7 +108,7 @@ def test_matrix_rank_counts_what_pinv_keeps(solve_by, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("is_tall", [True, False])
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 def test_a_refined_fit_is_that_of_an_exact_solve(solve_by, dtype, is_tall):
     basis = np.linalg.qr(wide(random((5, 9, 4), dtype))).Q
     x = (basis @ with_spectrum(np.geomspace(1, eps(dtype) ** 0.6, 4), basis.dtype)).astype(dtype)

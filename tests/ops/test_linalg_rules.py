@@ -48,7 +48,7 @@ def tame(count, order, dtype="float64"):
 
 
 @each_function
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_orders_zero_and_one(solve_by, name):
     assert_close(solve_by(FUNCTIONS[name], np.full((3, 1, 1), 2.0)).ravel(), [AT_TWO[name]] * 3)
     for shape in [(0, 0), (2, 0, 0), (0, 3, 3)]:
@@ -58,7 +58,7 @@ def test_orders_zero_and_one(solve_by, name):
 
 @each_function
 @pytest.mark.parametrize(("order", "dtype"), [(3, "float32"), (4, "float64"), (9, "complex64")])
-@pytest.mark.sampled(32)
+@pytest.mark.sampled(64)
 def test_a_bad_matrix_gives_nan_and_changes_no_bit_of_the_others(solve_by, name, order, dtype):
     x = tame(35, order, dtype)
     good = solve_by(FUNCTIONS[name], x)
@@ -72,7 +72,7 @@ def test_a_bad_matrix_gives_nan_and_changes_no_bit_of_the_others(solve_by, name,
 
 @each_function
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.sampled(24)
+@pytest.mark.sampled(48)
 def test_first_and_second_derivatives(solve_by, name, dtype):
     x, function = tame(2, 3, dtype), FUNCTIONS[name]
 
@@ -91,7 +91,7 @@ def test_first_and_second_derivatives(solve_by, name, dtype):
 
 @each_function
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_gradients_in_single_precision_match_those_in_double(name, dtype):
     x, gradient = tame(5, 5, dtype), tg.grad(lambda x: tg.squared_l2_norm(FUNCTIONS[name](x) + 1))
     assert_close(gradient(x), gradient(wide(x)), dtype, ulps=300)
@@ -100,7 +100,7 @@ def test_gradients_in_single_precision_match_those_in_double(name, dtype):
 @needs("cc")
 @each_function
 @pytest.mark.parametrize("order", [3, 100])
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 def test_it_exports(name, order, tmp_path):
     spec, x = tg.Spec(("n", order, order), "float64"), tame(3, order)
     tg.export(tmp_path / "m", {"f": (FUNCTIONS[name], [spec])})
@@ -108,7 +108,7 @@ def test_it_exports(name, order, tmp_path):
 
 
 @each_function
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_small_matrices_stay_in_lanes_through_a_chain(name):
     spec = tg.Spec(("n", 3, 3), "float64")
     assert rules(lambda x: FUNCTIONS[name](x @ x.mT), spec, target="cpu:x86-64-v3") == [

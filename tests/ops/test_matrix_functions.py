@@ -32,7 +32,7 @@ def test_each_matrix_of_expm_has_its_own_scaling(solve_by):
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 4, 7])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_expm_against_higher_precision(solve_by, dtype, order):
     x, grades = random((order, order), dtype), np.exp2(3.0 * np.arange(order))
     jordan, stiff = np.eye(order, k=1) - np.eye(order), np.triu(x, 1) - np.diag(grades)
@@ -53,7 +53,7 @@ def test_expm_at_both_ends_of_the_range(solve_by, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("shape", [(3, 3), (6, 4), (2, 5), (10, 10)])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_polar_recovers_its_factors(solve_by, dtype, shape):
     (m, n), r = shape, min(shape)
     u, _, vh = np.linalg.svd(wide(random((5, m, n), dtype)), full_matrices=False)
@@ -104,14 +104,14 @@ def assert_two_derivatives(function, x):
         (with_spectrum([2, 1, 0]), True),
     ],
 )
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 def test_polar_has_derivatives_at_repeated_singular_values(x, special):
     assert_two_derivatives(lambda x: tg.polar(x, special).unitary, x)
 
 
 @each_dtype
 @pytest.mark.parametrize("order", [2, 3, 6])
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_hermitian_function_against_higher_precision(solve_by, dtype, order):
     def precise_root(a):
         values, vectors = mpmath.eigh(a)
@@ -140,7 +140,7 @@ def test_the_gradient_of_hermitian_function_is_exact_at_close_eigenvalues(solve_
 
 @pytest.mark.parametrize("spectrum", [[1, 1, 1], [1, 1 + 1e-9, 3], [1, 1 + 1e-4, 1 + 2e-4]])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(20)
 def test_hermitian_function_has_derivatives_at_repeated_eigenvalues(spectrum, dtype):
     x = with_spectrum(spectrum, dtype, 2, hermitian=True)
     assert_two_derivatives(lambda x: tg.hermitian_function(tg.log, x), x)

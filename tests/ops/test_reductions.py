@@ -94,7 +94,7 @@ def test_prod_refuses_a_list(call):
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int16", "uint8"])
 @pytest.mark.parametrize("axis", [None, 0])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_reductions_match_numpy(name, dtype, axis):
     x = random((37, 21), dtype)
     expected = getattr(np, name)(wide(x), axis)

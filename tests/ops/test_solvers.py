@@ -26,7 +26,7 @@ def of_rank(shape, rank, dtype):
         ((3, 5, 5), "float64", 1e-10),
     ],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_pinv_matches_numpy(call, shape, dtype, rcond):
     x = np.random.default_rng(0).random(shape).astype(dtype)
     assert_close(call(tg.pinv, x, rcond=rcond), np.linalg.pinv(wide(x), rcond), dtype, ulps=500)
@@ -43,7 +43,7 @@ def test_hermitian_pinv_reads_the_lower_triangle(call, shape, dtype):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("shape", [(6, 4), (4, 6), (60, 45), (45, 60)])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_pinv_of_any_rank_at_any_scale(dtype, shape):
     x = np.stack([of_rank(shape, rank, dtype) for rank in (0, 1, 3, min(shape))])
     expected = np.linalg.pinv(wide(x), 1e-4)
@@ -62,7 +62,7 @@ def test_rcond_is_the_cutoff(solve_by):
 @pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("shape", [(7, 4), (4, 7), (50, 40), (40, 50)])
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_lstsq_of_any_rank(driver, dtype, shape):
     ranks = [0, 2, min(shape)]
     x = np.stack([of_rank(shape, rank, dtype) for rank in ranks])
@@ -94,7 +94,7 @@ def test_lstsq_of_any_rank(driver, dtype, shape):
         ((2, 0, 3), (0, 2)),
     ],
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_lstsq_broadcasts(call, x, y):
     x, y = random(x), random(y, seed=1)
     fit = call(tg.lstsq, x, y, driver="gelsd")
@@ -180,7 +180,7 @@ def test_solve_broadcasts(call, x, y):
 
 
 @pytest.mark.parametrize("dtype", INEXACT)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_an_exactly_singular_matrix_gives_nan_and_zero(solve_by, dtype):
     x = np.array([[[1, 2], [2, 4]], [[0, 0], [0, 0]], [[0, 1], [0, 2]], [[0, 2], [4, 1]]], dtype)
     assert_array_equal(solve_by(tg.det, x), np.array([0, 0, 0, -8], dtype), strict=True)

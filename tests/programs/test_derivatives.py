@@ -164,7 +164,7 @@ def test_the_columns_that_complete_a_basis_have_nan_for_a_tangent():
 
 @pytest.mark.parametrize("inner", [tg.jacfwd, tg.jacrev])
 @pytest.mark.parametrize("outer", [tg.jacfwd, tg.jacrev])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_second_derivatives_of_a_matrix_function_in_either_mode(outer, inner):
     a, b = definite((2, 2)), definite((3, 2, 2))[1]
 

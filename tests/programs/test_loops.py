@@ -19,7 +19,7 @@ def halved(x):
 @pytest.mark.parametrize("run", [tg.jit, interpreted])
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("shape", [(5,), (40, 3), (3, 2000), (1, 2), (0, 3)])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_scan_gives_running_sums(shape, reverse, run):
     xs, order = random(shape), slice(None, None, -1 if reverse else 1)
     total, sums = run(
@@ -125,7 +125,7 @@ def test_the_counter_indexes_and_assigns():
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("is_mapped", [False, True])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_row_is_written_in_place(is_mapped, axis):
     """With a copy in each step, this would take hours."""
 

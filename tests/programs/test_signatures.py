@@ -70,7 +70,7 @@ def swallowing(x):
         swallowing,
     ],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_function_that_depends_on_the_batch_size_sees_it(function):
     run = tg.jit(function)
     for x in (random((n, 3)) for n in (101, 40, 41, 100)):

@@ -37,7 +37,7 @@ def test_nested_maps_make_an_outer_product():
 @pytest.mark.parametrize("in_axes", [(0, 0), (None, 0), (0, None)])
 @pytest.mark.parametrize("order", [3, 20])
 @pytest.mark.parametrize("solver", [tg.solve, lambda a, b: tg.lstsq(a, b).solution])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_a_solver_with_either_operand_shared(solver, order, in_axes):
     a, b = definite((5, order, order)), random((5, order))
     a, b = (x if axis == 0 else x[0] for x, axis in zip((a, b), in_axes, strict=True))

@@ -33,7 +33,7 @@ SHAPES = [
 ]
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("dtype", ["float32", "complex128", "int16"])
 @pytest.mark.parametrize(("image", "filters", "stride"), SHAPES)
 def test_a_convolution(image, filters, stride, dtype):
@@ -110,7 +110,7 @@ def test_any_contraction_is_tiled_and_an_infinity_reaches_only_its_own_sums(func
     assert_close(tg.jit(function)(x, y), interpreted(function)(x, y))
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(("vector_bytes", "pick"), [(16, 0), (32, 1), (64, 2), (32, 3)])
 @pytest.mark.parametrize("is_fixed", [True, False])
 def test_other_knobs_and_run_time_sizes(vector_bytes, pick, is_fixed):

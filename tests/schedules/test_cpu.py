@@ -60,7 +60,7 @@ def test_an_irregular_copy_goes_through_te(dtype, shape):
 @pytest.mark.parametrize("dtype", ["float32", "complex128", "float16", "int16"])
 @pytest.mark.parametrize("flips", [(False, False), (True, True)])
 @pytest.mark.parametrize("sizes", [(67, 1043, 531), (2, 300, 1201), (401, 8300, 19), (33, 17, 25)])
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 def test_products_of_odd_sizes(dtype, flips, sizes):
     m, k, n = sizes
     x, y = random((m, k), dtype), random((k, n), dtype)
@@ -92,7 +92,7 @@ def run(function, specs, arrays, target, pick=0):
 
 @pytest.mark.parametrize(("rule", "function", "shapes"), STRUCTURES[1:])
 @pytest.mark.parametrize(("vector_bytes", "pick"), [(16, 0), (64, 0), (32, 1), (32, 2)])
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_other_vector_units_and_knobs_give_the_same_answer(
     rule, function, shapes, vector_bytes, pick
 ):
@@ -102,7 +102,7 @@ def test_other_vector_units_and_knobs_give_the_same_answer(
 
 
 @pytest.mark.parametrize(("rule", "function", "shapes"), STRUCTURES[1:])
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_every_size_can_be_given_at_run_time(rule, function, shapes):
     specs = [tg.Spec([f"size{size}" for size in shape], "float32") for shape in shapes]
     run(function, specs, [random(shape, "float32") for shape in shapes], host_target())

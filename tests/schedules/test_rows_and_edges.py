@@ -137,7 +137,7 @@ def test_a_wrapped_copy_and_an_image_with_channels():
 
 @pytest.mark.parametrize("step", [-1, 2, -2, 3, 4])
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "bool"])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_a_strided_row_is_read_no_further_than_it_goes(step, dtype):
     x = random((3, 129), dtype) if dtype != "bool" else random((3, 129)) > 0
     assert (tg.jit(lambda x: x[:, ::step].copy())(x) == x[:, ::step]).all()

@@ -300,7 +300,7 @@ def test_a_usual_operator_matches_pytorch_in_value_and_gradient(name):
     assert_matches(*USUAL[name])
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 @pytest.mark.parametrize("name", OTHERS)
 def test_another_operator_matches_pytorch_in_value_and_gradient(name):
     assert_matches(*OTHERS[name])

@@ -121,7 +121,7 @@ def test_a_nearly_singular_matrix_may_differ_but_its_neighbours_may_not():
         (tg.t, [(30, 50)], "Map"),
     ],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_a_rival_rule_is_a_candidate_and_passes_the_check(function, shapes, rival):
     operands = [random(shape, "float32") for shape in shapes]
     program = trace_specs(function, operands).program

@@ -23,7 +23,7 @@ def assert_unchanged(function, schedule, *operands):
 
 
 @pytest.mark.parametrize("case", ON_ANY + ON_A_GPU, ids=lambda case: case[1].__name__)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_ragged_tiles_and_special_values(case, target):
     function, schedule, shapes = case
     if case in ON_A_GPU and target == "cpu":
@@ -34,7 +34,7 @@ def test_ragged_tiles_and_special_values(case, target):
     assert_unchanged(function, schedule, *(random(shape, "float32") for shape in shapes))
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("dtype", ["float16", "complex64", "complex128", "int8", "uint64"])
 def test_other_dtypes(dtype, target):
     operands = random((9, 21), dtype), random((21, 18), dtype)
@@ -105,7 +105,7 @@ def at_random(seed, kind):
 
 
 @pytest.mark.parametrize("number", range(4 * int(os.environ.get("TECGEN_FUZZ_EFFORT", "1"))))
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_random_schedules(number, target):
     function, shapes = [
         (blur, [(15, 14)]),
