@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tecgen.ir.dtypes import INT32
+
 _SOURCE = """
 def bind(run, table, size, fixed, forms, structure, error):
     [{fixed}], [{forms}], at_table = map(id, fixed), forms, id(table)
@@ -42,6 +44,6 @@ def binder(
         check="if fault: raise error(int(fault), inputs)" * is_checked,
         result=results[0] if is_bare else f"structure(iter([{', '.join(results)}]))",
     )
-    names: dict[str, Any] = {"empty": np.empty, "BYTE": np.dtype("u1"), "INT32": np.dtype("i4")}
+    names: dict[str, Any] = {"empty": np.empty, "BYTE": np.dtype("u1"), "INT32": INT32}
     exec(source, names)
     return names["bind"]
