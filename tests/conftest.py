@@ -7,7 +7,7 @@ import signal
 import mock_gpu
 import pytest
 from mock_gpu import routing
-from support import SEED
+from support import SEED, is_on_gpu
 
 import tecgen as tg
 from tecgen.frontend.tracing import tracer
@@ -21,6 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
+    parser.addoption("--real-gpu", action="store_true", help="run every call on the first GPU")
     parser.addoption("--every-case", action="store_true", help="run each case of each test")
     parser.addoption("--one-in", type=int, default=1, help="run a sample of the tests")
 
@@ -52,12 +53,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _on_the_mock_gpu_if_asked(request):
+def _on_a_gpu_if_asked(request):
     with contextlib.ExitStack() as stack:
         if request.config.getoption("--mock-gpu"):
             if not shutil.which("g++"):
                 pytest.skip("the mock GPU needs g++")
             stack.enter_context(mock_gpu.installed())
+        if is_on_gpu(request.config):
             stack.enter_context(routing.routed())
         yield
 

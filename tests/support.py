@@ -153,3 +153,7 @@ def assert_as_undecorated(case, decorator=tg.jit):
             assert x is y
         else:
             assert_close(x, y, np.asarray(y).dtype)
+
+
+def is_on_gpu(config):
+    return config.getoption("--mock-gpu") or config.getoption("--real-gpu")

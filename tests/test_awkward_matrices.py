@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import INEXACT, eps, random, rules
+from support import INEXACT, eps, is_on_gpu, random, rules
 
 import tecgen as tg
 
@@ -160,8 +160,8 @@ def test_no_bit_depends_on_the_neighbours_or_the_batch_size(solve_by, dtype, req
         )
     rng = np.random.default_rng(0)
     # On a GPU the batch size can decide a schedule.
-    is_on_gpu = request.config.getoption("--mock-gpu")
-    for count in [len(x)] if is_on_gpu else (1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33):
+    counts = 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33
+    for count in [len(x)] if is_on_gpu(request.config) else counts:
         picks = rng.permutation(len(x))[:count]
         for part, expected in zip(solve_by(every_op, x[picks]), whole, strict=True):
             is_number = ~np.isnan(expected[picks])

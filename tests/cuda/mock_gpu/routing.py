@@ -1,4 +1,4 @@
-"""Sends every call on NumPy arrays to the mock GPU, so that the ordinary tests run there."""
+"""Sends every call on NumPy arrays to the GPU, so that the ordinary tests run there."""
 
 import contextlib
 
