@@ -77,8 +77,11 @@ class GpuPlan(Plan):
         assert isinstance(library, DeviceLibrary)
         self._launcher.run(library, inputs, outputs)
 
-    def _copy(self, source: Any, target: Any, library: Any) -> None:
-        self._launcher.copy(library, source, target)
+    def _copied(self, array: Any, library: Any) -> Any:
+        return self._launcher.copied(library, array)
+
+    def _store(self, target: Any, new: Any, old: Any, library: Any) -> None:
+        self._launcher.store(library, target, new, old)
 
     def _fill(self, inputs: Sequence[Any], out: Any, library: Library) -> None:
         self._launch(inputs, [out], library)

@@ -18,12 +18,12 @@ from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT32, DType
 from tecgen.ir.graph import Program
-from tecgen.runtime.arrays import NUMPY, HostArray, Library
+from tecgen.runtime.arrays import NUMPY, HostArray, Library, store
 from tecgen.runtime.loader import MAX_BYTES, Artifact, Kernel, checked_scratch, with_pool
 from tecgen.schedules.choose import choose
 
 SizesByName = Mapping[str, int]
-_NONE: SizesByName = MappingProxyType({})
+_NONE: Mapping[Any, Any] = MappingProxyType({})
 _BYTE = np.dtype(np.uint8)
 _TRIM_MARGIN = 512 << 10
 
@@ -140,17 +140,23 @@ class Plan:
         return self._has_work
 
     def run(
-        self, inputs: Sequence[HostArray], library: Library, copies: Mapping[int, Any] | None = None
+        self, inputs: Sequence[HostArray], library: Library, targets: Mapping[int, Any] = _NONE
     ) -> list[Any]:
-        """``copies`` are arrays that get some outputs too, by their numbers."""
-        outputs = [library.empty(*form) for form in self._forms]
+        """``targets`` get the new values of the arguments that are written, by their numbers."""
+        outputs, olds = [library.empty(*form) for form in self._forms], {}
+        if targets and self._has_work:
+            olds = {n: self._copied(inputs[n], library) for n in self._trace.partly_written}
+            inputs = [olds.get(n, x) for n, x in enumerate(inputs)]
         self._launch(inputs, outputs, library)
-        for number, target in copies.items() if copies and self._has_work else ():
-            self._copy(outputs[number], target, library)
+        for n, target in targets.items() if self._has_work else ():
+            self._store(target, outputs[self._trace.written[n]], olds.get(n), library)
         return [library.wrap(output) for output in outputs]
 
-    def _copy(self, source: Any, target: Any, library: Any) -> None:
-        target[...] = source
+    def _copied(self, array: Any, library: Any) -> Any:
+        return array.copy()
+
+    def _store(self, target: Any, new: Any, old: Any, library: Any) -> None:
+        store(target, new, old)
 
     def run_into(self, inputs: Sequence[HostArray], out: HostArray, library: Library) -> None:
         ((shape, dtype),) = self._forms

@@ -10,13 +10,15 @@ import numpy as np
 
 from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import DType
-from tecgen.ir.graph import Input, Node, Program
+from tecgen.ir.graph import Compute, Input, Node, Program
 from tecgen.ir.index import Index, Shape
 from tecgen.ir.scalar import Scalar
 from tecgen.runtime.arrays import bfloat16
 
 # Up to this many elements or terms can be counted in 64 bits, with room to round up.
 MAX_GRID = 2.0**62
+# Python's x += v and its kin store every element.
+_IN_PLACE = fn.ADD, fn.SUB, fn.MUL, fn.DIV
 # Puts a flat sequence of results back into the tuples that the function returned.
 Structure = Callable[[Iterator[Any]], Any]
 
@@ -43,6 +45,21 @@ class Check(NamedTuple):
     batch: object = None  # the same for the checks of one map, whose items lie along their axis 0
 
 
+class View(NamedTuple):
+    """A result that NumPy would give as a view of an argument, or of an array that is closed over.
+
+    ``first`` is where its first element lies there, and ``steps`` how far each of its axes moves.
+    Without them, the data decide where it lies.
+    """
+
+    of: Any  # the argument's number, or the array
+    shape: tuple[int, ...] | None = None  # None if it is that very array
+    first: tuple[int, ...] | None = None
+    steps: tuple[tuple[int, ...], ...] = ()
+    part: str = ""  # "real" or "imag"
+    is_writable: bool = True
+
+
 class Bfloat16Input(Input):
     """An argument that the program sees as float32."""
 
@@ -60,6 +77,7 @@ class Trace:
     halves: frozenset[int] = frozenset()  # the results that are rounded to bfloat16
     # For each argument that the function writes, the output that has its new values
     written: Mapping[int, int] = field(default_factory=dict)
+    views: Mapping[int, View] = field(default_factory=dict)  # by the number of the output
 
     @property
     def failures(self) -> tuple[Failure, ...]:
@@ -70,6 +88,22 @@ class Trace:
         """The outputs after these only hold what is written to arguments."""
         self.structure(counter := itertools.count())
         return next(counter)
+
+    @cached_property
+    def partly_written(self) -> frozenset[int]:
+        """The arguments of which the function may leave some elements alone. Another thread may
+        be writing those, so only the elements that have changed are stored."""
+
+        def may_keep(old: Node, new: Node) -> bool:
+            while load := graph.viewed(new):
+                new = load.tensor
+            if isinstance(new, Compute) and scalar.applies(new.body, *_IN_PLACE):
+                return False
+            steps = Program(self.program.inputs, (new,)).steps
+            return new is old or any(old in graph.reads(step) for step in steps)
+
+        inputs, outputs = self.program.inputs, self.program.outputs
+        return frozenset(n for n, m in self.written.items() if may_keep(inputs[n], outputs[m]))
 
     @property
     def argument_dtypes(self) -> list[DType]:

@@ -102,7 +102,9 @@ def _function(
     constants = [f"call.loaded->constants[{n}]" for n in range(len(program["constants"]))]
     updates = [f"update{number}" for number in range(len(face.updates))]
     outputs = [*addresses[count:], *updates]
-    out = CSteps([*addresses[:count], *constants, *outputs, "fault"], prototypes)
+    olds = {n: f"old{n}" for n in sorted(face.trace.partly_written)}
+    inputs = [olds.get(n, address) for n, address in enumerate(addresses[:count])]
+    out = CSteps([*inputs, *constants, *outputs, "fault"], prototypes)
 
     sizes = dict(zip(face.size_names, given.sizes.values(), strict=True))
     for place, size in enumerate(program["sizes"]):
@@ -111,6 +113,10 @@ def _function(
     out.line(f"const int64_t scratch = borrow(&call, {bytes_in_c(program['scratch_bytes'])});")
     for update, node in zip(updates, face.updates, strict=True):
         out.line(f"const int64_t {update} = borrow(&call, {given.bytes_of(node)});")
+    for n, old in olds.items():
+        size = given.bytes_of(face.inputs[n])
+        out.line(f"const int64_t {old} = borrow(&call, {size});")
+        out.copy(addresses[n], old, size, face.inputs[n].dtype)
     if program["has_fault"]:
         out.line("const int64_t fault = borrow(&call, 4);")
     out.write(program["steps"])
@@ -118,11 +124,11 @@ def _function(
         out.line("const int code = isSet(&call, fault, 4);")
         out.line(f"if (code) call.status = {given.status('code')};")
         out.line("giveBack(&call, fault);")
-    for number, output in face.trace.written.items():
-        copied = f"{addresses[number]}, {outputs[output]}, {given.bytes_of(face.inputs[number])}"
-        out.line(f"TRY(&call, cuMemcpyDtoDAsync_v2, {copied}, stream);")
-    for update in updates:
-        out.line(f"giveBack(&call, {update});")
+    for n, output in face.trace.written.items():
+        node = face.inputs[n]
+        out.copy(outputs[output], addresses[n], given.bytes_of(node), node.dtype, olds.get(n, "0"))
+    for borrowed in (*updates, *olds.values()):
+        out.line(f"giveBack(&call, {borrowed});")
 
     files = [(folder / name).read_bytes() for name in (program["cubin"], *program["constants"])]
     arrays = [f"data{number}x{n}" for n in range(len(files))]

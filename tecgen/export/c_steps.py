@@ -12,8 +12,10 @@ import numpy as np
 
 from tecgen.export.c_arguments import InC
 from tecgen.ir import index as ix
+from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import PRIMITIVES
 from tecgen.runtime.cuda import cusolver, handles
+from tecgen.runtime.cuda.launcher import COPY_KERNEL, COPY_THREADS, copy_layout
 from tecgen.runtime.cuda.steps import StepData
 from tecgen.runtime.loader import MAX_BYTES
 
@@ -84,7 +86,7 @@ class CSteps:
     def write(self, steps: Sequence[StepData]) -> None:
         for step in steps:
             if "kernel" in step:
-                self._launch(step)
+                self._launch(step, in_c(step["blocks"]), [*map(self._value, step["arguments"])])
             elif "counter" in step:
                 self._repeat(step)
             elif "library" in step:
@@ -106,12 +108,19 @@ class CSteps:
             return f"scratch + {in_c(entry['scratch'])}"
         return in_c(entry.get("size", 0))  # a word is not read: every scalar is on the device
 
-    def _launch(self, step: StepData) -> None:
-        values = [*map(self._value, step["arguments"])]
+    def copy(self, source: str, target: str, size: str, dtype: DType, old: str = "0") -> None:
+        """Of ``size`` bytes, but for the elements that have the same bits at ``old``."""
+        count = f"(int64_t)({size}) / {dtype.itemsize}"
+        layout = map(str, copy_layout(count, dtype, [count], [1], [1], old))
+        step = {"kernel": COPY_KERNEL, "threads": COPY_THREADS, "shared": 0}
+        blocks = f"({count} + {COPY_THREADS - 1}) / {COPY_THREADS}"
+        self._launch(step, blocks, [source, target, *layout])
+
+    def _launch(self, step: StepData, blocks: str, values: Sequence[str]) -> None:
         with self.block():
             self.line(f"int64_t values[] = {{{', '.join(values)}}};")
             self.line(f"void *pointers[{len(values)}];")
-            given = len(self.kernels), in_c(step["blocks"]), "values, pointers", len(values)
+            given = len(self.kernels), blocks, "values, pointers", len(values)
             self.line(f"launch(&call, {', '.join(map(str, given))});")
         self.kernels.append(step)
 

@@ -55,13 +55,14 @@ class Cubins:
         written = entry.get("written", ())
         forms = ((inputs[n].shape, inputs[n].dtype) for n, m in written if m >= len(outputs))
         outputs = [*outputs, *(library.empty(*form) for form in forms)]
-        bound.run(library, inputs, [*outputs, *faults])
+        olds = {n: bound.copied(library, inputs[n]) for n in entry.get("partly_written", ())}
+        bound.run(library, [olds.get(n, x) for n, x in enumerate(inputs)], [*outputs, *faults])
         for code in filter(None, (int(library.on_host(fault, "the checks")) for fault in faults)):
             if code not in image.description.get("index_codes", [code]):
                 raise error_for(entry, f"{name}: {STATUSES['ERROR_RAISED'][1]}")
             raise IndexingError(STATUSES["ERROR_INDEX"][1])
         for number, output in written:
-            bound.copy(library, outputs[output], inputs[number])
+            bound.store(library, inputs[number], outputs[output], olds.get(number))
 
     def _require_suitable(self, gpu: driver.Device) -> None:
         """A cubin runs on its own major version, from its own minor version on."""

@@ -26,7 +26,6 @@ int cuMemAlloc_v2(int64_t *address, size_t bytes);
 int cuMemAllocAsync(int64_t *address, size_t bytes, Stream stream);
 int cuMemFreeAsync(int64_t address, Stream stream);
 int cuMemcpyHtoDAsync_v2(int64_t target, const void *source, size_t bytes, Stream stream);
-int cuMemcpyDtoDAsync_v2(int64_t target, int64_t source, size_t bytes, Stream stream);
 int cuMemcpyDtoHAsync_v2(void *target, int64_t source, size_t bytes, Stream stream);
 #ifdef __cplusplus
 }

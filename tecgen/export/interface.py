@@ -59,6 +59,7 @@ class Interface:
         kinds = (_builtin(failure.kind).__name__ for failure in self.trace.failures)
         further = {
             "written": [[*pair] for pair in self.trace.written.items()],
+            "partly_written": sorted(self.trace.partly_written),
             "raises": [kind for kind in dict.fromkeys(kinds) if kind != "IndexError"],
         }
         return {key: value for key, value in further.items() if value} | {

@@ -67,10 +67,16 @@ class ExportedFunction:
             sizes = self._signature.sizes(inputs)
             outputs = [library.empty(*form) for form in self._signature.outputs(sizes)]
             targets = self._targets(given, library)
+            # The code writes to a dense copy of an array that has another layout.
+            olds = {
+                n: inputs[n].copy()
+                for n, target in targets.items()
+                if library.device is None and not np.may_share_memory(target, inputs[n])
+            }
             self._code.run(self.__name__, sizes, library, inputs, outputs)
             for number, target in targets.items():
-                if library.device is None and not np.may_share_memory(target, inputs[number]):
-                    target[...] = inputs[number]
+                if number in olds:
+                    arrays.store(target, inputs[number], olds[number])
                 arrays.note_write([*given.values()][number])
             return self._signature.structure([library.wrap(output) for output in outputs])
 

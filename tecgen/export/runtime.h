@@ -112,3 +112,11 @@ static inline void release(void *scratch, int64_t bytes) {
     if (scratch == reserve) __atomic_clear(&reserve_is_taken, __ATOMIC_RELEASE);
     else if (bytes > STACK_BYTES) free(scratch);
 }
+
+/* Copies `bytes`, but for the elements of `size` that have the same bits in `old`, if that is given. */
+static inline void store(void *target, const void *source, const void *old, int64_t bytes, int size) {
+    if (!old && bytes > 0) memcpy(target, source, bytes);
+    for (int64_t at = 0; old && at < bytes; at += size)
+        if (memcmp((const char *)source + at, (const char *)old + at, size))
+            memcpy((char *)target + at, (const char *)source + at, size);
+}

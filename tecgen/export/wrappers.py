@@ -118,15 +118,23 @@ def _wrapper(module: str, function: ObjectFile, routines: list[str]) -> str:
     ]
     count = len(face.inputs)
     # What is written to arguments waits in front of the kernel's scratch, until all has gone well.
+    kept = sorted(face.trace.partly_written)
+    waiting = [*face.updates, *(face.inputs[n] for n in kept)]
     starts = [
-        *accumulate((f" + ({given.bytes_of(x)} + 63) / 64 * 64" for x in face.updates), initial="0")
+        *accumulate((f" + ({given.bytes_of(x)} + 63) / 64 * 64" for x in waiting), initial="0")
     ]
-    outputs = [*pointers[count:], *(f"memory + {start}" for start in starts[:-1])]
-    copies = ""
+    places = [f"memory + {start}" for start in starts]
+    outputs = [*pointers[count:], *places[: len(face.updates)]]
+    olds = dict(zip(kept, places[len(face.updates) :], strict=False))
+    before = after = ""
     for n, m in face.trace.written.items():
-        size = given.bytes_of(face.inputs[n])
-        copies += f"if (!fault && {size} > 0) memcpy({pointers[n]}, {outputs[m]}, {size});\n    "
-    arguments = ["table", f"memory + {starts[-1]}", *pointers[:count], *constants, *outputs]
+        size, element = given.bytes_of(face.inputs[n]), face.inputs[n].dtype.itemsize
+        if n in olds:
+            before += f"store({olds[n]}, {pointers[n]}, NULL, {size}, {element});\n    "
+        stored = f"{pointers[n]}, {outputs[m]}, {olds.get(n, 'NULL')}, {size}, {element}"
+        after += f"if (!fault) store({stored});\n    "
+    inputs = [olds.get(n, pointer) for n, pointer in enumerate(pointers[:count])]
+    arguments = ["table", places[-1], *inputs, *constants, *outputs]
     arguments += ["&fault"] if face.trace.fault else []
     return f"""
 {"".join(map(_embedded, constants))}
@@ -144,8 +152,8 @@ int {prefix}run({", ".join("const void *" for _ in arguments)});
     char *memory = bytes < 0 ? NULL : acquire(bytes, stack);
     if (!memory) return {module}_ERROR_MEMORY;
     int32_t fault = 0;
-    {prefix}run({", ".join(arguments)});
-    {copies}release(memory, bytes);
+    {before}{prefix}run({", ".join(arguments)});
+    {after}release(memory, bytes);
     return fault ? {given.status("fault")} : {module}_OK;
 }}
 """

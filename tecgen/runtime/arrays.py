@@ -252,6 +252,10 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__") or is_jax_tracer(value)
 
 
+def is_cupy(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def is_jax(value: Any) -> bool:
     return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
 
@@ -302,6 +306,16 @@ def require_no_gradient(library: Library, array: Any, name: str) -> None:
 def frozen(array: Any) -> Any:
     """The array as it is now, whatever is written to it later."""
     return array.clone() if hasattr(array, "clone") else copy.copy(array)
+
+
+def store(target: HostArray, new: HostArray, old: HostArray | None) -> None:
+    """Copy ``new``, but for the elements that have the same bits in ``old``. Those are dense."""
+    if old is None:
+        target[...] = new
+        return
+    word = f"u{min(new.itemsize, 8)}"
+    differs = new[..., None].view(word) != old[..., None].view(word)
+    np.copyto(target, new, where=differs.any(-1) if new.itemsize > 8 else differs[..., 0])
 
 
 def snapshot(array: HostArray) -> HostArray:

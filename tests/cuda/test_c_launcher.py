@@ -27,6 +27,11 @@ def halved(x):
     return tg.while_loop(lambda x: x.sum() > 1, lambda x: x / 2, x)
 
 
+def set_one(x, i, y):
+    x[i] = 5
+    y *= 2
+
+
 def spec(*shape, dtype="float64"):
     return tg.Spec(shape, dtype)
 
@@ -34,6 +39,7 @@ def spec(*shape, dtype="float64"):
 FUNCTIONS = {
     "blend": (blend, [spec("n", 3), spec()]),
     "pick": (lambda x, i: x[i], [spec(4), spec("n", dtype="int64")]),
+    "set_one": (set_one, [spec(4), spec(dtype="int64"), spec("n")]),
     "halved": (halved, [spec(2000)]),
     "invert": (tg.inv, [spec("n", 8, 8)]),
     "product": (tg.matmul, [spec("m", "k"), spec("k", "n")]),
@@ -112,6 +118,13 @@ def test_loops_cublas_and_cusolver_run(module):
     assert_close(result(module.maths_fit, x, y, shape=(2, 5, 2)), np.linalg.pinv(x, 1e-9) @ y)
     names = [name for name, stream in calls if stream == STREAM]
     assert [*map(names.count, ["gemmStridedBatched_64", "geqrf", "gesvd"])] == [1, 2, 1]
+
+
+def test_arguments_are_written_only_by_a_call_that_succeeds(module):
+    x, y = to_gpu(np.zeros(4)), to_gpu(np.ones(300))
+    places = [to_gpu(np.array(i)) for i in (2, 4)]
+    assert [call(module.maths_set_one, 300, x, i, y) for i in places] == [0, 5]
+    assert to_host(x).tolist() == [0, 0, 5, 0] and (to_host(y) == 2).all()
 
 
 def test_each_mistake_has_its_status(module):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import mock_gpu
 import numpy as np
@@ -12,6 +13,8 @@ from support import LAYOUTS, assert_as_undecorated, needs, run
 
 import tecgen as tg
 import tecgen.numpy as tnp
+from tecgen.compiler import plan
+from tecgen.runtime import arrays
 
 
 def double(x, out):
@@ -299,3 +302,111 @@ def test_an_export_for_a_gpu_writes_too(tmp_path):
         tg.export(tmp_path / "kit", EXPORTED, "cuda:sm_90")
         tg.load(tmp_path / "kit").normalise(v := mock_gpu.to_gpu(np.array([1.0, 3])))
         assert mock_gpu.to_host(v).tolist() == [0.25, 0.75]
+
+
+def _set_a_slice(x, start):
+    x[start : start + 2] = 7
+
+
+def _set_by_indices(x, start):
+    x[np.array([start, start + 1])] = 7
+
+
+def _set_by_a_mask(x, start):
+    x[np.arange(6) // 2 == start // 2] = 7
+
+
+@pytest.mark.parametrize("write", [_set_a_slice, _set_by_indices, _set_by_a_mask])
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
+@pytest.mark.parametrize("layout", ["plain", "strided"])
+def test_what_another_thread_writes_to_other_elements_stays(write, dtype, layout, monkeypatch):
+    def after_the_other_thread(*arrays, store=arrays.store):
+        x[5] = 9
+        store(*arrays)
+
+    monkeypatch.setattr(arrays, "store", after_the_other_thread)
+    monkeypatch.setattr(plan, "store", after_the_other_thread)
+    compiled = tg.jit(write)
+    for _ in range(2):
+        compiled(x := LAYOUTS[layout](np.zeros(6, dtype)), 2)
+        assert x.tolist() == [0, 0, 7, 7, 0, 9]
+
+
+def _count_up(x, i):
+    x[i] += 1
+
+
+@pytest.mark.parametrize("how", ["jit", "export"])
+def test_threads_that_write_their_own_elements_lose_nothing(how, tmp_path):
+    x, count_up = np.zeros(100_000), tg.jit(_count_up)
+    if how == "export":
+        tg.export(tmp_path / "counts", {"count_up": (_count_up, [x, np.int64(0)])})
+        count_up = tg.load(tmp_path / "counts").count_up
+    with ThreadPoolExecutor(4) as pool:
+        [*pool.map(lambda i: [count_up(x, i) for _ in range(200)], np.arange(4))]
+    assert x[:5].tolist() == [200, 200, 200, 200, 0]
+
+
+VIEWS = {
+    "itself": lambda x: x,
+    "a row": lambda x: x[1],
+    "a slice": lambda x: x[1:, None, ::2],
+    "a transpose": lambda x: x.T[1:],
+    "a reshape": lambda x: x.reshape(2, -1)[1, 1::2],
+    "a part": lambda x: x[:, 1:].imag,
+    "no axes": lambda x: x[1, 2, ...],
+    "a copy": lambda x: x[1:].copy(),
+    "a choice": lambda x: x[[0, 2]],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_write_to_a_returned_view_reaches_the_argument(view, library):
+    if library == "torch" and view is VIEWS["a copy"]:
+        view = VIEWS["a choice"]
+    wrap = pytest.importorskip("torch").from_numpy if library == "torch" else np.asarray
+
+    def case(jit):
+        compiled, given = jit(view), [np.arange(12.0).reshape(3, 4) + 1j for _ in range(2)]
+        for x in given:
+            compiled(wrap(x))[...] = 50
+        return given
+
+    assert_as_undecorated(case)
+
+
+@pytest.mark.parametrize("size", [4, 4000])
+def test_a_returned_array_is_shared_only_if_it_is_closed_over(size):
+    def case(jit):
+        table = np.zeros(size)
+        compiled = jit(lambda x: (table[::-2], tnp.asarray(table)[:1], np.zeros(2), x + 1))
+        for _ in range(3):
+            for result in (results := compiled(np.ones(1))):
+                result += 1
+        return table, results
+
+    assert_as_undecorated(case)
+
+
+@pytest.mark.parametrize(
+    "view", [np.diagonal, lambda x: np.broadcast_to(x, (2, 3, 3)), lambda x: x[x[0].argmin()]]
+)
+def test_a_returned_view_that_cannot_take_a_write_is_read_only(view):
+    result = tg.jit(view)(x := np.arange(9.0).reshape(3, 3))
+    assert_array_equal(result, view(x))
+    with pytest.raises(ValueError, match="read-only"):
+        result[...] = 0
+
+
+def test_a_view_stays_one_under_torch_compile():
+    torch = pytest.importorskip("torch")
+    tail = tg.jit(lambda x: (x[1:], x))
+
+    def function(x):
+        view, whole = tail(x)
+        view += 1
+        whole *= 2
+
+    torch.compile(function, backend="aot_eager")(x := torch.ones(3))
+    assert x.tolist() == [2, 4, 4]

@@ -175,7 +175,7 @@ def test_a_backward_pass_follows_what_its_forward_pass_read(monkeypatch):
 
 
 def test_a_graph_refuses_results_that_have_changed_their_shape(monkeypatch):
-    head = tg.jit(lambda x: x[: int(GAIN)])
+    head = tg.jit(lambda x: x[: int(GAIN)].copy())
     model = compiled(lambda x: head(x).sum() / len(head(x)))
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     x = torch.ones(3, dtype=torch.float64)

@@ -102,11 +102,11 @@ def test_a_captured_array_is_kept_once_for_all_batch_sizes():
     assert kept < weights.nbytes
 
 
-def test_results_keep_their_structure_and_own_their_memory():
+def test_results_keep_their_structure_and_share_only_what_they_would():
     x = random((3, 2))
-    same, (again, factors) = tg.jit(lambda x: (x, (x, tg.qr(x))))(x)
-    assert_array_equal([same, again], [x, x])
-    assert not np.shares_memory(same, x) and not np.shares_memory(same, again)
+    same, (again, factors) = tg.jit(lambda x: (x, (x.copy(), tg.qr(x))))(x)
+    assert_array_equal(again, x)
+    assert same is x and not np.shares_memory(again, x)
     assert_close(factors.Q @ factors.R, x)
 
 

@@ -50,7 +50,7 @@ def assert_agrees_with_the_interpreter(results, function, arrays):
     unit = max((eps(x.dtype) for x in inexact), default=0)
     peak = max((np.max(abs(x), initial=1, where=np.isfinite(x)) for x in inexact), default=0)
     for result, truth in zip(results, values[: len(program.outputs)], strict=True):
-        assert (result.shape, result.dtype) == (truth.shape, truth.dtype)
+        assert (result.shape, result.dtype.name) == (truth.shape, truth.dtype.name)
         np.testing.assert_allclose(result, truth, rtol=0, atol=200 * unit * float(peak))
 
 

@@ -31,6 +31,16 @@ def flat(result):
     )
 
 
+def _with_copies(function):
+    """A view of an argument comes from the caller's array, and only its copy from the kernel."""
+
+    def both(*arguments):
+        results = flat(function(*arguments))
+        return results + [x.copy() if type(x) is tg.Tensor else x for x in results]
+
+    return both
+
+
 def assert_acts_as_numpy(function, *arguments, run=tg.jit, ulps=200):
     """The values, shapes and dtypes are NumPy's, and so is what it writes to its arguments."""
     ours, theirs = (
@@ -38,8 +48,8 @@ def assert_acts_as_numpy(function, *arguments, run=tg.jit, ulps=200):
         for _ in range(2)
     )
     with warnings.catch_warnings(action="ignore"):
-        found = [*map(np.array, flat(run(with_the_import_changed(function))(*ours)))]
-        expected = flat(function(*theirs))
+        compiled = run(_with_copies(with_the_import_changed(function)))
+        found, expected = [*map(np.array, flat(compiled(*ours)))], 2 * flat(function(*theirs))
     if run is tg.jit:
         found, expected = found + flat(ours), expected + flat(theirs)
     assert len(found) == len(expected)

@@ -50,13 +50,21 @@ __device__ inline void load_scalar(T* own, int parts, const T* stored, int64_t l
 }
 
 // Brings an array of any layout into row-major order, or back. Strides count elements.
+// If `old` is not null, an element that has the same bits there is left as it is.
 struct Layout {
   int64_t count, rank, itemsize, alignment, shape[64], from[64], to[64];
+  const char* old;
 };
 
 extern "C" __global__ void copy_strided(const char* source, char* target, const Layout layout) {
   int64_t rest = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
   if (rest >= layout.count) return;
+  if (layout.old) {
+    bool differs = false;
+    for (int64_t at = rest * layout.itemsize; at < (rest + 1) * layout.itemsize; at++)
+      differs |= source[at] != layout.old[at];
+    if (!differs) return;
+  }
   for (int axis = layout.rank - 1; axis >= 0; axis--) {
     int64_t bytes = rest % layout.shape[axis] * layout.itemsize;
     rest /= layout.shape[axis];

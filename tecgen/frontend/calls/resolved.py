@@ -23,16 +23,16 @@ class Resolved(NamedTuple):
 
     def run(self) -> Any:
         given, library, (flat, guards, *_), plan, inputs = self
-        trace, copies = flat.trace, None
+        trace, targets = flat.trace, {}
         if trace.written:
             with blame(flat.name):
                 writes.require_apart(trace, given, guards.arrays)
-                copies = writes.destinations(trace, given, library)
+                targets = writes.destinations(trace, given, library)
         if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
             kept = writes.kept_for_backward(trace, given)
             outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
             return writes.assigned(trace, given, outputs)
-        outputs = plan.run(inputs, library, copies)
+        outputs = plan.run(inputs, library, targets)
         for number in trace.written:
             arrays.note_write(given[number])
         return writes.results(trace, given, outputs)
@@ -52,11 +52,12 @@ class Resolved(NamedTuple):
             return None
         # The arguments after those are hidden ones, which the key and the guards fix.
         hidden = self.inputs[len(plain) :]
+        shares = flat.trace.written or flat.trace.views
         if self.library is not arrays.NUMPY:
             others = [*plain, *(value for _, value in held)]
-            if flat.trace.written or any(isinstance(x, np.ndarray) for x in others):
+            if shares or any(isinstance(x, np.ndarray) for x in others):
                 return None
-        if flat.trace.written:
+        if shares:
             run = writes.shortcut(plan, flat.trace, hidden, [*guards.arrays, *hidden])
         elif self.library.is_torch:
             run = bridges.of("torch").shortcut(plan, flat, hidden)

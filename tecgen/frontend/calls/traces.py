@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.compiler.trace import Trace
+from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
@@ -115,10 +116,13 @@ class Traces:
             return tracer.trace(lambda tensors: self._body(arguments.filled(tensors)), inputs)
 
         if self._source is None:
-            found = Specialization(Flat(self._name, trace()), Guards())
+            found = Specialization(
+                Flat(self._name, writes.with_lasting_views(trace(), ())), Guards()
+            )
         else:
             roots = {"": self._source} | arguments.statics
             made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
+            made = writes.with_lasting_views(made, state.captures.arrays.values())
             found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
                 found = self._general(family, arguments, state, library, found.flat) or found
@@ -182,9 +186,11 @@ class Traces:
             return self._body(arguments.filled(given, numbers, trial.rebound))
 
         try:
-            made = Flat(self._name, tracer.trace(body, inputs, trial), lifts=True)
+            traced = tracer.trace(body, inputs, trial)
         except Exception:  # the function needs a value, or does what a tensor cannot
             return None
+        traced = writes.with_lasting_views(traced, state.captures.arrays.values())
+        made = Flat(self._name, traced, lifts=True)
         facts = [(x.results, x.trace.written, x.trace.warnings) for x in (made, exact)]
         is_widened = trial.has_strong_floats and _has_narrow(exact.trace)
         return made if facts[0] == facts[1] and not is_widened else None

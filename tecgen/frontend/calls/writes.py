@@ -1,15 +1,19 @@
 """Brings what a function writes to its arguments to the caller's arrays.
 
 A kernel gives the new values as results. They are copied only once the whole call has succeeded.
+A result that NumPy would give as a view is one, so that the caller's later writes arrive too.
 """
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tecgen.compiler.plan import Plan
-from tecgen.compiler.trace import Trace
+from tecgen.compiler.trace import Trace, View
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend.tracing.guards import STALE
 from tecgen.runtime import arrays, devices
@@ -31,19 +35,55 @@ def overlapping(written: str, other: str) -> OptionError:
 
 
 def destinations(trace: Trace, given: Sequence[Any], library: Library) -> dict[int, Any]:
-    """Where each output goes, as the library's kernels can write it."""
+    """The written arguments, as the library's kernels can write them."""
     return {
-        output: devices.writable(given[n], trace.program.inputs[n].name.replace("=", ""), library)
-        for n, output in trace.written.items()
+        n: devices.writable(given[n], trace.program.inputs[n].name.replace("=", ""), library)
+        for n in trace.written
     }
 
 
+def with_lasting_views(trace: Trace, closed_over: Collection[Any]) -> Trace:
+    """An array that the function made itself must be new on each call."""
+
+    def lasts(of: Any) -> bool:
+        around = (x for x in closed_over if isinstance(x, np.ndarray))
+        return isinstance(of, int) or any(np.may_share_memory(of, x) for x in around)
+
+    return replace(trace, views={n: view for n, view in trace.views.items() if lasts(view.of)})
+
+
 def results(trace: Trace, given: Sequence[Any], outputs: Sequence[Any]) -> Any:
-    """A written argument that the function returns is the caller's own array."""
-    if not trace.written:
+    if not trace.views:
         return trace.structure(iter(outputs))
-    own = {output: given[number] for number, output in trace.written.items()}
-    return trace.structure(own.get(number, x) for number, x in enumerate(outputs))
+    own = list(outputs)
+    for number, view in trace.views.items():
+        whole = given[view.of] if isinstance(view.of, int) else view.of
+        own[number] = _viewed(whole, view, own[number])
+    return trace.structure(iter(own))
+
+
+def _viewed(whole: Any, view: View, copy: Any) -> Any:
+    """``copy`` is the kernel's result, which serves for a library that has no views."""
+    if isinstance(whole, np.ndarray) and not isinstance(copy, np.ndarray | np.generic):
+        return copy  # the call's results are another library's
+    if view.shape is None:
+        return whole
+    has_views = isinstance(whole, np.ndarray) or arrays.is_torch(whole) or arrays.is_cupy(whole)
+    if view.first is None or not has_views:
+        if isinstance(copy, np.ndarray):
+            copy.flags.writeable = False
+        return copy
+    whole = getattr(whole, view.part) if view.part else whole
+    apart = whole.stride() if arrays.is_torch(whole) else whole.strides
+    start, *strides = (sum(map(operator.mul, at, apart)) for at in (view.first, *view.steps))
+    if arrays.is_torch(whole):
+        is_forward = min(strides, default=0) >= 0
+        start += whole.storage_offset()
+        return whole.as_strided(view.shape, strides, start) if is_forward else copy
+    corner = whole[(*(slice(i, i + 1) for i in view.first), ...)]
+    if isinstance(whole, np.ndarray):
+        return as_strided(corner, view.shape, strides, subok=True, writeable=view.is_writable)
+    return type(whole)(view.shape, whole.dtype, corner.data, strides)  # CuPy's
 
 
 def through_framework(
@@ -76,7 +116,7 @@ def shortcut(
     plan: Plan, trace: Trace, scalars: Sequence[HostArray], closed_over: Sequence[Any]
 ) -> Callable[[list[HostArray]], Any]:
     """For NumPy's arrays. It leaves whatever is unusual to the ordinary call."""
-    run, written, structure = plan.shortcut(scalars, list), trace.written.items(), trace.structure
+    run, written, partly = plan.shortcut(scalars, list), trace.written.items(), trace.partly_written
     around = [x for x in closed_over if isinstance(x, np.ndarray)]
 
     def call(inputs: list[HostArray]) -> Any:
@@ -84,9 +124,10 @@ def shortcut(
             target, others = inputs[number], inputs[:number] + inputs[number + 1 :] + around
             if not target.flags.writeable or any(np.may_share_memory(target, x) for x in others):
                 return STALE
-        outputs = run(inputs)
-        for number, output in written:
-            inputs[number][...], outputs[output] = outputs[output], inputs[number]
-        return structure(iter(outputs))
+        read = [x.copy() if n in partly else x for n, x in enumerate(inputs)] if partly else inputs
+        outputs = run(read)
+        for n, output in written:
+            arrays.store(inputs[n], outputs[output], read[n] if n in partly else None)
+        return results(trace, [*inputs, *scalars], outputs)
 
     return call

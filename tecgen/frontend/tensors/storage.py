@@ -34,6 +34,7 @@ _MAX_LOOKS = 16
 class Storage(ABC):
     shape: Shape
     dtype: Any
+    is_writable = True
     is_row_major = False  # NumPy's array would surely be C-contiguous
 
     @property
@@ -57,6 +58,10 @@ class Storage(ABC):
     def owner(self) -> Owned:
         """The storage that its writes may end in."""
 
+    @abstractmethod
+    def taken_from(self, node: Node) -> Node | None:
+        """What it would show if its owner held ``node``. ``None`` unless it is surely a view."""
+
 
 class Owned(Storage):
     is_immutable = False  # as JAX's arrays are
@@ -78,6 +83,9 @@ class Owned(Storage):
     @property
     def owner(self) -> Owned:
         return self
+
+    def taken_from(self, node: Node) -> Node:
+        return node
 
     def doubt(self, error: Exception) -> None:
         self._writes, self._error = self._writes + 1, error
@@ -163,6 +171,11 @@ class Borrowed(Owned):
         self._array, self._read = array, read
 
     @property
+    def array(self) -> Any:
+        """``None`` once it has been written."""
+        return self._array
+
+    @property
     def version(self) -> object:
         if isinstance(self._array, np.ndarray) and not self._error:
             assert isinstance(self._node, Input)
@@ -213,6 +226,7 @@ class Derived(Storage):
         self._shares = functools.cache(shares)
         self._own, self._seen = Owned(constants.folded(take(parent.node))), parent.version
         self.shape, self.dtype = self._own.shape, self._own.dtype
+        self.is_writable = parent.storage.is_writable
 
     @property
     def version(self) -> object:
@@ -221,6 +235,10 @@ class Derived(Storage):
     @property
     def owner(self) -> Owned:
         return self.parent.storage.owner
+
+    def taken_from(self, node: Node) -> Node | None:
+        whole = self.parent.taken_from(node) if self._shares() is True else None
+        return whole and self._take(whole)
 
     def doubt(self, error: Exception) -> None:
         self._own.doubt(error)
@@ -269,6 +287,12 @@ class Place:
 
     def through(self, window: Window) -> Place:
         return Place(self.storage, self.window.then(window) if self.window else window)
+
+    def taken_from(self, node: Node) -> Node | None:
+        whole, window = self.storage.taken_from(node), self.window
+        if whole is None or window is None:
+            return whole
+        return graph.compute(window.shape, lambda *at: scalar.load(whole, window.outer(at)))
 
     def assign(self, value: Node) -> None:
         self.storage.write(self.window or Window.whole(self.shape), value)

@@ -471,6 +471,7 @@ def derived(
 
     storage = Derived(x._viewed, lambda node: node_of(take(Tensor(node))), put_back)
     storage.is_row_major = is_row_major
+    storage.is_writable &= put is not None
     return Tensor(Place(storage), x._is_array)
 
 

@@ -17,7 +17,7 @@ from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context, escapes, limits
 from tecgen.frontend.tensors.context import Context, SecondTrace
 from tecgen.frontend.tensors.numbers import WeakNumber
-from tecgen.frontend.tensors.sharing import is_written
+from tecgen.frontend.tensors.sharing import is_written, view_among
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
 from tecgen.ir import origins
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
@@ -66,6 +66,8 @@ def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | No
             result = function(tensors := [Tensor(node) for node in inputs])
             outputs, structure = flatten(result)
             written = _written(tensors, tensors_in(result), outputs)
+            found = (view_among(tensors, x) for x in tensors_in(result))
+            views = {number: view for number, view in enumerate(found) if view}
         except ValueError as error:
             # NumPy blames a sequence when a tensor is assigned to an element of its own array.
             if isinstance(error.__cause__, KindError) and "with a sequence" in str(error):
@@ -76,7 +78,9 @@ def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | No
     program = Program(tuple(inputs), tuple(outputs)).with_constants()
     fault = checks.combined(noted.checks) if noted.checks else None
     warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
-    made = Trace(program, structure, warnings, margins, (*noted.checks,), fault, written=written)
+    made = Trace(
+        program, structure, warnings, margins, (*noted.checks,), fault, written=written, views=views
+    )
     captured = made.checked.inputs[len(inputs) :]
     escapes.refuse_placeholders(captured)
     if any(node.value is None for node in captured):

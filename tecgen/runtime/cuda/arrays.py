@@ -51,7 +51,7 @@ class DeviceLibrary(arrays.Library):
             raise OptionError(f"the arrays are on different devices: {name} is on cpu")
         if arrays.is_torch(array):
             arrays.require_materialized(array, name)
-        elif not isinstance(array, DeviceArray) and not _is_cupy(array):
+        elif not isinstance(array, DeviceArray) and not arrays.is_cupy(array):
             raise OptionError(f"{name} is read-only", "On a GPU it must be PyTorch's or CuPy's.")
         view = self.readable(array, name)
         arrays.require_distinct_elements(view.shape, view.steps, name)
@@ -156,14 +156,14 @@ class _CuPy(_StreamOrdered):
     address_of = operator.attrgetter("data.ptr")
 
     def _owns(self, array: Any) -> bool:
-        return _is_cupy(array)
+        return arrays.is_cupy(array)
 
     def _current_stream(self) -> int:
         with self._namespace.cuda.Device(self.device.number):
             return int(self._namespace.cuda.get_current_stream().ptr)
 
     def view(self, array: Any, name: str) -> Any:
-        if not _is_cupy(array):
+        if not arrays.is_cupy(array):
             return super().view(array, name)
         size = array.dtype.itemsize
         if any(stride % size for stride in array.strides):
@@ -188,13 +188,9 @@ class _CuPy(_StreamOrdered):
 ORDERED: dict[str, type[_StreamOrdered]] = {"torch": _TorchOnGpu, "cupy": _CuPy}
 
 
-def _is_cupy(array: Any) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
 def library_of(array: Any, number: int) -> DeviceLibrary:
     if arrays.is_torch(array):
         return _TorchOnGpu(sys.modules["torch"], number)
-    if _is_cupy(array):
+    if arrays.is_cupy(array):
         return _CuPy(sys.modules["cupy"], number)
     return DeviceLibrary(arrays.namespace_of(array), number)

@@ -23,7 +23,8 @@ from tecgen.runtime.cuda.steps import Binding, Script, SizeReader
 
 MAX_RANK = 64
 _BYTE = np.dtype("uint8")
-_COPY_THREADS = 256
+# The one hand-written kernel, which `codegen/cuda/prelude.cuh` has
+COPY_KERNEL, COPY_THREADS = "copy_strided", 256
 # A graph does not say when it is last replayed, so the code and constants that it uses stay.
 _in_graphs: set[Image | Constants] = set()
 
@@ -103,9 +104,19 @@ class Launcher:
                     self._copy(library, result, out)
             library.finish()
 
-    def copy(self, library: DeviceLibrary, source: DeviceArray, target: DeviceArray) -> None:
+    def copied(self, library: DeviceLibrary, array: DeviceArray) -> DeviceArray:
+        """A dense copy, for this call alone."""
         with library.device:
-            self._copy(library, source, target)
+            dense: DeviceArray = library.temporary(array.shape, array.dtype)
+            self._copy(library, array, dense)
+        return dense
+
+    def store(
+        self, library: DeviceLibrary, target: DeviceArray, new: DeviceArray, old: DeviceArray | None
+    ) -> None:
+        """Copy ``new``, but for the elements that have the same bits in ``old``."""
+        with library.device:
+            self._copy(library, new, target, old.address if old else 0)
             library.finish()
 
     def words(self, inputs: Sequence[Any]) -> list[int]:
@@ -142,26 +153,37 @@ class Launcher:
         is_on_device = isinstance(array, DeviceArray)
         if array.is_contiguous if is_on_device else number in self._scalars:
             return array
-        dense: DeviceArray = library.temporary(array.shape, array.dtype)
         if is_on_device:
-            self._copy(library, array, dense)
-            return dense
+            return self.copied(library, array)
+        dense: DeviceArray = library.temporary(array.shape, array.dtype)
         # The first format takes no scalar by value. A graph would repeat a copy from the host.
         for offset, byte in enumerate(array.tobytes()):
             driver.call("cuMemsetD8Async", dense.address + offset, byte, 1, library.stream)
         return dense
 
-    def _copy(self, library: DeviceLibrary, source: DeviceArray, target: DeviceArray) -> None:
-        """With the one hand-written kernel, which ``codegen/cuda/prelude.cuh`` has."""
-        count, padding = math.prod(source.shape), [0] * (MAX_RANK - len(source.shape))
-        if not count:
+    def _copy(
+        self, library: DeviceLibrary, source: DeviceArray, target: DeviceArray, old: int = 0
+    ) -> None:
+        if not (count := math.prod(source.shape)):
             return
-        unit = source.dtype.itemsize // (2 if source.dtype.kind == "c" else 1)
-        layout = [count, len(source.shape), source.dtype.itemsize, unit]
-        for axes in (source.shape, source.steps, target.steps):
-            layout += [*axes, *padding]
+        layout = copy_layout(count, source.dtype, source.shape, source.steps, target.steps, old)
         values = c_int64(source.address), c_int64(target.address), (c_int64 * len(layout))(*layout)
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        function = self._image.function(library.device, "copy_strided")
-        grid = -(-count // _COPY_THREADS), 1, 1, _COPY_THREADS, 1, 1
+        function = self._image.function(library.device, COPY_KERNEL)
+        grid = -(-count // COPY_THREADS), 1, 1, COPY_THREADS, 1, 1
         driver.call("cuLaunchKernel", function, *grid, 0, library.stream, pointers, None)
+
+
+def copy_layout(
+    count: Any,
+    dtype: np.dtype[Any],
+    shape: Sequence[Any],
+    source_steps: Sequence[int],
+    target_steps: Sequence[int],
+    old: Any,
+) -> list[Any]:
+    """The fields of the last argument of ``COPY_KERNEL``."""
+    fields = [count, len(shape), dtype.itemsize, dtype.itemsize // (1 + (dtype.kind == "c"))]
+    for axes in (shape, source_steps, target_steps):
+        fields += [*axes, *[0] * (MAX_RANK - len(shape))]
+    return [*fields, old]
