@@ -59,12 +59,13 @@ def call(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outputs = torch.ops.tecgen.call([torch.as_tensor(x) for x in given], name)
     if not any(isinstance(x, torch.Tensor) for x in given):
         outputs = [x.numpy() for x in outputs]
-    results, written, has_views = getattr(_results, _note_results(name))
+    results, written, returned, has_views = getattr(_results, _note_results(name))
     if has_views:
         return _eagerly(label, args, kwargs)
     outputs = list(outputs)
     for number, output in written:
         given[number][...] = outputs[output]
+    for output, number in returned:
         outputs[output] = given[number]
     return _filled(results, outputs, ())
 
@@ -90,7 +91,7 @@ def _make_leaf_a_constant(context: Any) -> None:
 
 
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
-    reason="tecgen's call has out=, or no array, or returns an argument or a view of one "
+    reason="tecgen's call has out=, or no array, or returns a view of an argument "
     "(copy it), or reads something that this graph sets"
 )
 def _eagerly(label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -141,9 +142,9 @@ def _note_results(name: str) -> str:
     outline = _outline(
         results, lambda x: ("array", int(x)) if isinstance(x, np.ndarray) else ("static", x)
     )
-    # An operator's results are new, and a view made here would not follow what the function reads.
-    views = (n for n, x in trace.views.items() if isinstance(x.of, int))
-    outline = outline, (*trace.written.items(),), bool({*views} - {*trace.written.values()})
+    written, returned = torch_op.sharing(trace)
+    views = [x for x in trace.views.values() if isinstance(x.of, int)]
+    outline = outline, written, returned, len(views) > len(returned)
     place = _places.setdefault(statics.key_of(outline), f"outline{len(_places)}")
     vars(_results).setdefault(place, outline)
     return place

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from tecgen.compiler.trace import Trace
 from tecgen.errors import ModuleError
 from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flags, Flat
@@ -72,15 +73,16 @@ class OpenCall:
 
     def _require_the_graphs_forms(self, flat: Flat, tensors: Sequence[Any]) -> None:
         built = [
-            _result_forms(earlier.flat, tensors)
+            (_result_forms(earlier.flat, tensors), sharing(earlier.flat.trace))
             for earlier in [*self._in_graphs.values()]
             if _takes(earlier.flat, tensors)
         ]
-        if not built or _result_forms(flat, tensors) in built:
+        if not built or (_result_forms(flat, tensors), sharing(flat.trace)) in built:
             return
         raise ModuleError(
-            f"the results of {self.name} no longer have the shapes and dtypes that the graph was "
-            "built for: something that it reads has changed, or it treats these sizes apart",
+            f"the results of {self.name} no longer have the shapes, dtypes and memory that the "
+            "graph was built for: something that it reads has changed, or it treats these sizes "
+            "apart",
             "Pass that value as an argument, or call torch.compiler.reset().",
         )
 
@@ -143,6 +145,12 @@ class _OpenPullback:
         return [(x.shape, x.dtype) for x in compress(tensors, self.wanted)]
 
     pullback = OpenCall.pullback
+
+
+def sharing(trace: Trace) -> tuple[tuple[tuple[int, int], ...], ...]:
+    """The written arguments with their outputs, and the outputs that are arguments with those."""
+    views = ((n, x) for n, x in trace.views.items() if isinstance(x.of, int))
+    return (*trace.written.items(),), (*((n, x.of) for n, x in views if x.shape is None),)
 
 
 def _by_name(tensors: Sequence[Any]) -> dict[str, Any]:
