@@ -7,6 +7,7 @@ import types
 
 import numpy as np
 import pytest
+from support import assert_as_undecorated
 
 import tecgen as tg
 from tecgen.ops.define import op
@@ -170,3 +171,15 @@ def test_a_parameter_that_is_unfrozen_later_does_not_lose_its_gradient_silently(
     layer.requires_grad_(True)
     with pytest.raises(TypeError, match="requires a gradient, but is a constant here"):
         function(x)
+
+
+@pytest.mark.parametrize("remembered", [functools.cache, functools.lru_cache(4)])
+def test_a_write_to_a_remembered_array_is_seen(remembered):
+    def case(jit):
+        table = remembered(lambda: np.ones(3))
+        scaled = jit(lambda x: x * table())
+        before = [scaled(np.ones(3)) for _ in range(2)]
+        table()[0] = 5
+        return before, scaled(np.ones(3))
+
+    assert_as_undecorated(case)

@@ -15,7 +15,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import (
     BuiltinMethodType,
     CellType,
@@ -45,6 +45,7 @@ _MAX_LIBRARY_OBJECTS, _MAX_LIBRARY_FUNCTIONS = 20_000, 30
 _MAX_ITEMS = 64
 _NEVER_IMPLIED = ("__new__", "__init__", "__post_init__", "__repr__", "__str__", "__del__")
 _MADE_FOR_DATACLASSES = ("__eq__", "__hash__", "__init__", "__setattr__")
+_CACHED = type(cache(id))
 _DICT_METHODS = frozenset(name for name in vars(dict) if not name.startswith("__"))
 
 
@@ -221,6 +222,8 @@ class Captures:
             # Only a compiled function looks for the copy of what it wraps.
             is_compiled = package == "tecgen" and hasattr(type(value), "_renamed")
             self._reach(value.__wrapped__, id(value) if is_compiled else None, is_users)
+            for result in _remembered(value) if is_users and type(value) is _CACHED else ():
+                self._reach(result, None, False)
         if isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType):
             self._reach(value.__self__, None, is_users)
         elif isinstance(value, FunctionType) and (is_own or package not in STATELESS):
@@ -379,6 +382,13 @@ def _contents(container: Any) -> Members:
 def _referents(value: Any) -> Members:
     """What a library's object holds, also one that is written in C."""
     return Members(x for x in gc.get_referents(value) if not isinstance(x, type))
+
+
+def _remembered(function: Any) -> Iterator[Any]:
+    """The results of a function under ``functools.cache`` that a caller can write to."""
+    for x in gc.get_referents(function):
+        held = x.values() if type(x) is dict and x is not vars(function) else [x]
+        yield from (y for y in held if arrays.is_array(y) or isinstance(y, tuple | list))
 
 
 def _item(items: Any, number: int) -> Any:
