@@ -44,6 +44,7 @@ _LATER = {
     "ops.linalg.solve": "solve",
     "ops.linalg.svd": "svd svdvals",
     "ops.linalg.triangular": "solve_triangular",
+    "ops.roots": "custom_root",
     "ops.shape": "concatenate reshape stack t transpose",
     "ops.te.call": "call_te",
     "tools.profiler": "profile",

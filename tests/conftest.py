@@ -8,11 +8,13 @@ import mock_gpu
 import pytest
 from mock_gpu import routing
 from support import SEED, is_on_gpu
+from verifier import verify
 
 import tecgen as tg
 from tecgen.frontend.tracing import tracer
 from tecgen.schedules.cpu.primitives import MatrixPerLane
 from tecgen.schedules.cuda import footprints
+from tecgen.transforms import lowering
 
 tg.ops.import_all()
 # A shell's background job ignores Ctrl-C, and so would each process that a test starts.
@@ -74,6 +76,13 @@ def _private_cache(tmp_path_factory):
         # Tests see the default schedules, and never the user's own tuning log.
         patch.setenv("TECGEN_TUNING_LOGS", "off")
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _verified_after_each_pass():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lowering, "PASSES", [f for one in lowering.PASSES for f in (one, verify)])
         yield
 
 

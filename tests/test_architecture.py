@@ -39,8 +39,8 @@ def test_nothing_below_the_ops_names_a_primitive():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant)
     }
-    # The adjoint of a gather is part of the IR, as the gather is.
-    assert texts & PRIMITIVES.keys() == {"scatter_at"}
+    # An update is part of the IR, as the gather is.
+    assert texts & PRIMITIVES.keys() == {"update_at"}
 
 
 @needs("cc")

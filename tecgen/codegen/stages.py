@@ -11,8 +11,9 @@ from typing import Protocol
 from tecgen.codegen.target import Target
 from tecgen.ir import index as ix, printer
 from tecgen.ir.dtypes import DType
-from tecgen.ir.graph import Input, Loop, Node, Program, reads
+from tecgen.ir.graph import Compute, Input, Loop, Node, Primitive, Program, original, reads
 from tecgen.ir.index import Index, Shape, Symbol
+from tecgen.ir.scalar import Blank
 
 CACHE_LINE = 64
 
@@ -71,6 +72,10 @@ class Stages(ABC):
         self.arena = Arena(alignment)
         self._names = printer.tensor_names(program)
         self._homes: dict[Node, tuple[Node, Index]] = {}
+        # The tensors that may be overwritten once nothing is left to read them
+        self.expendable: set[Node] = set()
+        self._last_uses: dict[Node, int] = {}  # by home, among the choices that are being emitted
+        self._now = 0
 
     @property
     def sizes(self) -> list[Symbol]:
@@ -99,15 +104,39 @@ class Stages(ABC):
         if (home := self.home(node)[0]) not in self.arguments:
             self.arena.place(home)
 
+    def take_over(self, step: Primitive, number: int) -> bool:
+        """Let a result of the present step lie where its operand of that number does, if nothing
+        else will read that. Returns whether it does."""
+        old, new = original(step.operands[number]), step.results[number]
+        home = self.home(old)[0]
+        is_spare = old in self.expendable and self._last_uses.get(home) == self._now
+        if not is_spare or reads(step).count(old) > 1 or new in self.arguments:
+            return False
+        self.overlay(new, old)
+        self._last_uses[home] = self._last_uses.get(new, self._now)
+        self.expendable.add(new)
+        return True
+
     def emit_stages(self, choices: Sequence[Scheduled]) -> None:
-        kept = set(self.arena.places)
-        last_use = {self.home(x)[0]: n for n, choice in enumerate(choices) for x in choice.reads}
-        for number, choice in enumerate(choices):
+        kept, outer = set(self.arena.places), (self._last_uses, self._now)
+        self._last_uses = {self.home(x)[0]: n for n, one in enumerate(choices) for x in one.reads}
+        for self._now, choice in enumerate(choices):
             self.present = self.name(choice.writes[-1])
-            choice.emit(self)
+            if not all(map(self._needs_no_code, choice.writes)):
+                choice.emit(self)
+            own = (x for x in choice.writes if x not in self._homes and x not in self.arguments)
+            self.expendable.update(own)
             for node in [node for node in self.arena.places if node not in kept]:
-                if last_use.get(node, number) == number:
+                if self._last_uses.get(node, self._now) == self._now:
                     self.arena.release(node)
+        self._last_uses, self._now = outer
+
+    def _needs_no_code(self, node: Node) -> bool:
+        """Whether it is blank, or a copy of what lies in its place already."""
+        is_blank = isinstance(node, Compute) and isinstance(node.body, Blank)
+        return is_blank or (
+            original(node) is not node and self.home(original(node)) == self.home(node)
+        )
 
     @contextmanager
     def repeat(self, counter: Symbol, count: Index | None, test: Node | None) -> Iterator[None]:

@@ -100,7 +100,7 @@ def _needs_fixed_sizes(step: Step, moving: set[int]) -> bool:
     if isinstance(step, Compute | Loop | Region):
         return isinstance(step, Region)
     cores = (x.shape[len(step.batch_shape(n)) :] for n, x in enumerate(step.operands))
-    return not step.definition.axis_names and any(map(moving.intersection, cores))
+    return not step.axis_names and any(map(moving.intersection, cores))
 
 
 def _extents(program: Program) -> set[Index]:

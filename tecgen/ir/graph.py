@@ -181,6 +181,10 @@ class Primitive(_Made):
     def name(self) -> str:
         return self.definition.name
 
+    @property
+    def axis_names(self) -> Sequence[Sequence[str]]:
+        return self.definition.axis_names
+
     def batch_shape(self, operand: int) -> Shape:
         shape = self.operands[operand].shape
         return shape[: len(shape) - self.cores[operand]]
@@ -242,6 +246,8 @@ class Loop(Primitive):
     stacked: tuple[int, ...] = ()
     tests: bool = False
     reverse: bool = False
+    is_a_block: bool = False  # of a longer loop, so that its gradient needs no further checkpoints
+    tests_lead: bool = True  # the first carry's axes come first in each carry that changes
 
     @property
     def is_branch(self) -> bool:
@@ -357,6 +363,13 @@ def filled(shape: Sequence[Index], value: Scalar) -> Compute:
 
 def zeros_like(node: Node) -> Compute:
     return filled(node.shape, scalar.zero(node.dtype))
+
+
+def repeated(node: Node, size: Index, item: Node) -> Node:
+    """``node`` for each item, unless it has more axes than one ``item`` already."""
+    if len(node.shape) > len(item.shape):
+        return node
+    return compute((size, *node.shape), lambda _, *at: scalar.load(node, at))
 
 
 def with_axis_moved(node: Node, source: int, destination: int) -> Node:

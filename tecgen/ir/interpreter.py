@@ -82,10 +82,12 @@ def _run(
     batches = [a.shape[: a.ndim - core] for a, core in zip(operands, primitive.cores, strict=True)]
     for at in np.ndindex(max(batches, key=len)):
         problem = [
-            array[at[: len(batch)]].astype(widest(array.dtype))
+            array[*at[: len(batch)], ...].astype(
+                bool if array.dtype == bool else widest(array.dtype)
+            )
             for array, batch in zip(operands, batches, strict=True)
         ]
-        if primitive.definition.serial or np.isfinite(problem[0]).all():
+        if primitive.axis_names or np.isfinite(problem[0]).all():
             values = primitive.definition.reference(*problem, **primitive.options)
             for result, form, value in zip(results, primitive.forms, values, strict=True):
                 result[at[: result.ndim - form.core]] = value

@@ -181,4 +181,6 @@ class Body:
     def results_like(
         self, loop: Loop, outputs: Sequence[Node], stacked: Sequence[int] | None = None
     ) -> tuple[Node, ...]:
-        return self.results(outputs, loop.time, stacked, tests=loop.tests, reverse=loop.reverse)
+        names = "tests", "reverse", "is_a_block", "tests_lead"
+        options = {name: getattr(loop, name) for name in names}
+        return self.results(outputs, loop.time, stacked, **options)

@@ -15,6 +15,7 @@ from tecgen.ir.graph import Compute, Loop, Node, Program, Region, Step, reads, w
 from tecgen.ir.index import Index, Shape, Symbol, Var
 from tecgen.ir.scalar import (
     Apply,
+    Blank,
     Const,
     Guard,
     Load,
@@ -159,6 +160,8 @@ class _Formula:
         return text if own >= precedence else f"({text})"
 
     def _text(self, node: Scalar) -> tuple[str, int]:
+        if isinstance(node, Blank):
+            return f"blank({node.dtype})", _ATOMIC
         if isinstance(node, Zero) and self._is_numbered:
             return f"zero({node.dtype})", _ATOMIC
         if isinstance(node, Const):

@@ -154,6 +154,10 @@ class Zero(Const):
     """A 0 that a transform made, for a term that is absent. A product with it may be dropped."""
 
 
+class Blank(Const):
+    """What nothing reads before it has been overwritten, so that it need not be stored."""
+
+
 class Position(Scalar):
     """An index as a number. Like a Python int, it takes the dtype of a float that it meets."""
 

@@ -12,7 +12,7 @@ from tecgen.errors import IndexingError, KindError, ShapeError
 from tecgen.frontend.tensors import checks, constants, views
 from tecgen.frontend.tensors.elements import as_place
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
-from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.numbers import Limits, WeakNumber
 from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
 from tecgen.frontend.tensors.sharing import is_row_major
 from tecgen.frontend.tensors.tensor import (
@@ -29,10 +29,10 @@ from tecgen.frontend.tensors.tensor import (
 from tecgen.frontend.transforms.jacobians import stop_gradient
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, working
-from tecgen.ir.graph import Node
-from tecgen.ir.index import product, row_major_strides
-from tecgen.ir.scalar import Reducer, cast, identity
-from tecgen.ir.scatter import scattered
+from tecgen.ir.graph import Node, position
+from tecgen.ir.index import Var, product
+from tecgen.ir.scalar import Pick, Reducer, Scalar, cast, identity, load
+from tecgen.ir.updates import Destination, as_data, updated
 from tecgen.numpy.conversion import as_operand, as_stored, assignable, promoted, require_storable
 from tecgen.numpy.registry import depends_on_data, implements, require_default
 from tecgen.ops.elementwise import where
@@ -59,6 +59,7 @@ class _Selection:
         is_together = marks == [*range(marks[0], marks[-1] + 1)]
         basic: list[Any] = []
         self.indices: list[Tensor] = []
+        self.are_safe: list[bool] = []  # whether each is known to be on its axis
         self.mask: Tensor | None = None
         chosen: list[int] = []
         for item in views.spelled_out(tuple(items), x.ndim, named):
@@ -67,6 +68,8 @@ class _Selection:
                 continue
             axis = sum(entry is not None for entry in basic)
             self._add(as_operand(item), x.extents[axis : axis + _axes_named(item)])
+            is_safe = isinstance(item, WeakNumber) and _fits(item.limits, x.extents[axis])
+            self.are_safe += [is_safe] * (len(self.indices) - len(self.are_safe))
             chosen += range(len(basic), len(basic) + _axes_named(item))
             basic += [slice(None)] * _axes_named(item)
         self.view = np.moveaxis(x[tuple(basic)], chosen, range(len(chosen)))
@@ -101,14 +104,44 @@ class _Selection:
         )
         return moved
 
+    def check(self) -> None:
+        for index, length, is_safe in zip(self.indices, self.lengths, self.are_safe, strict=True):
+            if not is_safe:
+                is_off = mapped(lambda i, n=length: cast(checks.is_off(i, n), INT32), index)
+                checks.note(node_of(is_off), length)
+
     def flat_places(self) -> Tensor:
         """One row-major position for each point of ``shape``. The indices are checked."""
+        self.check()
         flat: Any = 0
         for index, length in zip(self.indices, self.lengths, strict=True):
-            is_off = mapped(lambda i, n=length: cast(checks.is_off(i, n), INT32), index)
-            checks.note(node_of(is_off), length)
             flat = flat * length + where(index < 0, index + length, index)
         return broadcast_to(flat, self.shape).reshape(product(self.shape))
+
+    def write(self, values: Tensor, combiner: Any = None) -> None:
+        """``values`` have the axes of the indices first. The indices are checked."""
+        self.check()
+        terms, rest, chosen = ([*map(Var, x)] for x in (self.shape, self.rest, self.lengths))
+        indices = (node_of(broadcast_to(index, self.shape)) for index in self.indices)
+        places = tuple(load(index, map(position, terms)) for index in indices)
+
+        def read(node: Node) -> Scalar:
+            return Pick((*chosen,), places, load(node, (*chosen, *map(position, rest))))
+
+        value = load(node_of(values), map(position, (*terms, *rest)))
+        how = {"combiner": combiner, "is_unique": self._is_unique()}
+        self.view._place.update(read, [*terms, *rest], value, **how)
+
+    def _is_unique(self) -> bool:
+        known = [constants.value_of(node_of(index)) for index in self.indices if self.shape]
+        if (
+            not known
+            or any(x is None for x in known)
+            or not all(type(n) is int for n in self.lengths)
+        ):
+            return False
+        flat = np.ravel_multi_index(known, [max(n, 1) for n in self.lengths], "wrap")  # type: ignore[call-overload]
+        return len(np.unique(flat)) == np.size(flat)
 
 
 def _as_item(item: Any) -> Any:
@@ -117,6 +150,10 @@ def _as_item(item: Any) -> Any:
     if isinstance(item, list | tuple | range):
         return as_operand(item, None if len(item) else INT64)
     return as_operand(item) if arrays.is_array(item) else item
+
+
+def _fits(limits: Limits, length: Any) -> bool:
+    return isinstance(length, int) and -length <= limits[0] and limits[1] < length
 
 
 def _axes_named(item: Any) -> int:
@@ -159,9 +196,14 @@ def getitem(x: Tensor, key: tuple[Any, ...]) -> Any:
         setitem(whole := x.copy(), key, new)
         return whole
 
-    is_dense = is_row_major(x) and all(is_basic(i) and i in (Ellipsis, slice(None)) for i in rest)
+    is_dense = is_row_major(x) and all(map(_takes_all, rest))
     # It is checked only here: after a write it may be read again outside this map or loop.
     return derived(x, lambda current: Tensor(_picked(current, key, unchecked)), put, is_dense)
+
+
+def _takes_all(item: Any) -> bool:
+    ends = (item.start, item.stop, item.step) if isinstance(item, slice) else [Ellipsis]
+    return item is Ellipsis or all(end is None for end in ends)
 
 
 def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Node:
@@ -175,7 +217,7 @@ def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Nod
         return view[*places, *at[:start], *at[stop:]]
 
     shape = (*chosen.rest[:start], *chosen.shape, *chosen.rest[start:])
-    return constants.folded(node_of(make(shape, element)))
+    return constants.folded(node_of((unchecked if all(chosen.are_safe) else make)(shape, element)))
 
 
 def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
@@ -199,31 +241,7 @@ def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
         for at in np.ndindex(chosen.shape):
             view[tuple(int(place[at]) for place in places)] = values[at]
         return
-    if not chosen.shape:
-        view[...] = _with_one_place(chosen, values)
-        return
-    # The last write to a place is that with the highest number.
-    nobody = constants.filled((product(chosen.lengths), 1), -1, INT64)
-    numbers = node_of(compute((count, 1), lambda k, _: k))
-    last = scattered(nobody, node_of(chosen.flat_places()), numbers, fn.MAXIMUM)
-    writer, rows = Tensor(last).reshape(chosen.lengths), values.reshape((count, *chosen.rest))
-
-    def element(*at: Any) -> Any:
-        k = writer[at[: writer.ndim]]
-        return where(k >= 0, rows[k, *at[writer.ndim :]], view[at])
-
-    view[...] = unchecked(view.extents, element)
-
-
-def _with_one_place(chosen: _Selection, values: Tensor) -> Tensor:
-    """In this form a loop can make the write in place."""
-    place, count = chosen.flat_places()[0], len(chosen.lengths)
-
-    def element(*at: Any) -> Any:
-        own = sum(i * n for i, n in zip(at, row_major_strides(chosen.lengths), strict=False))
-        return where(own == place, element_of(values, at[count:]), element_of(chosen.view, at))
-
-    return unchecked(chosen.view.extents, element)
+    chosen.write(values)
 
 
 def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> None:
@@ -255,13 +273,20 @@ def add_at(x: Any, key: Any, value: Any) -> None:
     chosen = _Selection(x, key)
     if chosen.mask is not None:
         raise depends_on_data("x[mask]")
-    dtype, width = BYTE if x.dtype == BOOL else working(x.dtype), product(chosen.rest)
-    base = chosen.view.astype(dtype).reshape((product(chosen.lengths), width))
-    values = (
-        chosen.arranged(value, chosen.shape).astype(dtype).reshape((product(chosen.shape), width))
+    if x.dtype == (dtype := BYTE if x.dtype == BOOL else working(x.dtype)):
+        chosen.write(chosen.arranged(value, chosen.shape), fn.ADD)
+        return
+    _Selection(wide := x.astype(dtype), key).write(
+        chosen.arranged(value, chosen.shape).astype(dtype), fn.ADD
     )
-    total = scattered(*map(node_of, (base, chosen.flat_places(), values)))
-    chosen.view[...] = Tensor(total).reshape(chosen.view.extents)
+    x[...] = wide.astype(x.dtype)
+
+
+def scattered(base: Tensor, places: Tensor, values: Tensor, combiner: Any = fn.ADD) -> Tensor:
+    """For vectors. A place that is off the axis is skipped."""
+    k = Var(places.extents[0])
+    place, value = (load(node_of(x), [position(k)]) for x in (places, values))
+    return Tensor(updated(Destination(node_of(base), [as_data(place)]), [k], value, combiner))
 
 
 def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
@@ -281,9 +306,8 @@ def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
     places = (chosen.flat_places()[:, None] * width + compute(width, lambda j: j)).ravel()
 
     def greatest(terms: Tensor, least: Any) -> Tensor:
-        start = constants.filled((*base.extents, 1), least, terms.dtype)
-        found = scattered(start, node_of(places), node_of(terms[:, None]), fn.MAXIMUM)
-        return Tensor(found).ravel()  # type: ignore[no-any-return]
+        start = Tensor(constants.filled(base.extents, least, terms.dtype))
+        return scattered(start, places, terms, fn.MAXIMUM)
 
     keys = stop_gradient(values.astype(INT32 if x.dtype == BOOL else working(x.dtype)))
     keys = keys if ufunc is np.maximum else -keys if keys.dtype.kind == "f" else ~keys

@@ -9,11 +9,11 @@ from tecgen.errors import IndexingError, KindError, OptionError, ShapeError
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
 from tecgen.frontend.tensors.shapes import as_size, one_axis, several_axes
-from tecgen.frontend.tensors.tensor import Tensor, node_of, raise_where
+from tecgen.frontend.tensors.tensor import Tensor, raise_where
 from tecgen.ir.dtypes import BOOL, BYTE, FLOAT64, INT32, INT64
 from tecgen.ir.index import product
-from tecgen.ir.scatter import scattered
 from tecgen.numpy.conversion import as_operand, promoted
+from tecgen.numpy.indexing import scattered
 from tecgen.numpy.registry import depends_on_data, implements, require_default, require_numbers
 from tecgen.ops.elementwise import where
 from tecgen.ops.shape import moved_last
@@ -283,8 +283,7 @@ def _counted(places: Tensor, weights: Tensor | None, length: Any) -> Tensor:
     terms = np.ones_like(places) if weights is None else weights
     if places.ndim != 1 or terms.extents != places.extents:
         raise ShapeError(f"it takes a vector, and weights of its shape, not {places} and {terms}")
-    zeros = constants.filled((length, 1), 0, terms.dtype)
-    return Tensor(scattered(zeros, node_of(places), node_of(terms[:, None]))).reshape(length)
+    return scattered(Tensor(constants.filled((length,), 0, terms.dtype)), places, terms)
 
 
 @implements(shares=True)

@@ -9,5 +9,5 @@ def import_all() -> None:
 
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(module.name)
-    importlib.import_module("tecgen.ir.scatter")
+    importlib.import_module("tecgen.ir.updates")
     importlib.import_module("tecgen.ops.elementwise").define_all()

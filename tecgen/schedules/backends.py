@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from tecgen.codegen.target import GpuTarget, Target
 from tecgen.ir.graph import Primitive, Program, Region, Step
+from tecgen.ir.updates import Update
 from tecgen.schedules import chains, cpu
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.rule import Rule
@@ -35,6 +36,8 @@ def rules_for(subject: Schedulable, target: Target) -> Sequence[Rule[Any, Any]]:
 
 
 def fits_in_lanes(target: Target, step: Primitive) -> bool:
+    if isinstance(step, Update):
+        return True
     # The last rule is that for a library's routines.
     return any(rule.matches(step, target) for rule in rules_for(step, target)[:-1])
 

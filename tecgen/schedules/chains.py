@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tecgen.ir import graph, index as ix, scalar
+from tecgen.ir import graph, index as ix, scalar, versions
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Step
 from tecgen.ir.index import Index
 from tecgen.ir.scalar import Guard, Load, Pick, Position
 from tecgen.ir.tables import table_of
+from tecgen.ir.updates import Update
 from tecgen.transforms.items import loops
 from tecgen.transforms.items.loops import MIN_FIXED_BATCH, Itemwise, item_axis, item_shape
 from tecgen.transforms.items.statements import ItemCode
@@ -91,6 +92,14 @@ class Chain:
 
     def bytes_of(self, node: Node) -> int:
         return ix.estimate(ix.product(item_shape(node, self.batch))) * node.dtype.itemsize
+
+    @property
+    def table_bytes(self) -> int:
+        """Of the tables that are too large to be among the ``tensors``."""
+        made = (step.results[0] for step in self.all_steps if isinstance(step, Update))
+        firsts = {[*versions.earlier(node)][-1] for node in made if node not in self.tensors}
+        sizes = (ix.product(item_shape(x, self.batch)) * x.dtype.itemsize for x in firsts)
+        return sum(size for size in sizes if isinstance(size, int))
 
     @property
     def item_bytes(self) -> int:
@@ -192,9 +201,12 @@ def _ways(steps: Sequence[Step], used: set[Node], fits: Fits, joins: Fits) -> di
     found = {x: loops.analysed(x, used, fits) for x in steps if isinstance(x, Loop)}
     ways: dict[Step, Itemwise] = {x: way for x, way in found.items() if isinstance(way, Itemwise)}
     times = loops.long_times([*ways])
+    tables = {
+        loop.results[n] for loop in ways if isinstance(loop, Loop) for n in versions.tables(loop)
+    }
     for step in steps:
         may_join = not isinstance(step, Loop) and (isinstance(step, Compute) or joins(step))
-        if batch := may_join and _own_batch(step, times):
+        if batch := may_join and _own_batch(step, times, tables):
             loads = (x for node in graph.expressions(step) for x in node.loads)
             shared = (x.tensor for x in loads if not _is_own(x, step, batch))
             ways[step] = Itemwise(batch, frozenset(shared))
@@ -257,13 +269,16 @@ def _needs_loops(step: Step) -> bool:
     return isinstance(step, Primitive) or not _is_small(step.shape[1:], _MAX_LOOSE)
 
 
-def _own_batch(step: Step, times: Collection[Index]) -> Index:
-    """The length of the first axis if ``step`` treats it item by item, and otherwise 0."""
+def _own_batch(step: Step, times: Collection[Index], tables: Collection[Node] = ()) -> Index:
+    """The length of the first axis if ``step`` treats it item by item, and otherwise 0.
+
+    It may read ``tables`` of any size, which loops have made in lanes.
+    """
     if isinstance(step, Compute):
         parts = [step] if step.axes else []
     else:
         parts = [x for x in step.operands if x.axes] if step.batch_shape(0) else []
-    if not parts or not all(_is_item_by_item(part, times) for part in parts):
+    if not parts or not all(_is_item_by_item(part, times, tables) for part in parts):
         return 0
     batch = parts[0].shape[0]
     is_long = not isinstance(batch, int) or batch >= MIN_FIXED_BATCH
@@ -271,7 +286,7 @@ def _own_batch(step: Step, times: Collection[Index]) -> Index:
     return batch if is_long and has_small_results else 0
 
 
-def _is_item_by_item(node: Compute, times: Collection[Index]) -> bool:
+def _is_item_by_item(node: Compute, times: Collection[Index], tables: Collection[Node]) -> bool:
     item = node.axes[0]
     if any(isinstance(n, Position | Guard) and item in n.free for n in node.parts):
         return False
@@ -284,8 +299,8 @@ def _is_item_by_item(node: Compute, times: Collection[Index]) -> bool:
         if axis is None or (load in picked and item not in load.free):
             if item in load.free:
                 return False
-        elif not _is_own(load, node, item.extent) or not _is_small(
-            item_shape(load.tensor, item.extent), times=times
+        elif not _is_own(load, node, item.extent) or not (
+            load.tensor in tables or _is_small(item_shape(load.tensor, item.extent), times=times)
         ):
             return False
     return _is_small(node.shape[1:], times=times)

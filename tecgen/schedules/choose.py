@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tecgen.codegen.target import Target
-from tecgen.ir import graph
+from tecgen.ir import graph, versions
 from tecgen.ir.graph import Compute, Loop, Node, Program, Step
 from tecgen.ir.index import product
 from tecgen.schedules import backends, lookup
@@ -96,6 +96,7 @@ def _choices(
     depth: int = 0,
 ) -> list[Choice]:
     """By default, the first rule that matches each step that has anything to write."""
+    steps = versions.readers_first(steps)
     steps = [s for s in steps if any(product(n.shape) != 0 for n in graph.writes(s))]
     choices = []
     for step in backends.grouped(program, steps, target):

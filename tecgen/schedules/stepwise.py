@@ -7,7 +7,7 @@ from typing import Any
 
 from tecgen.codegen.stages import Scheduled, Stages
 from tecgen.codegen.target import Target
-from tecgen.ir import graph, index as ix, scalar
+from tecgen.ir import graph, index as ix, scalar, versions
 from tecgen.ir.dtypes import INT64
 from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Step
 from tecgen.ir.index import Index, Symbol, Var
@@ -92,7 +92,7 @@ class Turns:
         for old, new, result in zip(carries, loop.body.outputs, loop.results, strict=False):
             if new is old:
                 continue
-            if new in carries:
+            if any(x is not old and x in carries for x in versions.earlier(new)):
                 saved.append(new := graph.view(new))
             handed.append(self._lying_in(graph.view(new), result))
         return saved, handed
@@ -126,6 +126,9 @@ class StageByStage(Rule[Turns, Stages]):
         return {}
 
     def apply(self, module: Stages, stage: Turns, knobs: Knobs) -> None:
+        for number in versions.tables(stage.loop):
+            module.take_over(stage.loop, number)
+            module.expendable.add(stage.loop.body.inputs[number])
         for overlay in stage.overlays:
             module.overlay(*overlay)
         for node in filter(None, [*stage.kept, stage.test]):

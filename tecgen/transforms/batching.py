@@ -30,7 +30,7 @@ class Batching:
 
     def whole(self, node: Node) -> Node:
         """The new tensor with the new axis, whether or not it varies along it."""
-        return repeated(self[node], self._size, node)
+        return graph.repeated(self[node], self._size, node)
 
     def rewrite(self, steps: Iterable[Step]) -> Batching:
         for step in steps:
@@ -46,7 +46,8 @@ class Batching:
         if isinstance(step, Compute):
             return [self._stage(step)]
         if isinstance(step, Loop):
-            return self._loop(step, operands)
+            flags = [self.is_mapped(x) or self._is_worth_repeating(x) for x in operands]
+            return self._loop(step, operands, flags)
         if isinstance(step, Region):  # its schedule is for the loops of one item
             return self._one_by_one(step, operands)
         return step.definition.mapped(step, [*map(self.__getitem__, operands)]) or (
@@ -80,8 +81,7 @@ class Batching:
         results = replace(step, operands=tuple(map(graph.view, own))).results
         return body.results(results, Var(self._size))
 
-    def _loop(self, loop: Loop, operands: Sequence[Node]) -> Sequence[Node]:
-        flags = [self.is_mapped(x) or self._is_worth_repeating(x) for x in operands]
+    def _loop(self, loop: Loop, operands: Sequence[Node], flags: Sequence[bool]) -> Sequence[Node]:
         flags, _ = loops.spread(loop, flags)
         new = [self.whole(x) if flag else self[x] for x, flag in zip(operands, flags, strict=True)]
         for n in range(loop.carried, loop.carried + loop.scanned):
@@ -90,9 +90,14 @@ class Batching:
         given = zip(loop.body.inputs, body.like(loop, new), strict=True)
         inner = Batching(self._size, dict(given), self._spares).rewrite(loop.body.steps)
         carries, slices = loop.body.outputs[: loop.carried], loop.body.outputs[loop.carried :]
+        # An inner loop may have repeated what no item's data reach.
+        if gained := {n for n, x in enumerate(carries) if inner.is_mapped(x) and not flags[n]}:
+            return self._loop(loop, operands, [f or n in gained for n, f in enumerate(flags)])
         outputs = [inner.whole(x) if f else inner[x] for x, f in zip(carries, flags, strict=False)]
         stacked = [n + inner.is_mapped(x) for n, x in zip(loop.stacked, slices, strict=True)]
-        return body.results_like(loop, [*outputs, *map(inner.__getitem__, slices)], stacked)
+        leads = loop.tests_lead and (not loop.tests or flags[0] or not operands[0].shape)
+        made = [*outputs, *map(inner.__getitem__, slices)]
+        return body.results_like(replace(loop, tests_lead=leads), made, stacked)
 
     def _is_worth_repeating(self, node: Node) -> bool:
         size = ix.product(node.shape)
@@ -101,13 +106,6 @@ class Batching:
         sources = Program((), (self[node],)).with_constants()
         is_given = any(x.value is None for x in sources.inputs)
         return size <= _MAX_REPEATED and (is_given or Independent in map(type, sources.steps))
-
-
-def repeated(node: Node, size: Index, item: Node) -> Node:
-    """``node`` for each item, unless it has more axes than one ``item`` already."""
-    if len(node.shape) > len(item.shape):
-        return node
-    return graph.compute((size, *node.shape), lambda _, *at: scalar.load(node, at))
 
 
 def batched(program: Program, size: Index) -> Program:

@@ -49,6 +49,10 @@ class Plain:
         return (yes if test else no)(*operands)
 
     @staticmethod
+    def custom_root(f, x0, solve):
+        return solve(f, x0)
+
+    @staticmethod
     def jvp(f, primals, tangents):
         return f(*primals), slope(f, *primals, *tangents, 1e-3)
 
@@ -106,6 +110,26 @@ def repeated(s, x, f, g, flag):
         return f(s.seeing(x)._replace(key=state[1]), state[0]), state[1] + 1
 
     return s.lib.while_loop(lambda state: state[1] % 4 != 0, step, (x, s.key))[0]
+
+
+def tabled(s, x, f, g, flag):
+    def step(i, table):
+        table[(i + s.key) % 20] += f(s.seeing(x), table[i - 1] + x)
+        return table
+
+    table = s.lib.fori_loop(0, 1 + s.key % 2 if flag else 3, step, np.outer(np.arange(20) / 20, x))
+    return np.tanh(table[s.key % 20 :].sum(0) / 8)
+
+
+def solved(s, x, f, g, flag):
+    def excess(y):
+        return y + np.sin(y[::-1]) / 4 - target
+
+    def iterate(excess, y):
+        return s.lib.while_loop(lambda y: abs(excess(y)).max() > 1e-14, lambda y: y - excess(y), y)
+
+    target = np.tanh(f(s, x))
+    return s.lib.custom_root(excess, x, iterate)
 
 
 def branched(s, x, f, g, flag):
@@ -167,15 +191,14 @@ class Nesting(NamedTuple):
         return f"{self.form.__name__}{self.parts}" if self.parts else str(LEAVES.index(self.form))
 
 
-def drawn(rng: random.Random, depth, is_reversed, may_derive=True):
-    """Finite differences bear only one derivative within. A while loop bears no reverse mode."""
+def drawn(rng: random.Random, depth, may_derive=True):
+    """Finite differences bear only one derivative within."""
     if depth == 0:
         return Nesting(rng.choice(LEAVES), (), rng.randrange(12))
     forward, reverse = [pushed, by_columns], [by_rows, descended]
     forms = [scanned, counted, branched, mapped, composed, customized]
-    forms += [counted_by_data, repeated] * (not is_reversed) + (forward + reverse) * may_derive
+    forms += [counted_by_data, repeated, tabled, solved] + (forward + reverse) * may_derive
     form = rng.choice(forms)
-    is_reversed |= form in (*reverse, customized)
     may_derive &= form not in forward + reverse
-    parts = tuple(drawn(rng, n, is_reversed, may_derive) for n in (depth - 1, rng.randrange(depth)))
+    parts = tuple(drawn(rng, n, may_derive) for n in (depth - 1, rng.randrange(depth)))
     return Nesting(form, parts, rng.randrange(12))

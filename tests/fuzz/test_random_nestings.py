@@ -17,9 +17,9 @@ ITEMS = 11  # a whole group of lanes, and part of one
 
 
 class Case:
-    def __init__(self, name, number, is_reversed, monkeypatch):
+    def __init__(self, name, number, monkeypatch):
         rng = stdlib_random.Random(f"{SEED} {name} {number}")
-        self.nesting = drawn(rng, rng.choice([1, 2, 2, 3]), is_reversed)
+        self.nesting = drawn(rng, rng.choice([1, 2, 2, 3]))
         self.is_mapped = rng.random() < 0.8
         if is_stepwise := rng.random() < 0.2:
             monkeypatch.setattr(loops, "_MAX_BYTES", 0)
@@ -45,7 +45,7 @@ class Case:
 
 @pytest.mark.parametrize("number", range(COUNT))
 def test_values_and_tangents(number, monkeypatch):
-    case = Case("forward", number, False, monkeypatch)
+    case = Case("forward", number, monkeypatch)
 
     @tg.jit
     def pushed(point, direction, keys):
@@ -58,7 +58,7 @@ def test_values_and_tangents(number, monkeypatch):
 
 @pytest.mark.parametrize("number", range(COUNT))
 def test_gradients(number, monkeypatch):
-    case = Case("reverse", number, True, monkeypatch)
+    case = Case("reverse", number, monkeypatch)
     weights = random(case.point[0].shape, seed=number + 2)
     loss = tg.value_and_grad(lambda *xs: (case.function(tg)(*xs) * weights).sum(), (0, 1))
     value, gradients = loss(*case.point, case.keys)

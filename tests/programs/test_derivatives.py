@@ -93,10 +93,10 @@ def heron(a):
     return tg.while_loop(lambda x: abs(x * x - a) > 1e-14 * a, lambda x: (x + a / x) / 2, a)
 
 
-def test_a_while_loop_has_forward_mode_alone():
+def test_a_while_loop_has_both_modes_to_any_order():
     assert_allclose(tg.vmap(tg.jacfwd(tg.jacfwd(heron)))(X + 1), -((X + 1) ** -1.5) / 4)
-    with pytest.raises(TypeError, match=r"(?s)scan.*custom_vjp.*test_derivatives.py:\d+"):
-        tg.grad(heron)(2.0)
+    assert_allclose(tg.vmap(tg.grad(heron))(X + 1), (X + 1) ** -0.5 / 2)
+    assert_allclose(tg.vmap(tg.grad(tg.grad(heron)))(X + 1), -((X + 1) ** -1.5) / 4)
     assert_allclose(tg.grad(lambda x: x * heron(tg.stop_gradient(x)))(4.0), 2)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from tecgen.codegen.builder import lane_of
 from tecgen.codegen.expressions import Point
@@ -17,13 +17,25 @@ from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
 from tecgen.codegen.serial import SerialProblem
 from tecgen.codegen.stage_builder import StageBuilder
+from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
 from tecgen.ir import functions as fn, index as ix, scalar
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.ir.scalar import Reduce, Reducer, Scalar, applies
-from tecgen.transforms.items.statements import ItemCode, Local, Nest, Repeat, Row, Solve, Statement
+from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
+from tecgen.ir.updates import Update
+from tecgen.transforms.items.statements import (
+    ItemCode,
+    Local,
+    Nest,
+    Repeat,
+    Row,
+    Solve,
+    Statement,
+    Write,
+    memory_of,
+)
 
 # The terms that are added up before they join the total: narrow ones, and any.
 _NARROW_BLOCK, _BLOCK = 16, 1024
@@ -39,7 +51,16 @@ class ItemBuilder(StageBuilder):
     def run_serial(self, primitive: Primitive, at: Shape) -> None:
         primitive.definition.serial(SerialProblem(self, primitive, at), **primitive.options)
 
+    def run_update(self, update: Update, point: Shape) -> None:
+        """At one point of its grid, in the result's memory."""
+        axes = update.operands[1].axes
+        at, (value, mask, *places) = dict(zip(axes, point, strict=True)), update.at(axes)
+        operands = value, mask, *map(Position, axes[: len(update.batch_shape(0))]), *places
+        target = self.array(update.results[0])
+        write(self, target, operands, update.combiner, at, lambda x: self.evaluate(x, at))
+
     def array(self, node: Node) -> Array:
+        node = memory_of(node)
         if isinstance(node, Local) and node not in self._arrays:
             if node.varies:
                 return self.keep_in_lanes(node, self.group_width)
@@ -86,6 +107,8 @@ class GroupWriter:
         for statement in statements:
             if isinstance(statement, Nest):
                 self._nest(statement, at)
+            elif isinstance(statement, Write):
+                self._write(statement, at)
             elif isinstance(statement, Solve):
                 self._call(statement)
             elif isinstance(statement, Row):
@@ -116,12 +139,6 @@ class GroupWriter:
                 self._value(node, at)
 
     def _nest(self, nest: Nest, at: Point) -> None:
-        if nest.row:
-            k, (axis, place) = self._k, nest.row
-            index = self._value(place, at)
-            with k.when((index >= 0) & (index < k.number(axis.extent))), self._scope():
-                self._nest(replace(nest, row=None), {**at, axis: k.as_index(index)})
-            return
         if not nest.axes:
             self._at_point(nest, at)
             return
@@ -129,6 +146,15 @@ class GroupWriter:
         for indices in self._k.grid([Span.whole(axis.extent) for axis in nest.axes]):
             with self._scope():
                 self._at_point(nest, {**at, **dict(zip(nest.axes, indices, strict=True))})
+
+    def _write(self, update: Write, at: Point) -> None:
+        k, target = self._k, self._k.array(update.tensor)
+        self._hoist(update.operands, at)
+        for indices in k.grid([Span.whole(axis.extent) for axis in update.axes]):
+            point = {**at, **dict(zip(update.axes, indices, strict=True))}
+            with self._scope():
+                value_of = functools.partial(self._value, at=point)
+                write(k, target, update.operands, update.combiner, point, value_of)
 
     def _at_point(self, nest: Nest, at: Point) -> None:
         by_axes: dict[tuple[Var, ...], list[Reduce]] = defaultdict(list)

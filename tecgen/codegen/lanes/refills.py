@@ -22,6 +22,7 @@ from tecgen.transforms.items.statements import (
     Local,
     Repeat,
     Statement,
+    memory_of,
     parts_of,
     tensors_of,
 )
@@ -45,7 +46,7 @@ class Parts:
                 self.runs[-1].append(statement)
         users = [*map(tensors_of, self.runs), *(tensors_of([loop]) for loop in self.loops)]
         users[0] |= dict.fromkeys(code.fetched.values())
-        users[len(self.loops)] |= dict.fromkeys(code.results.values())
+        users[len(self.loops)] |= dict.fromkeys(map(memory_of, code.results.values()))
         uses = Counter(node for own in users for node in own if _is_in_lanes(node, code))
         self.waiting = [node for node, count in uses.items() if count > 1]
         size = width * sum(ix.product(x.shape[1:]) * x.dtype.itemsize for x in self.waiting)
@@ -93,7 +94,7 @@ class WaitingRoom:
         needed = [node for node in tensors_of([loop]) if node in self._memory]
         lanes = {node: k.keep_in_lanes(node, width) for node in needed}
         assert loop.flag
-        flags, held = lanes[loop.flag], k.scratch((width,), INT64)
+        flags, held = lanes[memory_of(loop.flag)], k.scratch((width,), INT64)
         flags[k.lane(width)], held[k.lane(width)] = k.constant(False, BOOL), k.number(-1)
         taken, count = k.variable(k.number(0)), k.number(groups * width)
 
@@ -107,7 +108,7 @@ class WaitingRoom:
 
         def exchange(lane: Index) -> None:
             with k.when(held[lane] >= 0):
-                move(loop.carries, lane, k.as_index(held[lane]), inwards=False)
+                move([*map(memory_of, loop.carries)], lane, k.as_index(held[lane]), inwards=False)
                 held[lane] = k.number(-1)
             with k.when(taken.value < count):
                 move(needed, lane, k.as_index(taken.value), inwards=True)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.compiler.trace import Trace
+from tecgen.errors import ShapeError
 from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.tensors import context
@@ -191,7 +192,7 @@ class Traces:
             return None
         traced = writes.with_lasting_views(traced, state.captures.arrays.values())
         made = Flat(self._name, traced, lifts=True)
-        facts = [(x.results, x.trace.written, x.trace.warnings) for x in (made, exact)]
+        facts = [(x.results, *_outline(x.trace)) for x in (made, exact)]
         is_widened = trial.has_strong_floats and _has_narrow(exact.trace)
         return made if facts[0] == facts[1] and not is_widened else None
 
@@ -205,6 +206,13 @@ def _standing_for(value: Any, x: Tensor) -> Tensor:
         return WeakNumber(node_of(x))
     like_an_argument(x, isinstance(value, np.generic), True, False)
     return x
+
+
+def _outline(trace: Trace) -> tuple[Any, ...]:
+    """A stand-in must not become the bound of a slice, which would add a loop or a check."""
+    loops = sum(isinstance(step, graph.Loop) for step in trace.program.all_steps)
+    checks = [failure for failure in trace.failures if failure.kind is ShapeError]
+    return trace.written, trace.warnings, loops, checks
 
 
 def _has_narrow(trace: Trace) -> bool:

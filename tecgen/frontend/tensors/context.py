@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tecgen.compiler.trace import Check, Failure
-from tecgen.errors import KindError
+from tecgen.errors import IndexingError, KindError, users_line
 from tecgen.ir import graph, origins, scalar
+from tecgen.ir.dtypes import INT32
 from tecgen.ir.graph import Node
-from tecgen.ir.index import Index
+from tecgen.ir.index import Index, Var
+from tecgen.ir.scalar import Reducer
+from tecgen.transforms.moving import Fixer, moves
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Context:
     place: Hashable = ()
     loops: Iterator[int] = field(default_factory=itertools.count)
     trial: SecondTrace | None = None
+    slicers: list[Fixer] = field(default_factory=list)  # one, once a slice's bound was a tensor
 
 
 _current: ContextVar[Context | None] = ContextVar("context", default=None)
@@ -94,15 +98,28 @@ def warn_on_each_call(message: str) -> None:
     current().warnings.append(message)
 
 
+def fixed(node: Node) -> Node:
+    """With no size that data decide in its formula, unless its shape has one."""
+    context = _current.get()
+    return context.slicers[0].fixed(node) if context and context.slicers else node
+
+
 def require_not_negative(margin: Index) -> None:
     """A check that must wait for the run-time sizes."""
-    if not isinstance(margin, int):
+    if moves(margin):
+        codes = graph.filled((), scalar.cast(scalar.guard(-1 - margin), INT32))
+        check(codes, Failure(IndexingError, "a slice is too short for its use", users_line()))
+    elif not isinstance(margin, int):
         current().not_negative.append(margin)
 
 
 def check(codes: Node, *failures: Failure) -> None:
     """A check that must wait for the data."""
-    given, active = codes, current().active
+    if moves(*codes.shape):
+        axes = [Var(extent, "k") for extent in codes.shape]
+        worst = scalar.reduce(Reducer.MAX, axes, scalar.load(codes, axes))
+        codes = graph.filled((), scalar.where(worst > 0, worst, 0))
+    given, active = (codes := fixed(codes)), current().active
     if active:
         flag = scalar.load(active, ())
         codes = graph.compute(

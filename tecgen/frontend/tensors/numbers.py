@@ -15,6 +15,7 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, RangeError
 from tecgen.frontend.tensors import checks, context, sizes
 from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.slices import Bound
 from tecgen.frontend.tensors.tensor import Expr, Tensor, is_number, mapped, node_of
 from tecgen.ir import functions as fn, graph, index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
@@ -66,7 +67,7 @@ class WeakNumber(Tensor):
 
     def __init__(self, node: Node, limits: Limits = ANY_INTEGER, is_negated: bool = False) -> None:
         super().__init__(node)
-        self.node, self.limits = node, (0, 1) if node.dtype == BOOL else limits
+        self.node, self.limits = self._place.node, (0, 1) if node.dtype == BOOL else limits
         self._is_negated = is_negated
 
     @property
@@ -85,6 +86,10 @@ class WeakNumber(Tensor):
 
     def _may_be_negative(self) -> bool:
         return self.limits[0] < 0
+
+    def _as_bound(self) -> Any:
+        found = Tensor(self.node)._as_bound()
+        return Bound(found.node, *self.limits) if isinstance(found, Bound) else self
 
     def _detached(self) -> Tensor:
         return self

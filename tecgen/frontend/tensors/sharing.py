@@ -86,4 +86,6 @@ def _source(node: Node, at: Sequence[int], whole: Node) -> tuple[str, tuple[int,
         element = graph.element(element.tensor, element.indices)
         if scalar.applies(element, fn.REAL, fn.IMAG):
             part, element = "real" if element.op is fn.REAL else "imag", element.operands[0]
-    return (part, tuple(map(ix.estimate, element.indices))) if isinstance(element, Load) else None
+    if not isinstance(element, Load) or ix.symbol_names(*element.indices):
+        return None
+    return part, tuple(map(ix.estimate, element.indices))

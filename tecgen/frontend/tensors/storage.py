@@ -19,16 +19,20 @@ import numpy as np
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.views import Window
-from tecgen.ir import bounds, graph, index as ix, origins, scalar
+from tecgen.ir import bounds, graph, index as ix, loops, origins, scalar, updates, versions
 from tecgen.ir.graph import Compute, Input, Node
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.ir.scalar import Const, Load, Scalar
+from tecgen.ir.loops import Placeholder
+from tecgen.ir.scalar import Const, Load, Position, Scalar
 from tecgen.ir.tables import CellKey, Table, table_of
+from tecgen.ir.updates import Destination
+from tecgen.transforms.moving import moves
 
 Element = Callable[[Sequence[Index]], Scalar]
 # A read or a write of more cells than this is a loop.
 _MAX_CELLS = 32
 _MAX_LOOKS = 16
+_MIN_TABLE, _MIN_SAVING = 256, 8
 
 
 class Storage(ABC):
@@ -67,7 +71,7 @@ class Owned(Storage):
     is_immutable = False  # as JAX's arrays are
 
     def __init__(self, node: Node, is_row_major: bool = False) -> None:
-        self._node, self.shape, self.dtype = node, node.shape, node.dtype
+        self._node, self.shape, self.dtype = context.fixed(node), node.shape, node.dtype
         self.is_row_major = is_row_major
         # Real arrays that NumPy would have made views of this, and that no write can reach
         self.lent: list[weakref.ref[Any]] = []
@@ -121,6 +125,12 @@ class Owned(Storage):
                 "Make that with np.array, which copies, or with tecgen.numpy's asarray.",
             ).at_users_line()
         self._writes += 1
+        if self._is_worth_an_update(window):
+            grid = [*map(Var, window.shape)]
+            at = [*map(graph.position, grid)]
+            destination = Destination(self._flushed(), [*map(Position, window.outer(at))])
+            self._node = updated(destination, grid, scalar.load(value, at))
+            return
         axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)
         if (
             self._cells
@@ -131,7 +141,7 @@ class Owned(Storage):
         if axes != self._axes:
             self._flushed()
         if not axes or self._count(window, axes) > _MAX_CELLS:
-            self._node = _overwritten(self._flushed(), window, value)
+            self._node = context.fixed(_overwritten(self._flushed(), window, value))
             return
         self._axes = axes
         places = (
@@ -140,6 +150,16 @@ class Owned(Storage):
         )
         for key in itertools.product(*places):
             self._cells[key] = lambda at: _seen(value, window.inner(at), through_views=True)  # type: ignore[index]
+
+    def _is_worth_an_update(self, window: Window) -> bool:
+        """For a part that moves, or a small one of a large carry. Any other write fuses with what
+        is around it."""
+        if moves(*window.shape, *(walk.start for walk in window.walks)):
+            return not moves(*self.shape)
+        whole, part = (ix.estimate(ix.product(shape)) for shape in (self.shape, window.shape))
+        if context.current().place == () or whole < max(_MIN_TABLE, _MIN_SAVING * part):
+            return False
+        return any(isinstance(node, Placeholder) for node in versions.earlier(self._node))
 
     def _count(self, window: Window, axes: Sequence[int]) -> float:
         """The number of cells along ``axes`` that it covers, or inf if they are not fixed."""
@@ -281,7 +301,7 @@ class Place:
     @property
     def node(self) -> Node:
         if self._kept is None or self._kept[0] != self.version:
-            node = self.storage.read(self.window)
+            node = context.fixed(self.storage.read(self.window))
             self._kept = self.version, node
         return self._kept[1]
 
@@ -294,8 +314,27 @@ class Place:
             return whole
         return graph.compute(window.shape, lambda *at: scalar.load(whole, window.outer(at)))
 
+    def update(
+        self, read: Callable[[Node], Scalar], grid: Sequence[Var], value: Scalar, **how: Any
+    ) -> None:
+        """At each point of ``grid``, write to the element that ``read`` gathers from this."""
+        whole = Place(self.storage.owner)
+        own = self.storage.is_writable and self.taken_from(probe := loops.placeholder(whole.node))
+        if not (found := own and updates.destination_of(read(own), probe)):
+            whole, found = self, updates.destination_of(read(self.node))
+        assert found
+        whole.assign(updated(found._replace(tensor=whole.node), grid, value, **how))
+
     def assign(self, value: Node) -> None:
         self.storage.write(self.window or Window.whole(self.shape), value)
+
+
+def updated(destination: Destination, grid: Sequence[Var], value: Scalar, **how: Any) -> Node:
+    """An item that is not active keeps its tensor, so that a loop or a branch need not choose."""
+    if active := context.current().active:
+        destination = destination.only_where(scalar.load(active, ()))
+    update = slicers[0].updated if (slicers := context.current().slicers) else updates.updated
+    return constants.folded(update(destination, grid, value, floor=context.current().floor, **how))
 
 
 def _seen(node: Node, at: Sequence[Index], through_views: bool = False) -> Scalar:

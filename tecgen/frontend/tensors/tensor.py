@@ -35,6 +35,7 @@ from tecgen.frontend.tensors import (
 )
 from tecgen.frontend.tensors.shapes import broadcast_indices, broadcast_shapes
 from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.slices import Bound
 from tecgen.frontend.tensors.storage import Borrowed, Derived, Owned, Place
 from tecgen.ir import functions as fn, index as ix, printer, scalar
 from tecgen.ir.dtypes import (
@@ -133,8 +134,8 @@ class Traced:
 
     def __index__(self) -> int:
         advice = (
-            "A shape, a range and a slice must be fixed: for x[i : i + n] write "
-            "x[i + np.arange(n)]. To index by it, make the array a tensor: "
+            "A shape and a range must be fixed. "
+            "To index by it, make the array a tensor: "
             "pass it as an argument, or use tecgen.numpy's asarray or take."
         )
         return operator.index(self._known("is no Python integer", advice))
@@ -383,6 +384,13 @@ class Tensor(Traced):
 
     def _may_be_negative(self) -> bool:
         return self.dtype.kind not in "bu"
+
+    def _as_bound(self) -> Any:
+        """For a slice. What is no integer from data is left to be converted, or refused."""
+        is_integer = not self.extents and self.dtype.kind in "iu"
+        if not is_integer or constants.value_of(self._node) is not None:
+            return self
+        return Bound(node_of(mapped(elements.as_place, self)))
 
     def _detached(self) -> Tensor:
         return Tensor(self._node, is_row_major=is_in_order(self))

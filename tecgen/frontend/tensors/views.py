@@ -7,6 +7,7 @@ from tecgen.errors import IndexingError, KindError, ShapeError
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.shapes import as_int, as_size, as_tuple
 from tecgen.frontend.tensors.sizes import as_index
+from tecgen.frontend.tensors.slices import Bound, slicer
 from tecgen.ir import bounds, index as ix, scalar
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
@@ -138,7 +139,15 @@ def _slice(item: slice, extent: Index) -> tuple[Index, int, Index]:
     step = 1 if item.step is None else as_int(item.step, "a slice's step")
     if step == 0:
         raise ShapeError("a slice's step cannot be zero")
-    ends = (as_index(end) for end in (item.start, item.stop))
+    ends = [
+        x._as_bound() if hasattr(x, "_as_bound") else as_index(x) for x in (item.start, item.stop)
+    ]
+    if any(isinstance(end, Bound) for end in ends):
+        given = (
+            x if isinstance(x, Bound | Term | None) else as_int(x, "a slice's bound") for x in ends
+        )
+        start, length = slicer().sliced(next(given), next(given), step, extent)
+        return start, step, length
     item = slice(
         *(x if x is None or isinstance(x, Term) else as_int(x, "a slice's bound") for x in ends)
     )

@@ -24,6 +24,7 @@ from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat1
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, float_mode
+from tecgen.transforms import moving
 
 Traceable = Callable[[Sequence[Tensor]], Any]
 
@@ -141,7 +142,10 @@ def is_value(leaf: Any) -> bool:
 def node_of_value(leaf: Any, name: str) -> Node:
     if isinstance(leaf, WeakNumber):
         return leaf.node
-    return node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
+    node = node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
+    if moving.moves(*node.shape):
+        raise moving.refusal(name)
+    return node
 
 
 def tensors_in(tree: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -31,11 +31,12 @@ from tecgen.frontend.transforms.carries import (
     require_function,
 )
 from tecgen.frontend.transforms.mapping import common_length
-from tecgen.ir import graph, index as ix, loops, scalar
+from tecgen.ir import graph, index as ix, loops, scalar, versions
 from tecgen.ir.dtypes import INT64, DType, is_integer
-from tecgen.ir.graph import Node, Primitive
+from tecgen.ir.graph import Node, Primitive, Program
 from tecgen.ir.index import Index, Term, Var
 from tecgen.ir.scalar import Apply
+from tecgen.transforms import moving
 
 # A branch with less arithmetic than this is quicker computed than skipped.
 _MIN_SKIPPED = 200
@@ -129,6 +130,8 @@ def _length(wholes: dict[str, Node], length: Any) -> Index:
     if given is not None and given != found:
         raise ShapeError(f"length is {given}, but {next(iter(wholes))} has {found}")
     assert found is not None
+    if moving.moves(found):
+        raise moving.refusal("a scan")
     context.require_not_negative(found)
     return found
 
@@ -137,7 +140,7 @@ def _length(wholes: dict[str, Node], length: Any) -> Index:
 def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
     """``carry = body(i, carry)`` for ``i`` in ``range(lower, upper)``, from ``init`` on.
 
-    The bounds may be tensors, but then it has no reverse-mode derivative.
+    The bounds may be tensors.
     """
     with _checking("fori_loop"):
         require_function(body, "body")
@@ -172,7 +175,7 @@ def _carries(init: Any, kind: str) -> Carries:
 
 def _bound(value: Any, name: str) -> Any:
     if isinstance(value := as_index(value), int | Term):
-        return value
+        return of_size(value) if moving.moves(value) else value
     node = tracer.node_of_value(value, name) if tracer.is_value(value) else None
     if node is None or node.shape or not is_integer(node.dtype):
         raise KindError(f"{name} must be one integer, not {trees.described(value)}")
@@ -191,7 +194,7 @@ def _bound(value: Any, name: str) -> Any:
 def while_loop(cond: Function, body: Function, init: Any) -> Any:
     """``carry = body(carry)`` as long as ``cond(carry)`` holds, from ``init`` on.
 
-    Under ``vmap`` each item stops by itself. It has forward-mode derivatives only.
+    Under ``vmap`` each item stops by itself. Its derivative is that of the steps that ran.
     """
     return _while("while_loop", cond, body, init)
 
@@ -225,7 +228,10 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
     assert flag is not None
     faults = Faults(body, noted)
     flag = faults.unless_found(flag)
-    kept = (_chosen(going, new, old) for new, old in zip(following, entered, strict=True))
+    kept = (
+        new if old in versions.earlier(new, body.since) else _chosen(going, new, old)
+        for new, old in zip(following, entered, strict=True)
+    )
     results = body.results([flag, *kept, *faults.following], None, tests=True)
     faults.note(results[1 + len(entered) :])
     return carries.tree(results[1 : 1 + len(entered)])
@@ -257,16 +263,21 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
         require_function(true_fun, "true_fun")
         require_function(false_fun, "false_fun")
         test = as_condition(pred, "pred")
-    yes = _branch(test, true_fun, operands)
-    no = _branch(node_of(~Tensor(test)), false_fun, operands)
+    # The second branch goes on from the tensors that the first has updated.
+    yes, updated = _branch(test, true_fun, operands, {})
+    no, further = _branch(node_of(~Tensor(test)), false_fun, operands, updated)
+    settled = {(old, new): new for old, new in further.items()}
     with _checking("cond"):
         pairs = trees.paired(yes, no, "the result", "that of false_fun")
-        leaves = [_either(test, *entry) for entry in pairs]
+        leaves = [_either(test, *entry, settled) for entry in pairs]
     return trees.filled(yes, leaves)
 
 
-def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
-    """The function's result, which means nothing unless the branch is ``taken``."""
+def _branch(
+    taken: Node, function: Function, operands: Sequence[Any], moved: dict[Node, Node]
+) -> tuple[Any, dict[Node, Node]]:
+    """The function's result, which means nothing unless the branch is ``taken``, and the latest
+    version of each tensor from outside that it updates. It reads what is ``moved`` instead."""
     taken, body = _while_active(taken), loops.Body()
     with (
         context.inside(taken) as noted,
@@ -274,8 +285,16 @@ def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
     ):
         result = function(*as_tensors(trees.copied(tuple(operands)), "operands"))
     tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
-    outputs = [*map(node_of, tensors), *(check.codes for check in noted)]
-    if _is_worth_skipping(loops.made_since(body.since, outputs)):
+    outputs = [
+        *(tracer.node_of_value(x, "a result of a branch") for x in tensors),
+        *(check.codes for check in noted),
+    ]
+    if moved:
+        steps = loops.made_since(body.since, outputs)
+        outputs = [*Program((), (*outputs,)).rebuilt(steps, {**moved}).outputs]
+    firsts = ((_first_version(node, body.since), node) for node in outputs)
+    updated = {old: new for old, new in firsts if old and old is not new}
+    if not updated and _is_worth_skipping(loops.made_since(body.since, outputs)):
         flag = body.carry(taken)
         for node in outputs:
             body.carry(graph.zeros_like(node))
@@ -283,7 +302,12 @@ def _branch(taken: Node, function: Function, operands: Sequence[Any]) -> Any:
     found = iter(outputs)
     result = trees.mapped(lambda x: Tensor(next(found)) if type(x) is Tensor else x, result)
     context.current().checks.extend(check._replace(codes=next(found)) for check in noted)
-    return result
+    return result, updated
+
+
+def _first_version(node: Node, since: int) -> Node | None:
+    """The tensor from before a branch that ``node`` equals where the branch is not taken."""
+    return next((x for x in versions.earlier(node, since) if x.serial < since), None)
 
 
 def _is_worth_skipping(steps: Sequence[graph.Step]) -> bool:
@@ -296,7 +320,7 @@ def _is_worth_skipping(steps: Sequence[graph.Step]) -> bool:
     return work >= _MIN_SKIPPED
 
 
-def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
+def _either(test: Node, name: str, yes: Any, no: Any, settled: Mapping[Any, Node]) -> Any:
     if not tracer.is_value(yes) or not tracer.is_value(no):
         if tracer.is_value(yes) or tracer.is_value(no) or yes != no:
             raise trees.mismatch(f"{name} of true_fun", yes, no, "that of false_fun")
@@ -312,7 +336,8 @@ def _either(test: Node, name: str, yes: Any, no: Any) -> Any:
         x.dtype.type(0).item() if flag else x.dtype for x, flag in zip((a, b), weak, strict=True)
     )
     dtype = np.result_type(*kinds)
-    chosen = _chosen(test, *(_as_dtype(x, y, dtype) for x, y in ((yes, a), (no, b))))
+    pair = tuple(_as_dtype(x, y, dtype) for x, y in ((yes, a), (no, b)))
+    chosen = settled.get(pair) or _chosen(test, *pair)
     lows, highs = zip(limits_of(yes), limits_of(no), strict=True)
     return WeakNumber(chosen, (min(lows), max(highs))) if all(weak) else fresh(chosen)
 

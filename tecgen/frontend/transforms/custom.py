@@ -31,7 +31,7 @@ from tecgen.frontend.transforms.carries import require_function
 from tecgen.ir import graph, loops, origins, scalar
 from tecgen.ir.graph import Form, Node, Primitive, Program, Structural
 from tecgen.runtime.signatures import signature_of
-from tecgen.transforms.batching import batched, repeated
+from tecgen.transforms.batching import batched
 
 # A side that calls the function on other arguments gets its pullback this many levels deep.
 _MAX_DEPTH = 2
@@ -53,6 +53,8 @@ class custom_vjp:
 
     The arguments at ``nondiff_argnums`` get no gradient, and come first in those of ``bwd``.
     """
+
+    _is_linear = False  # whether `bwd` is known to be so in its cotangent
 
     def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         self._call, self._function = Call(function, "custom_vjp"), function
@@ -124,9 +126,8 @@ class custom_vjp:
         forms = tuple(Form(x.shape, x.dtype, len(x.shape)) for x in outputs)
         options = {"name": self._call.name}
         views, cores = tuple(map(graph.view, operands)), tuple(len(x.shape) for x in operands)
-        step = _Step(
-            CUSTOM_VJP, options, views, cores, forms, backward, len(nodes), len(closed_over)
-        )
+        counts = len(nodes), len(closed_over)
+        step = _Step(CUSTOM_VJP, options, views, cores, forms, backward, *counts, self._is_linear)
         return structure(map(Tensor, step.results))
 
     def _merged(self, own: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
@@ -224,6 +225,7 @@ class _Step(Primitive):
     backward: Program | None
     arguments: int
     closed_over: int
+    is_linear: bool
 
     @functools.cached_property
     def has_linear_backward(self) -> bool:
@@ -247,7 +249,7 @@ class _Custom(Structural):
             raise KindError(
                 f"{name} has a custom_vjp, but is differentiated by a tensor that is not among "
                 "the arguments that bwd gives cotangents for",
-                "Pass it as one.",
+                "Pass it as one. For a solver, use custom_root, which takes such tensors.",
             )
 
     def pulled_back(self, step: Any, given: Sequence[Node | None]) -> Sequence[Node | None]:
@@ -260,13 +262,13 @@ class _Custom(Structural):
     def mapped(self, step: Any, operands: Sequence[Node]) -> Sequence[Node]:
         pairs = [*zip(operands, step.operands, strict=True)]
         size = next(new.shape[0] for new, old in pairs if len(new.shape) > len(old.shape))
-        views = tuple(graph.view(repeated(new, size, old)) for new, old in pairs)
+        views = tuple(graph.view(graph.repeated(new, size, old)) for new, old in pairs)
         forms = tuple(replace(form, shape=(size, *form.shape)) for form in step.forms)
         backward = step.backward and batched(step.backward, size)
         return replace(step, operands=views, forms=forms, backward=backward).results  # type: ignore[no-any-return]
 
     def is_transposable(self, step: Any) -> bool:
-        return bool(step.has_linear_backward)
+        return bool(step.is_linear or step.has_linear_backward)
 
 
 CUSTOM_VJP = _Custom("custom_vjp", is_composite=True)

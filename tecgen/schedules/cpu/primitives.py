@@ -6,8 +6,10 @@ from tecgen.codegen.target import Target
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import Index, estimate, product
+from tecgen.ir.updates import Update
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained
 
+_CYCLES_FOR_A_WRITE = 8
 _MAX_TINY_ORDER, _MAX_LANE_ORDER = 4, 96
 # Past this, BLAS's own threads serve a matrix about as well, and need no copy for each.
 _MAX_SHARED_ELEMENTS = 512**2
@@ -80,6 +82,8 @@ def _second_vector_pays(primitive: Primitive, target: Target) -> bool:
 
 def lane_work(primitive: Primitive) -> Index:
     """Roughly the cycles that threads can share."""
+    if isinstance(primitive, Update):
+        return _CYCLES_FOR_A_WRITE * product(primitive.operands[1].shape)
     if primitive.definition.serial:
         each = 2 if primitive.definition.is_oblivious else 16
         return each * sum(product(operand.shape) for operand in primitive.operands)

@@ -22,7 +22,7 @@ _SHARED_BYTES, _LARGEST_ELEMENT = 48 << 10, 16
 
 def pays_in_threads(chain: Chain) -> bool:
     """A primitive alone is a chain too, for the sake of coalesced loads."""
-    return isinstance(chain.steps[0], Primitive) or pays_in_lanes(chain)
+    return type(chain.steps[0]) is Primitive or pays_in_lanes(chain)
 
 
 def _largest(chain: Chain) -> int:
@@ -79,7 +79,11 @@ class ItemPerThread(GpuRule[Chain]):
     def apply(self, module: GpuModule, stage: Chain, knobs: Knobs) -> None:
         # What does not fit in registers anyway is better left as loops.
         code = item_code(stage, BUDGETS[0] if knobs.unroll or stage.has_loops else 0)
-        room = stage.item_bytes + COPIES * sum(map(matrix_bytes, stage.matrix_steps))
+        room = (
+            stage.item_bytes
+            + stage.table_bytes
+            + COPIES * sum(map(matrix_bytes, stage.matrix_steps))
+        )
         threads, batch = (1, 1) if stage.batch is None else (knobs.threads, stage.batch)
         blocks = footprints.blocks(batch, threads, room)
         with module.launch(blocks, threads) as k, k.unrolling(bool(knobs.unroll)):

@@ -1,30 +1,42 @@
-"""The pullback of a loop: a loop that keeps each step's carries, and one that runs backwards.
+"""The pullback of a loop: one loop that records its steps, and one that runs backwards.
 
-The second repeats the work of each step from its carries, so nothing else is kept.
+The second repeats the work of each step from what was recorded: the carries, or, of a table that
+the loop updates in place, just the elements that the step read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple
 
-from tecgen.errors import KindError
-from tecgen.ir import graph, loops, scalar
-from tecgen.ir.graph import Input, Loop, Node, Program
-from tecgen.transforms.autodiff import scalars
+from tecgen.ir import graph, index as ix, loops, scalar, versions
+from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Step
+from tecgen.ir.index import Index, Var
+from tecgen.ir.scalar import Pick
+from tecgen.transforms.autodiff import checkpoints, scalars
 from tecgen.transforms.autodiff.scatter import Share
+from tecgen.transforms.items.loops import batch_of
+from tecgen.transforms.lowering.fusion import inlined, views_in
+
+# A longer scan records only the start of each block of steps, and then one block at a time.
+_MAX_RECORDED = 256
+
+
+class Around(NamedTuple):
+    """What a loop's pullback needs of the ``tape`` that the loop is on."""
+
+    tape: Any
+    tape_of: Callable[..., Any]
+    so_far: Callable[[Node], Share | None]  # takes out the shares that a tensor has
 
 
 def through_loop(
-    loop: Loop, given: Sequence[Share | None], varies: Sequence[bool], tape_of: Callable[..., Any]
+    loop: Loop, given: Sequence[Share | None], varies: Sequence[bool], around: Around
 ) -> list[tuple[Node, Share]]:
-    if loop.time is None:
-        error = KindError(
-            "a while_loop has no reverse-mode derivative, nor a fori_loop with tensors for bounds",
-            "Use scan or fixed bounds, give it a gradient with custom_vjp, or use jvp or jacfwd.",
-        )
-        error.line = str(loop.place)
-        raise error
+    operands, own = graph.reads(loop), varies
     varies, results_vary = loops.spread(loop, varies, scalars.varies)
     is_used = [share is not None and flag for share, flag in zip(given, results_vary, strict=True)]
     if not any(is_used):
@@ -32,28 +44,36 @@ def through_loop(
     matters, is_used = loops.needed(loop, is_used)
     wanted = [n for n, flags in enumerate(zip(varies, matters, strict=True)) if all(flags)]
     sources = [n for n, flags in enumerate(zip(results_vary, is_used, strict=True)) if all(flags)]
-    step = _StepBack(loop, given, sources, wanted, tape_of)
+    tables = {
+        *versions.tables(loop),
+        *(n for n, x in enumerate(operands) if x in around.tape.tables),
+    }
+    if not tables and (length := _block_length(loop, wanted, sources)):
+        return _through_blocks(loop, length, given, own, around.tape_of)
+    step = StepBack(loop, given, sources, wanted, sorted(tables), around.tape_of)
 
-    body, operands = loops.Body(), graph.reads(loop)
-    carried, scanned, shared = loop.split(operands)
-    flags = [body.carry(flag) for flag in carried[: loop.tests]]
-    cotangents = [_cotangent(body, loop, n, given[n]) for n in sources]
-    totals = {n: body.carry(graph.zeros_like(operands[n])) for n in wanted if _is_shared(loop, n)}
-    earlier = carried if loop.is_branch else map(body.slice, _carries_by_step(loop))
-    arguments = [*earlier, *map(body.slice, scanned), *shared, *cotangents]
-    found = dict(zip(wanted, step.program.applied(arguments), strict=True))
-    found |= {n: _added(total, found[n]) for n, total in totals.items()}
-    order = sorted(wanted, key=lambda n: (n >= loop.carried, not _is_shared(loop, n)))
-    outputs = [*flags, *(found[n] for n in order)]
-    results = body.results(outputs, loop.time, tests=loop.tests, reverse=not loop.reverse)
-    return [
-        (operands[n], Share(result, step.has_holes[n] or loop.tests))
-        for n, result in zip(order, results[len(flags) :], strict=True)
-    ]
+    cotangents = [_first_cotangent(loop, n, given[n]) for n in sources]
+    # What a gather reads is added to in place, so the sum must not start afresh.
+    earlier = {n: around.so_far(operands[n]) if step.gathers else None for n in step.summed}
+    totals = [x.tensor if x else graph.zeros_like(operands[n]) for n, x in earlier.items()]
+    if loop.time is None:
+        results = checkpoints.pulled_back(loop, step.recording, step.program, cotangents, totals)
+    else:
+        kept = _recorded(loop, step.recording, around.tape.recorded if tables else None)
+        results = _backwards(loop, step.program, kept, sources, cotangents, totals)
+    holes = {n: step.has_holes[n] or loop.tests for n in wanted}
+    holes |= {n: False for n, share in earlier.items() if share and not share.has_holes}
+    return [(operands[n], Share(x, holes[n])) for n, x in zip(step.order, results, strict=True)]
 
 
-class _StepBack:
-    """From a step's inputs and the cotangents of some outputs, those of the ``wanted`` inputs."""
+class StepBack:
+    """One step, cut in two.
+
+    ``recording`` takes the body's inputs, and gives the next carries and then what must be kept.
+    ``program`` takes what was kept, the body's inputs after the carries, the cotangents of the
+    ``sources`` among its outputs, and the sums so far for the shared operands in ``summed``. It
+    gives the cotangents of the operands in ``order``.
+    """
 
     def __init__(
         self,
@@ -61,15 +81,21 @@ class _StepBack:
         given: Sequence[Share | None],
         sources: Sequence[int],
         wanted: Sequence[int],
+        tables: Sequence[int],
         tape_of: Callable[..., Any],
     ) -> None:
-        inputs = [loop.body.inputs[n] for n in wanted]
-        outputs = [loop.body.outputs[n] for n in sources]
-        tape, cotangents = tape_of(inputs, outputs), [*map(loops.placeholder, outputs)]
+        body, self._loop = loop.body, loop
+        self.summed = [n for n in wanted if n >= loop.carried + loop.scanned]
+        self.order = sorted(wanted, key=lambda n: (n >= loop.carried, n not in self.summed))
+        inputs, heavy = ([body.inputs[n] for n in own] for own in (self.order, tables))
+        tape = tape_of(inputs, body.outputs, tables=heavy)
+        cotangents = {n: loops.placeholder(body.outputs[n]) for n in sources}
+        totals = {body.inputs[n]: loops.placeholder(body.inputs[n]) for n in self.summed}
         holes = {n: (share := given[n]) is None or share.has_holes for n in sources}
         while True:
-            found = tape.shares([*map(Share, cotangents, holes.values())])
-            pairs = zip(wanted, found, strict=True)
+            shares = {n: Share(x, holes[n]) for n, x in cotangents.items()}
+            found = tape.shares([*map(shares.get, range(len(body.outputs)))], totals)
+            pairs = zip(self.order, found, strict=True)
             self.has_holes = {n: share is None or share.has_holes for n, share in pairs}
             gained = {n: True for n in sources if n < loop.carried and self.has_holes[n]}
             if holes == holes | gained:
@@ -77,26 +103,178 @@ class _StepBack:
             holes |= gained
         self.has_holes |= {n: True for n in sources if n < loop.carried and holes[n]}
         nodes = (s.tensor if s else graph.zeros_like(x) for s, x in zip(found, inputs, strict=True))
-        self.program = Program((*loop.body.inputs, *cotangents), tuple(nodes))
+        whole = Program(
+            (*body.inputs, *cotangents.values(), *totals.values()),
+            (*(tape if tables else body).outputs[: loop.carried], *nodes),
+        )
+        self._cut(_with_small_reads(whole, heavy, tape.recorded) if tables else whole, heavy)
+
+    @property
+    def gathers(self) -> bool:
+        stages = (x for step in self._loop.body.all_steps for x in graph.expressions(step))
+        return any(isinstance(part, Pick) for stage in stages for part in stage.parts)
+
+    def _cut(self, whole: Program, tables: Sequence[Node]) -> None:
+        count, inputs = self._loop.carried, self._loop.body.inputs
+        backward = loops.dependents(whole.steps, whole.inputs[len(inputs) :])
+        heavy = versions.later(whole.steps, tables)
+        recorded = {*inputs[:count], *heavy.difference(inputs)}
+        for step in whole.steps:
+            if not heavy.isdisjoint(graph.reads(step)):
+                recorded.update(node for node in graph.writes(step) if node not in backward)
+
+        def repeated(nodes: Sequence[Node]) -> Any:
+            return graph.producers([node for node in nodes if node not in recorded])
+
+        found = whole.outputs[count:]
+        steps = [*scalar.postorder(repeated(found), lambda step: repeated(graph.reads(step)))]
+        read = [*found, *(node for step in steps for node in graph.reads(step))]
+        first = [x for x in inputs[:count] if x not in heavy]
+        kept = {x: loops.placeholder(x) for x in dict.fromkeys([*first, *read]) if x in recorded}
+        self.recording = Program(inputs, (*whole.outputs[:count], *kept))
+        own = (*kept.values(), *whole.inputs[count:])
+        self.program = Program(own, found).rebuilt(steps, {**kept})
 
 
-def _is_shared(loop: Loop, operand: int) -> bool:
-    return operand >= loop.carried + loop.scanned
+def _with_small_reads(
+    whole: Program, tables: Sequence[Node], recorded: Mapping[Node, Node]
+) -> Program:
+    """With a stage of its own for each read of a table. An inner loop that records its steps
+    serves for the plain one too, or each would need a copy of the table."""
+
+    def sources(nodes: Sequence[Node]) -> Any:
+        return graph.producers([recorded.get(node, node) for node in nodes])
+
+    steps: list[Step] = [
+        *scalar.postorder(sources(whole.outputs), lambda x: sources(graph.reads(x)))
+    ]
+    twins, moved, heavy = {y: x for x, y in recorded.items()}, dict[Node, Node](), set(tables)
+
+    def rule(old: Compute, node: Compute) -> Compute:
+        if old is not step:  # the operand of a primitive stays a plain view
+            return node
+        while views := [x for x in views_in(node) if heavy.intersection(graph.reads(x.tensor))]:  # type: ignore[arg-type]
+            node = inlined(node, views)
+        return versions.with_reads_apart(node, heavy)
+
+    for step in steps:
+        Program((), ()).rebuilt([step], moved, rule)
+        moved.update((twins[x], moved[x]) for x in graph.writes(step) if x in twins)
+        heavy |= versions.later([*graph.producers([moved[graph.writes(step)[0]]])], [*heavy])
+    return Program(whole.inputs, tuple(moved.get(node, node) for node in whole.outputs))
 
 
-def _cotangent(body: loops.Body, loop: Loop, result: int, share: Share | None) -> Input:
+def _first_cotangent(loop: Loop, result: int, share: Share | None) -> Node:
     whole = share.tensor if share else graph.zeros_like(loop.results[result])
     if result < loop.carried:
-        return body.carry(whole)
-    return body.slice(graph.with_axis_moved(whole, loop.stacked[result - loop.carried], 0))
+        return whole
+    return graph.with_axis_moved(whole, loop.stacked[result - loop.carried], 0)
 
 
-def _carries_by_step(loop: Loop) -> Sequence[Node]:
+def _recorded(loop: Loop, recording: Program, twins: dict[Node, Node] | None) -> Sequence[Node]:
+    """What each step keeps, with time first. ``twins`` gets its carries, if the loop has tables."""
+    if loop.is_branch:
+        return recording.applied(graph.reads(loop))[loop.carried :]
     body = loops.Body()
-    arguments = body.like(loop, graph.reads(loop))
-    carries = loop.body.applied(arguments)[: loop.carried]
-    return body.results_like(loop, [*carries, *arguments[: loop.carried]])[loop.carried :]
+    outputs = recording.applied(body.like(loop, graph.reads(loop)))
+    # A loop around this one stays in lanes only if the items come first.
+    batch = (batch_of(loop),) if twins is not None else None
+    stacked = [int(node.shape[:1] == batch) for node in outputs[loop.carried :]]
+    results = body.results_like(loop, outputs, stacked)
+    if twins is not None:
+        twins.update(zip(loop.results[: loop.carried], results, strict=False))
+    pairs = zip(results[loop.carried :], stacked, strict=True)
+    return [graph.with_axis_moved(node, axis, 0) for node, axis in pairs]
 
 
-def _added(a: Node, b: Node) -> Node:
-    return graph.compute(a.shape, lambda *at: scalar.load(a, at) + scalar.load(b, at))
+def _backwards(
+    loop: Loop,
+    step: Program,
+    kept: Sequence[Node],
+    sources: Sequence[int],
+    cotangents: Sequence[Node],
+    totals: Sequence[Node],
+) -> Sequence[Node]:
+    body = loops.Body()
+    carried, scanned, shared = loop.split(graph.reads(loop))
+    flags = [body.carry(flag) for flag in carried[: loop.tests]]
+    pairs = zip(sources, cotangents, strict=True)
+    given: list[Input] = [body.carry(x) if n < loop.carried else body.slice(x) for n, x in pairs]
+    given += map(body.carry, totals)
+    earlier = kept if loop.is_branch else map(body.slice, kept)
+    found = step.applied([*earlier, *map(body.slice, scanned), *shared, *given])
+    backwards = replace(loop, reverse=not loop.reverse)
+    return body.results_like(backwards, [*flags, *found])[len(flags) :]
+
+
+def _block_length(loop: Loop, wanted: Sequence[int], sources: Sequence[int]) -> int:
+    """0 if blocks would save little: the scan is short, or stores as much for each step anyway."""
+    if loop.time is None or loop.tests or loop.is_a_block:
+        return 0
+    if (steps := ix.estimate(loop.time.extent)) <= _MAX_RECORDED:
+        return 0
+    carries, slices, _ = loop.split(loop.body.inputs)
+    rows = [x for n, x in enumerate(loop.body.inputs) if n in wanted and x in slices]
+    moved = [*rows, *(loop.body.outputs[n] for n in sources if n >= loop.carried)]
+    is_batched = any(x.shape[:1] == (batch_of(loop),) for x in rows)
+    if is_batched or checkpoints.elements(carries) <= 4 * checkpoints.elements(moved):
+        return 0
+    # A length that divides the steps saves the code for the rest.
+    root = math.isqrt(steps)
+    lengths = (n for n in range(root // 4, 4 * root) if loop.time.extent % n == 0)
+    return min(lengths, key=lambda n: n + steps // n, default=root)
+
+
+def _through_blocks(
+    loop: Loop,
+    length: int,
+    given: Sequence[Share | None],
+    varies: Sequence[bool],
+    tape_of: Callable[..., Any],
+) -> list[tuple[Node, Share]]:
+    """As a scan over blocks of steps and then one over the rest, each with its own record."""
+    assert loop.time
+    operands = graph.reads(loop)
+    inputs: list[Node] = [*map(loops.placeholder, operands)]
+    count, rest = loop.time.extent // length, loop.time.extent % length
+    carries, scanned, shared = loop.split(inputs)
+    first, first_left = (rest, 0) if loop.reverse else (0, count * length)
+    pieces: list[tuple[Index, list[Index]]] = [(first, [count, length]), (first_left, [rest])]
+    outputs, shares = list[Node](), list[Share | None]()
+    for start, shape in pieces[: 1 + (rest != 0)]:
+        own = [_rows(x, 0, start, shape) for x in scanned]
+        results = _nested(loop, [*carries, *own, *shared], shape)
+        carries, outputs = results[: loop.carried], [*outputs, *results[loop.carried :]]
+        for share, axis in zip(given[loop.carried :], loop.stacked, strict=True):
+            shares.append(share and Share(_rows(share.tensor, axis, start, shape), share.has_holes))
+    probes = [x and Share(loops.placeholder(x.tensor), x.has_holes) for x in given[: loop.carried]]
+    probes += (x and Share(loops.placeholder(x.tensor), x.has_holes) for x in shares)
+    found = tape_of([*compress(inputs, varies)], [*carries, *outputs]).shares(probes)
+    pairs = [
+        (x, share) for x, share in zip(compress(operands, varies), found, strict=True) if share
+    ]
+    real = zip(probes, [*given[: loop.carried], *shares], strict=True)
+    moved = dict(zip(inputs, operands, strict=True)) | {
+        x.tensor: y.tensor for x, y in real if x and y
+    }
+    pullback = Program((*moved,), tuple(share.tensor for _, share in pairs))  # type: ignore[arg-type]
+    tensors = pullback.applied([*moved.values()])
+    return [(x, Share(g, share.has_holes)) for (x, share), g in zip(pairs, tensors, strict=True)]
+
+
+def _rows(node: Node, axis: int, start: Index, shape: Sequence[Index]) -> Node:
+    """Some of the rows along ``axis``, arranged in this shape, in front."""
+
+    def element(*at: Index) -> scalar.Scalar:
+        row, rest = ix.offset(at[: len(shape)], ix.row_major_strides(shape)), at[len(shape) :]
+        return scalar.load(node, (*rest[:axis], start + row, *rest[axis:]))
+
+    return graph.compute((*shape, *node.shape[:axis], *node.shape[axis + 1 :]), element)
+
+
+def _nested(loop: Loop, operands: Sequence[Node], shape: Sequence[Index]) -> Sequence[Node]:
+    if not shape:
+        return loop.body.applied(operands)
+    body = loops.Body()
+    outputs = _nested(loop, body.like(loop, operands), shape[1:])
+    return body.results(outputs, Var(shape[0]), reverse=loop.reverse, is_a_block=True)

@@ -20,6 +20,7 @@ from tecgen.ir.graph import AnyCotangent, Compute, Loop, Node, Primitive, Progra
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.ir.tables import TABLE
+from tecgen.ir.updates import Update
 from tecgen.transforms.autodiff import reducers, scalars
 from tecgen.transforms.autodiff.reverse import Tape, kinked, masked, nonzeros
 from tecgen.transforms.autodiff.scalars import ALWAYS, Cotangent, both, either
@@ -115,6 +116,8 @@ class _Walk:
         if isinstance(step, Loop):
             results, tangents = _through_loop(step, operands)
             self.moved.update(zip(graph.writes(old), results, strict=True))
+        elif isinstance(step, Update):
+            tangents = [_through_update(step, operands)]
         elif isinstance(step, Primitive) and not step.definition.is_transposable(step):
             tangents = operands[-len(results) :]
         elif isinstance(step, Primitive) or _needs_transposing(step):
@@ -142,6 +145,12 @@ class _Walk:
         if kinks := step.definition.kinks_of(step).get(result):
             value = kinked(value, result, kinks, moves)
         return _Tangent(masked(count, value), moves)
+
+
+def _through_update(step: Update, tangents: _Tangents) -> _Tangent:
+    old, new = (t or _at_rest(x) for t, x in zip(tangents[:2], step.operands, strict=False))
+    value = step.of(old.value, new.value, step.combiner)
+    return _Tangent(value, step.of(old.moves, new.moves, step.combiner and fn.OR))
 
 
 def _transposed(
@@ -240,7 +249,7 @@ def _term_of(stage: Compute, root: Scalar, tangents: Mapping[Node, _Tangent]) ->
 
 
 def _read(moves: Node, like: Load) -> Scalar:
-    if not all(map(ix.is_affine, like.indices)):
+    if not isinstance(moves, Compute) or not all(map(ix.is_affine, like.indices)):
         return scalar.load(moves, like.indices, like.guarded)
     element = graph.element(moves, like.indices)
     return scalar.with_guarded_loads(element) if like.guarded else element

@@ -16,7 +16,7 @@ _ADDITIVE = (fn.ADD, fn.SUB, fn.NEG, fn.CAST, fn.CONJ, fn.REAL, fn.IMAG, fn.COMP
 
 
 def linear_outputs(program: Program, inputs: Collection[Node]) -> list[bool]:
-    """Which outputs are linear in ``inputs`` by their form. A zero is, and no while loop is."""
+    """Which outputs are linear in ``inputs`` by their form. A zero is."""
     varying, linear = loops.dependents(program.steps, inputs), set(inputs)
     for step in program.steps:
         if isinstance(step, Compute):
@@ -73,7 +73,7 @@ def _of_results(step: Primitive, varying: set[Node], linear: set[Node]) -> Seque
         flags = linear_outputs(step.body, [*itertools.compress(step.body.inputs, varies)])
         if isinstance(step, Region):
             return flags
-        if step.time is None or not all(itertools.compress(flags[: step.carried], varies)):
+        if not all(itertools.compress(flags[: step.carried], varies)):
             return none
         return [flag and x in varying for flag, x in zip(flags, step.results, strict=True)]
     if step.definition.only_adds:

@@ -6,17 +6,19 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
-from tecgen.ir import functions as fn, graph, index as ix, loops, origins, scalar
+from tecgen.ir import functions as fn, graph, index as ix, loops, origins, scalar, versions
 from tecgen.ir.dtypes import FLOAT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Region, Step, reads, writes
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.ir.tables import CellKey, Table, table_of
+from tecgen.ir.updates import Update
 from tecgen.transforms.autodiff import reducers, scalars
-from tecgen.transforms.autodiff.backwards import through_loop
-from tecgen.transforms.autodiff.picks import unpicked
+from tecgen.transforms.autodiff.backwards import Around, through_loop
+from tecgen.transforms.autodiff.picks import through_pick, through_update
 from tecgen.transforms.autodiff.scalars import Cotangent
 from tecgen.transforms.autodiff.scatter import Share, scatter, simplified
 from tecgen.transforms.autodiff.squares import Squares
@@ -32,10 +34,16 @@ class Tape:
 
     One that ``counts`` takes every slope for 1. Its cotangents are then 0 for just the elements
     that are not used, where a true cotangent may also be 0 by chance.
+
+    In a loop's body, ``tables`` are the inputs that this loop or one around it updates in place.
     """
 
     def __init__(
-        self, inputs: Sequence[Node], outputs: Sequence[Node], counts: bool = False
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        counts: bool = False,
+        tables: Sequence[Node] = (),
     ) -> None:
         self._inputs, self._counts = inputs, counts
         own, squares = loops.steps_from(inputs, outputs), Squares()
@@ -45,7 +53,12 @@ class Tape:
         )
         self.outputs, steps = program.outputs, loops.steps_from(inputs, program.outputs)
         self.varying = loops.dependents(steps, inputs, scalars.varies)
-        self.steps = [s for s in steps if not self.varying.isdisjoint(writes(s))]
+        own = [step for step in steps if not self.varying.isdisjoint(writes(step))]
+        self.steps = versions.readers_first(own)
+        every = Program((), self.outputs).steps if tables else ()
+        self.tables = versions.later(every, tables)
+        # The results of inner loops, each with the same from the loop that records its steps
+        self.recorded: dict[Node, Node] = {}
 
     @classmethod
     def of_step(cls, step: Step, operands: Sequence[Node]) -> Tape:
@@ -60,23 +73,34 @@ class Tape:
         pairs = zip(self.shares(cotangents), self._inputs, strict=True)
         return [share.tensor if share else graph.zeros_like(x) for share, x in pairs]
 
-    def shares(self, cotangents: Sequence[Share | None]) -> list[Share | None]:
-        """Like ``pull_back``, with ``None`` for an input that has no effect."""
-        totals = self._totals(cotangents)
+    def shares(
+        self, cotangents: Sequence[Share | None], earlier: Mapping[Node, Node] | None = None
+    ) -> list[Share | None]:
+        """Like ``pull_back``, with ``None`` for an input that has no effect. The cotangents of
+        some inputs are added to ``earlier`` ones."""
+        totals = self._totals(cotangents, earlier or {})
         return [totals.get(x) for x in self._inputs]
 
-    def _totals(self, cotangents: Sequence[Share | None]) -> dict[Node, Share]:
+    def _totals(
+        self, cotangents: Sequence[Share | None], earlier: Mapping[Node, Node]
+    ) -> dict[Node, Share]:
         shares: dict[Node, list[Share]] = defaultdict(list)
+        shares.update((node, [Share(total, True)]) for node, total in earlier.items())
         totals: dict[Node, Share] = {}
+
+        def so_far(node: Node) -> Share | None:
+            return _total(own) if (own := shares.pop(node, None)) else None
 
         @functools.cache
         def counted() -> dict[Node, Share]:
             (tape := copy.copy(self))._counts = True
-            return tape._totals([share and Share(_ones_where_used(share)) for share in cotangents])
+            tape.recorded = {}
+            return tape._totals([x and Share(_ones_where_used(x)) for x in cotangents], {})
 
         def use(node: Node) -> Node:
-            share = totals[node]
-            return counted()[node].tensor if share.has_holes else _ones_where_used(share)
+            """To count the uses of a table's elements would take a pass over it in each step."""
+            is_counted = (share := totals[node]).has_holes and not self.tables
+            return counted()[node].tensor if is_counted else _ones_where_used(share)
 
         for output, share in zip(self.outputs, cotangents, strict=True):
             if share is not None and output in self.varying:
@@ -85,15 +109,23 @@ class Tape:
             with origins.deriving(step.origin):
                 totals.update((node, _total(shares[node])) for node in writes(step) if shares[node])
                 given = [*map(totals.get, writes(step))]
-                for node, share in self._through_step(step, given, use) if any(given) else ():
+                for node, share in (
+                    self._through_step(step, given, use, so_far) if any(given) else ()
+                ):
+                    if share.added_to and (others := so_far(node)):
+                        share = Share(share.added_to(others.tensor), others.has_holes)
                     shares[node].append(share)
         return totals | {x: _total(shares[x]) for x in self._inputs if shares[x]}
 
     def _through_step(
-        self, step: Step, given: Sequence[Share | None], use: Callable[[Node], Node]
+        self,
+        step: Step,
+        given: Sequence[Share | None],
+        use: Callable[[Node], Node],
+        so_far: Callable[[Node], Share | None],
     ) -> list[tuple[Node, Share]]:
         """``use`` gives for a result a tensor that is 0 where it is not used. Only a stage with
-        a kink or an infinite slope asks for it.
+        a kink or an infinite slope asks for it. ``so_far`` takes out the shares that a tensor has.
         """
         if isinstance(step, Compute):
             assert given[0]
@@ -102,7 +134,11 @@ class Tape:
         varies = [node in self.varying for node in reads(step)]
         tape_of = functools.partial(Tape, counts=self._counts)
         if isinstance(step, Loop):
-            return through_loop(step, given, varies, tape_of)
+            return through_loop(step, given, varies, Around(self, tape_of, so_far))
+        if isinstance(step, Update):
+            assert given[0]
+            found = zip(reads(step), through_update(step, given[0]), varies, strict=False)
+            return [(node, share) for node, share, flag in found if flag]
         if isinstance(step, Region):
             return _through_region(step, given, varies, tape_of)
         step.definition.check_derivative(step, varies)
@@ -152,13 +188,13 @@ class Tape:
                 if is_steep:  # a cotangent that is 0 by chance must not hide an infinite slope
                     value = fn.CORRECTED(scalar.equal(plain, plain), value, fn.MASKED(used, plain))
             if isinstance(read, Pick):
-                load, cotangent, own = unpicked(read, Cotangent(value, taken), variables)
-            else:
-                load, cotangent, own = read, Cotangent(value, taken), [*variables]
-            cell = _cell_of(load)
-            for part in scatter(load, cotangent, own):
-                holes = part.has_holes or has_holes or load is not read
-                found.append((load.tensor, Share(graph.original(part.tensor), holes, cell)))
+                found.append(through_pick(read, Cotangent(value, taken), variables))
+                continue
+            for part in scatter(read, Cotangent(value, taken), variables):
+                holes = part.has_holes or has_holes
+                found.append(
+                    (read.tensor, Share(graph.original(part.tensor), holes, _cell_of(read)))
+                )
         return found
 
     def _through_table(
@@ -260,12 +296,21 @@ def _canonical(node: Compute, squares: Squares) -> Compute:
             inner = graph.element(part.tensor, part.indices)
             assert isinstance(inner, Load)
             part = scalar.load(inner.tensor, inner.indices, part.guarded)
+        # That of a gather from a view then goes straight to the elements that were read.
+        while isinstance(part, Pick) and _is_of_a_view(source := part.source):
+            inner = graph.element(source.tensor, source.indices)
+            inner = scalar.with_guarded_loads(inner) if source.guarded else inner
+            part = Pick(part.axes, part.indices, inner)
         return reducers.widened(part)
 
     body = scalar.rewrite(node.body, squares.smoothed)
     made = hoisted(Compute(node.axes, scalar.rewrite(body, rule)), every=True)
     squares.remember(made, body)
     return made
+
+
+def _is_of_a_view(part: Scalar) -> TypeGuard[Load]:
+    return isinstance(part, Load) and graph.viewed(part.tensor) is not None
 
 
 def _only_rearranges(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tecgen.ir import bounds, functions as fn, graph, index as ix, scalar
@@ -23,6 +23,7 @@ class Share(NamedTuple):
     has_holes: bool = False
     # For each axis, the one index outside which it is zero, or None
     cell: tuple[int | None, ...] = ()
+    added_to: Callable[[Node], Node] | None = None  # a way to do that for the cost of its terms
 
 
 def scatter(load: Load, cotangent: Cotangent, variables: Sequence[Var]) -> list[Share]:

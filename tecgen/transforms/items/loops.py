@@ -9,10 +9,11 @@ from collections.abc import Callable, Collection, Container, Sequence
 from typing import NamedTuple
 
 from tecgen.errors import SourceLine
-from tecgen.ir import graph, index as ix
+from tecgen.ir import functions as fn, graph, index as ix, versions
 from tecgen.ir.graph import Compute, Input, Loop, Node, Primitive, Region, Result, Step
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.transforms.items.rows import row_writes
+from tecgen.ir.scalar import Apply
+from tecgen.ir.updates import Update
 
 # Fewer items than this, if their number is fixed, do not count as a batch.
 MIN_FIXED_BATCH = 32
@@ -74,18 +75,32 @@ def has_items(step: Primitive, operand: int, batch: Index | None) -> bool:
 
 
 def batch_of(loop: Loop) -> Index | None:
-    """The longest of the first axes of what it carries and stacks, if that is long."""
-    by_rows = {stage for stage, write in row_writes(loop).items() if write.axis is stage.axes[0]}
-    firsts = (node.shape[0] for node in loop.body.outputs if node.shape and node not in by_rows)
-    batches = (n for n in firsts if not isinstance(n, int) or n >= MIN_FIXED_BATCH)
-    return max(batches, key=lambda n: (not isinstance(n, int), ix.estimate(n)), default=None)
+    """The longest of the first axes of what it carries, or else of what it stacks, if long."""
+    unmapped = {x.results[0].shape for x in _updates([loop]) if not x.batch_shape(0)}
+    outputs, tables = loop.body.outputs, versions.tables(loop)
+    firsts = (
+        (not isinstance(x.shape[0], int), number < loop.carried, ix.estimate(x.shape[0]), number)
+        for number, x in enumerate(outputs)
+        if x.shape and not (number in tables and x.shape in unmapped)
+    )
+    found = max((x for x in firsts if x[0] or x[2] >= MIN_FIXED_BATCH), default=None)
+    return found and outputs[found[-1]].shape[0]
+
+
+def _updates(steps: Sequence[Step]) -> list[Update]:
+    inner = (x for step in steps if isinstance(step, Loop) for x in step.body.all_steps)
+    return [step for step in inner if isinstance(step, Update)]
+
+
+def table_shapes(steps: Sequence[Step], batch: Index | None) -> set[Shape]:
+    """Those of the items that loops update. Few of their elements move, so any size will do."""
+    return {item_shape(step.results[0], batch) for step in _updates(steps)}
 
 
 def long_times(steps: Sequence[Step]) -> set[Index]:
     """The long axes that loops walk along. An item may have one, and still count as small."""
     loops = [step for step in steps if isinstance(step, Loop)]
     times = [loop.time.extent for loop in loops if loop.time]
-    times += (write.axis.extent for loop in loops for write in row_writes(loop).values())
     return {n for n in times if not isinstance(n, int) or n >= MIN_FIXED_BATCH}
 
 
@@ -104,7 +119,7 @@ def analysed(
     obstacles = []
     for batch in dict.fromkeys([batch_of(loop), None]):
         try:
-            scope = _Level(_Limits(batch, fits, long_times([loop, *loop.body.all_steps])), ())
+            scope = _Level(_Limits(batch, fits, loop), ())
             scope.loop(loop)
             if batch is not None and any(
                 item_axis(x, batch) is None for x in loop.results if x in used
@@ -117,13 +132,15 @@ def analysed(
 
 
 class _Limits:
-    def __init__(
-        self, batch: Index | None, fits: Callable[[Primitive], bool], times: set[Index]
-    ) -> None:
-        self.batch, self.fits, self._times, self._bytes = batch, fits, times, 0.0
+    def __init__(self, batch: Index | None, fits: Callable[[Primitive], bool], loop: Loop) -> None:
+        self.batch, self.fits, self._bytes = batch, fits, 0.0
+        self._times = long_times([loop, *loop.body.all_steps])
+        self._tables = table_shapes([loop], batch)
 
     def require_small(self, step: Step, nodes: Sequence[Node]) -> None:
         for node in nodes:
+            if item_shape(node, self.batch) in self._tables and (self.batch or _only_moves(node)):
+                continue
             size = size_of(item_shape(node, self.batch), self._times)
             if size > (_MAX_ALONE if self.batch is None else _MAX_ELEMENTS):
                 raise Blocked(step, "has a tensor that is too large, or has no fixed size")
@@ -139,6 +156,12 @@ class _Limits:
                 raise Blocked(step, "has a sum or a product that is too long")
 
 
+def _only_moves(node: Node) -> bool:
+    """With no batch, arithmetic on a large tensor is better left to a stage of vector code."""
+    parts = node.parts if isinstance(node, Compute) else ()
+    return not any(isinstance(x, Apply) and x.op is not fn.WHERE and x.free for x in parts)
+
+
 class _Level:
     """One level of loops. ``own`` tensors exist only for the present items."""
 
@@ -152,9 +175,6 @@ class _Level:
         inner = _Level(self._limits, given)
         for step in body.steps:
             inner.step(step)
-        for stage, write in row_writes(loop).items():
-            if write.axis is stage.axes[0] and item_axis(stage, batch) is not None:
-                raise Blocked(stage, "mixes the items")
         self._limits.require_small(loop, given)
         for node in body.outputs:
             if item_axis(node, batch) != (0 if node.shape[:1] == (batch,) else None):

@@ -13,14 +13,22 @@ from typing import NamedTuple, TypeAlias
 from tecgen.ir import graph, scalar
 from tecgen.ir.graph import Input, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.ir.scalar import Load, Reduce, Scalar
+from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction
 
 
 @dataclass(frozen=True, eq=False)
 class Local(Input):
-    """Memory of the group's own. If it ``varies``, its first axis is that of the lanes."""
+    """Memory of the group's own. If it ``varies``, its first axis is that of the lanes.
+
+    One with a ``home`` is a later version of that, in the same memory.
+    """
 
     varies: bool = False
+    home: Local | None = None
+
+
+def memory_of(node: Node) -> Node:
+    return node.home or node if isinstance(node, Local) else node
 
 
 class Store(NamedTuple):
@@ -33,15 +41,23 @@ class Store(NamedTuple):
 class Nest:
     """At each point of ``axes``: the ``sums``, all in one loop, and then the stores.
 
-    In one that ``is_exchange``, every value is computed before any is stored. With ``row``, that
-    index has that value, and nothing is done if it is off its axis.
+    In one that ``is_exchange``, every value is computed before any is stored.
     """
 
     axes: Sequence[Var]
     stores: Sequence[Store]
     sums: Sequence[Reduce] = ()
     is_exchange: bool = False
-    row: tuple[Var, Scalar] | None = None
+
+
+@dataclass(frozen=True)
+class Write:
+    """An update of ``tensor`` in place, at each point of ``axes``."""
+
+    axes: Sequence[Var]
+    tensor: Local
+    operands: Sequence[Scalar]  # the value, the mask, and a place for each axis
+    combiner: ScalarFunction | None
 
 
 @dataclass(frozen=True)
@@ -79,7 +95,7 @@ class Repeat:
     flag: Local | None = None  # the carry that is its test
 
 
-Statement: TypeAlias = Nest | Solve | Row | Repeat
+Statement: TypeAlias = Nest | Write | Solve | Row | Repeat
 
 
 @dataclass(frozen=True)
@@ -97,7 +113,7 @@ def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:
     """Those that the statements read or write, in order."""
     found = (x for s in _flat(statements) for x in _written(s))
     loads = (x.tensor for x in parts_of(statements) if isinstance(x, Load))
-    return dict.fromkeys([*found, *loads])
+    return dict.fromkeys(map(memory_of, (*found, *loads)))
 
 
 def parts_of(statements: Iterable[Statement]) -> Iterator[Scalar]:
@@ -105,7 +121,8 @@ def parts_of(statements: Iterable[Statement]) -> Iterator[Scalar]:
     for statement in _flat(statements):
         if isinstance(statement, Nest):
             roots += [*statement.sums, *(store.value for store in statement.stores)]
-            roots += (statement.row or ())[1:]
+        elif isinstance(statement, Write):
+            roots += statement.operands
         elif isinstance(statement, Solve):
             roots += (operand.body for operand in statement.primitive.operands)
         elif isinstance(statement, Repeat) and statement.test:
@@ -124,6 +141,8 @@ def _written(statement: Statement) -> Sequence[Node]:
         return [store.tensor for store in statement.stores]
     if isinstance(statement, Solve):
         return statement.used
+    if isinstance(statement, Write):
+        return [statement.tensor]
     return [statement.source] if isinstance(statement, Row) else statement.carries
 
 
@@ -131,7 +150,7 @@ class Liveness:
     """Drops what is stored and never read. It takes statements from last to first."""
 
     def __init__(self, read: Iterable[Node]) -> None:
-        self.read, self._seen = set(read), set[Scalar]()
+        self.read, self._seen = set(map(memory_of, read)), set[Scalar]()
 
     def kept(self, statements: Sequence[Statement]) -> list[Statement]:
         found = (self._kept(statement) for statement in reversed(statements))
@@ -139,18 +158,21 @@ class Liveness:
 
     def _kept(self, statement: Statement) -> Statement | None:
         if isinstance(statement, Row):
-            self.read.add(statement.source)
+            self.read.add(memory_of(statement.source))
             return statement
+        if isinstance(statement, Write):
+            self._need(statement.operands if self._is_wanted(statement.tensor) else ())
+            return statement if self._is_wanted(statement.tensor) else None
         if isinstance(statement, Nest):
             stores = [s for s in statement.stores if self._is_wanted(s.tensor)]
-            self._need([*(store.value for store in stores), *(statement.row or ())[1:]])
+            self._need(store.value for store in stores)
             sums = [total for total in statement.sums if total in self._seen]
             return replace(statement, stores=stores, sums=sums) if stores or sums else None
         if isinstance(statement, Solve):
             used = [node for node in statement.primitive.results if node in self.read]
             self._need(x.body for x in graph.expressions(statement.primitive) if used)
             return Solve(statement.primitive, used) if used else None
-        self.read.update(statement.carries)
+        self.read.update(map(memory_of, statement.carries))
         outer, self._seen = self._seen, set()
         self._need(filter(None, [statement.test]))
         body = self.kept(statement.body)
@@ -159,10 +181,10 @@ class Liveness:
         return replace(statement, body=body, given=given)
 
     def _is_wanted(self, tensor: Node) -> bool:
-        return tensor in self.read or not isinstance(tensor, Local)
+        return memory_of(tensor) in self.read or not isinstance(tensor, Local)
 
     def _need(self, roots: Iterable[Scalar]) -> None:
         for node in scalar.postorder(roots, lambda x: () if x in self._seen else x.operands):
             self._seen.add(node)
             if isinstance(node, Load):
-                self.read.add(node.tensor)
+                self.read.add(memory_of(node.tensor))

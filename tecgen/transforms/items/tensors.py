@@ -13,7 +13,7 @@ from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Const, Load, Scalar
 from tecgen.transforms.items.folding import Expander, Folder
 from tecgen.transforms.items.loops import is_embedded
-from tecgen.transforms.items.statements import Local
+from tecgen.transforms.items.statements import Local, memory_of
 
 # How far back the formulas of tensors from outside are searched for constants.
 _MAX_DEPTH = 12
@@ -129,13 +129,26 @@ class Tensors:
         assert isinstance(held, Held)
         return held
 
-    def forget_values(self) -> None:
-        """From now on the present tensors are read from memory, but for their constants."""
+    def lies_in(self, node: Node, memory: Node) -> bool:
+        held = self._own.get(node)
+        return isinstance(held, Held) and memory_of(held.local) is memory_of(memory)
+
+    def forget_values(self, source: Node | None = None) -> None:
+        """From now on the present tensors are read from memory, but for their constants. With a
+        ``source``, only the elements that were computed from it, which is about to change."""
+        stale: dict[Scalar, bool] = {}
+
+        def is_stale(value: Scalar) -> bool:
+            if source is None:
+                return not isinstance(value, Const)
+            for x in scalar.postorder([value], lambda x: () if x in stale else x.operands):
+                is_read = isinstance(x, Load) and memory_of(x.tensor) is source
+                stale.setdefault(x, is_read or any(map(stale.get, x.operands)))
+            return stale[value]
 
         def stored(held: Held) -> Held:
-            return replace(
-                held, cells={k: x for k, x in held.cells.items() if isinstance(x, Const)}
-            )
+            cells = {key: x for key, x in held.cells.items() if not is_stale(x)}
+            return held if len(cells) == len(held.cells) else replace(held, cells=cells)
 
         for node, where in self._own.items():
             if isinstance(where, Held):

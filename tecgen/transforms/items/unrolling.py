@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from tecgen.ir import graph, index as ix, scalar
+from tecgen.ir import graph, index as ix, scalar, versions
 from tecgen.ir.dtypes import BOOL, INT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.ir.scalar import Reduce, Reducer, Scalar
+from tecgen.ir.scalar import Blank, Position, Reduce, Reducer, Scalar
+from tecgen.ir.updates import Update
 from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
 from tecgen.transforms.items.layout import laid_out
 from tecgen.transforms.items.loops import has_items, is_stacked, item_axis
-from tecgen.transforms.items.rows import RowWrite, row_writes
 from tecgen.transforms.items.statements import (
     ItemCode,
     Liveness,
@@ -31,6 +32,8 @@ from tecgen.transforms.items.statements import (
     Solve,
     Statement,
     Store,
+    Write,
+    memory_of,
 )
 from tecgen.transforms.items.tensors import Alias, Held, Outside, Tensors
 
@@ -84,8 +87,7 @@ class _Writer:
 
     def code(self) -> ItemCode:
         results = {}
-        for step in self._work.steps:
-            self._step(step)
+        for step in self._steps(self._work.steps, (), self._work.stored):
             for node in graph.writes(step):
                 if node in self._work.staged:
                     results[node] = self._in_memory(self._tensors.held(node))
@@ -96,13 +98,25 @@ class _Writer:
         fetched = {node: own for node, own in self._fetched.items() if own in liveness.read}
         return ItemCode(self._lane, self._item, fetched, results, statements)
 
-    def _step(self, step: Step) -> None:
-        if isinstance(step, Compute):
-            self._tensors[step] = self._stage(step, item_axis(step, self._batch))
-        elif isinstance(step, Loop):
-            self._loop(step)
-        else:
-            self._primitive(step)
+    def _steps(
+        self, steps: Sequence[Step], carries: Iterable[Node], outputs: Iterable[Node]
+    ) -> Iterator[Step]:
+        """Each, once it is written. It may overwrite a carry or a result that none reads again."""
+        readers = Counter([*outputs, *(node for step in steps for node in graph.reads(step))])
+        own = {*carries, *(node for step in steps for node in graph.writes(step))}
+        for step in steps:
+            olds = versions.overwritten(step).items()
+            spare = {n: node for n, node in olds if node in own and readers[node] == 1}
+            if isinstance(step, Compute):
+                self._tensors[step] = self._stage(step, item_axis(step, self._batch))
+            elif isinstance(step, Loop):
+                self._loop(step, spare)
+            elif isinstance(step, Update):
+                self._update(step, spare.get(0))
+            else:
+                self._primitive(step)
+            readers.subtract(graph.reads(step))
+            yield step
 
     def _local(self, shape: Shape, like: Node, varies: bool) -> Local:
         return Local("local", (self._lane.extent,) * varies + shape, like.dtype, None, varies)
@@ -125,6 +139,8 @@ class _Writer:
         stores, cells = [], {}
         for cell in points(layout.fixed):
             value = expand(stage.body, at | cell)
+            if isinstance(value, Blank):
+                continue
             stores.append(Store(held.local, held.place([(at | cell)[a] for a in own]), value))
             if value.free.isdisjoint(loops.values()) and (not loops or not value.operands):
                 cells[tuple(cell.values())] = value
@@ -157,6 +173,33 @@ class _Writer:
         value = scalar.load(held.local, held.place(axes))
         self._out.append(Nest(axes, [Store(target, indices, value)]))
 
+    # Updates
+
+    def _to_overwrite(self, operand: Compute, axis: int | None, spare: Node | None) -> Held:
+        """Memory with the operand's values: that of the ``spare`` tensor, if it can serve."""
+        old = spare and self._tensors.held(spare)
+        if not old or not isinstance(home := memory_of(old.local), Local) or old.axis != axis:
+            return replace(self._stage(operand, axis), fixed=(), cells={})
+        self._tensors.forget_values(home)
+        return Held(replace(home, home=home), old.front, axis)
+
+    def _update(self, step: Update, spare: Node | None) -> None:
+        axis = item_axis(step.results[0], self._batch)
+        held = self._to_overwrite(step.operands[0], axis, spare)
+        axes = [Var(extent) for extent in step.operands[1].shape[axis is not None :]]
+        point, expand = (
+            [*[self._item] * (axis is not None), *axes],
+            Expander(self._folder, self._tensors.read),
+        )
+        value, mask, *places = (
+            x if isinstance(x, Position) else expand(x, dict(zip(point, point, strict=True)))
+            for x in step.at(point)
+        )
+        batch = map(Position, (*held.front, *point[axis is not None : len(step.batch_shape(0))]))
+        assert isinstance(held.local, Local)
+        self._out.append(Write(axes, held.local, [value, mask, *batch, *places], step.combiner))
+        self._tensors[step.results[0]] = held
+
     # Primitives
 
     def _primitive(self, step: Primitive) -> None:
@@ -187,15 +230,16 @@ class _Writer:
 
     # Loops
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: Loop, spare: Mapping[int, Node]) -> None:
         body, batch = loop.body, self._batch
         count = loop.time and loop.time.extent
         counter = Var(ix.Symbol("#steps") if count is None else count)
         time = counter if not loop.reverse or count is None else count - 1 - counter
         carried, scanned, shared = loop.split([*zip(body.inputs, loop.operands, strict=True)])
-        carries = [self._blank(node, item_axis(node, batch)) for node, _ in carried]
-        for carry, (_, operand) in zip(carries, carried, strict=True):
-            self._stage(operand, carry.axis, into=carry)
+        carries = [
+            self._to_overwrite(operand, item_axis(node, batch), spare.get(number))
+            for number, (node, operand) in enumerate(carried)
+        ]
         for node, operand in shared:
             self._tensors[node] = self._shared(node, operand)
         stacks = [
@@ -216,19 +260,12 @@ class _Writer:
                 )
                 self._tensors[node] = self._stage(now, item_axis(node, batch))
             test = self._any(body.inputs[0]) if loop.tests else None
-            writes, later = row_writes(loop), list[Nest]()
-            for step in body.steps:
-                if isinstance(step, Compute) and step in writes:
-                    later.append(self._row(step, writes[step], carries[body.outputs.index(step)]))
-                else:
-                    self._step(step)
+            tables = (body.inputs[number] for number in versions.tables(loop))
+            for _ in self._steps(versions.readers_first(body.steps), tables, body.outputs):
+                pass
             for number, stack in enumerate(stacks):
                 self._stack(loop, number, stack, time)
-            pairs = zip(body.inputs, body.outputs, strict=False)
-            self._hand_on(
-                carries, body.inputs, [old if new in writes else new for old, new in pairs]
-            )
-            self._out += later
+            self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
         outer.append(Repeat(counter, count, test, self._out, [*given], memory, work, flag))
         self._out = outer
@@ -260,20 +297,11 @@ class _Writer:
         if result in self._work.stored:
             self._put(result, held, {place: time})
 
-    def _row(self, stage: Compute, write: RowWrite, carry: Held) -> Nest:
-        """Computes the row and its place now, and gives the statement that stores it."""
-        others = tuple(axis for axis in stage.axes if axis is not write.axis)
-        row = self._stage(Compute(others, write.value), carry.axis)
-        place, index = self._stage(Compute((), write.place), None), Var(write.axis.extent)
-        within = stage.axes.index(write.axis) - (carry.axis is not None)
-        copy = _copy(row, replace(carry, inserted=(within, index)))
-        return replace(copy, row=(index, scalar.load(place.local, ())))
-
     def _hand_on(self, carries: Sequence[Held], old: Sequence[Node], new: Sequence[Node]) -> None:
         """Every new value is complete before any old one is overwritten."""
         stores, copies = list[Store](), list[Nest]()
         for carry, before, node in zip(carries, old, new, strict=False):
-            if node is before:
+            if node is before or self._tensors.lies_in(node, carry.local):
                 continue
             held = self._tensors.held(node) if isinstance(node, Compute) else None
             held = held or self._stage(graph.view(node), carry.axis)
@@ -303,4 +331,6 @@ def _hidden_work(statement: Statement) -> int:
     """Roughly what a count of the operations that were written out leaves out."""
     if isinstance(statement, Nest):
         return len(statement.stores) * ix.estimate(ix.product([a.extent for a in statement.axes]))
+    if isinstance(statement, Write):
+        return 8 * ix.estimate(ix.product([axis.extent for axis in statement.axes]))
     return 500

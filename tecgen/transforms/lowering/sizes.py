@@ -148,10 +148,10 @@ class _Classes:
     def _visit_cores(self, step: Primitive) -> None:
         cores = [core for _, core in _split_axes(step)]
         named: dict[str, Axis] = {}
-        if not step.definition.axis_names:
+        if not step.axis_names:
             self._pinned += (axis for core in cores for axis in core)
             return
-        for names, core in zip(step.definition.axis_names, cores, strict=True):
+        for names, core in zip(step.axis_names, cores, strict=True):
             for name, axis in zip(names, core, strict=True):
                 self._join(axis, named.setdefault(name, axis))
                 self._runs.append([axis])
