@@ -25,6 +25,7 @@ from tecgen.ir.scalar import (
     applies,
 )
 from tecgen.ir.tables import TABLE
+from tecgen.ir.updates import ON_AXIS
 
 Point: TypeAlias = Mapping[Var, Index]
 Known: TypeAlias = Mapping[Scalar, Value]
@@ -110,14 +111,17 @@ def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
     places, lane = [], lane_of(*(at[axis] for axis in node.free))
     for axis, index in zip(node.axes, node.indices, strict=True):
         place, length = done[index], k.number(axis.extent)
-        places.append((place < 0).select(place + length, place).minimum(length - 1).maximum(0))
+        if not applies(index, ON_AXIS):
+            place = (place < 0).select(place + length, place).minimum(length - 1).maximum(0)
+        places.append(place)
 
     def read(point: Point, own: Sequence[Value]) -> Value:
         chosen = dict(zip(node.axes, map(k.as_index, own), strict=True))
         return k.evaluate(node.source, {**point, **chosen})
 
     result = k.variable(k.constant(0, node.dtype, lane.width if lane else 1))
-    with k.when(k.at_least(ix.product([axis.extent for axis in node.axes]), 1)):
+    pairs = zip(node.axes, node.indices, strict=True)
+    with k.when(k.at_least(ix.product([a.extent for a, i in pairs if not applies(i, ON_AXIS)]), 1)):
         if lane is None or all(place.lanes == 1 for place in places):
             result.value = read(at, places)
         else:

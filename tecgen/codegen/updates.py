@@ -9,9 +9,10 @@ from tecgen.codegen.expressions import Point
 from tecgen.codegen.memory import Array
 from tecgen.codegen.values import Value, shuffle
 from tecgen.ir import index as ix
+from tecgen.ir.dtypes import BOOL
 from tecgen.ir.index import Index, Shape
 from tecgen.ir.scalar import Position, Scalar, ScalarFunction
-from tecgen.ir.updates import EVERYWHERE
+from tecgen.ir.updates import is_trusted
 
 
 def write(
@@ -24,11 +25,14 @@ def write(
 ) -> None:
     """``operands`` are the value, the mask, and a place for each axis of ``target``."""
     element, mask, *places = operands
-    value, tests = value_of(element), [] if mask is EVERYWHERE else [value_of(mask)]
+    value, tests = value_of(element), [value_of(mask)]
     indices: list[Index | Value] = []
     for place, extent in zip(places, target.shape, strict=True):
         if isinstance(place, Position):
             indices.append(ix.substitute(place.index, at))
+            continue
+        if is_trusted(place):
+            indices.append(value_of(place))
             continue
         given, length = value_of(place), k.number(extent)
         indices.append(index := (given < 0).select(given + length, given))
@@ -39,7 +43,7 @@ def write(
         target[here] = _all(where).select(new, target[here]) if where else new
 
     if all(x.lanes == 1 for x in indices if isinstance(x, Value)):
-        with k.when(_all([k.number(0) >= 0, *(x for x in tests if x.lanes == 1)])):
+        with k.when(_all([k.constant(True, BOOL), *(x for x in tests if x.lanes == 1)])):
             here = tuple(k.as_index(x) if isinstance(x, Value) else x for x in indices)
             store(here, value, [x for x in tests if x.lanes > 1])
         return

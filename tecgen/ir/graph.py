@@ -246,6 +246,7 @@ class Loop(Primitive):
     stacked: tuple[int, ...] = ()
     tests: bool = False
     reverse: bool = False
+    most_steps: int | None = None  # for one without `time`, if that is known
     is_a_block: bool = False  # of a longer loop, so that its gradient needs no further checkpoints
     tests_lead: bool = True  # the first carry's axes come first in each carry that changes
 

@@ -9,6 +9,7 @@ from typing import Any
 from tecgen.ir import graph, origins, scalar
 from tecgen.ir.graph import LOOP, Compute, Form, Independent, Input, Loop, Node, Program, Step
 from tecgen.ir.index import Var
+from tecgen.ir.updates import ON_AXIS
 
 # Whether an expression counts as depending on some tensors.
 Depends = Callable[[Compute, Container[Node]], bool]
@@ -123,10 +124,13 @@ def closed(
 
 
 def _is_free(step: Step) -> bool:
-    """A broadcast is not: its gradient would be summed in every step."""
-    if not isinstance(step, Compute) or isinstance(step, Independent) or step.body.operands:
+    """A broadcast of floats is not: its gradient would be summed in every step."""
+    if not isinstance(step, Compute) or isinstance(step, Independent):
         return False
-    return not step.loads or step.body.free >= {axis for axis in step.axes if axis.extent != 1}
+    if step.body.operands:
+        return scalar.applies(step.body, ON_AXIS) and not step.body.operands[0].operands
+    is_whole = step.body.free >= {axis for axis in step.axes if axis.extent != 1}
+    return not step.loads or is_whole or step.dtype.kind not in "fc"
 
 
 class Body:
@@ -181,6 +185,6 @@ class Body:
     def results_like(
         self, loop: Loop, outputs: Sequence[Node], stacked: Sequence[int] | None = None
     ) -> tuple[Node, ...]:
-        names = "tests", "reverse", "is_a_block", "tests_lead"
+        names = "tests", "reverse", "most_steps", "is_a_block", "tests_lead"
         options = {name: getattr(loop, name) for name in names}
         return self.results(outputs, loop.time, stacked, **options)

@@ -21,6 +21,10 @@ from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Const, Load, Pick, Position, Reducer, Scalar, ScalarFunction, where
 
 EVERYWHERE: Scalar = Const(True, BOOL)
+# Marks a place from data that is on its axis in every lane, active or not, and so is never tested.
+ON_AXIS = ScalarFunction(
+    "on_axis", dtypes="i", reference=np.positive, vector=lambda place: place, pullback=fn.FLAT
+)
 _REDUCERS = {fn.ADD: Reducer.SUM, fn.MAXIMUM: Reducer.MAX}
 # Up to this many comparisons, every place searching all values is quicker: it stays in registers.
 _MAX_SEARCH, _MAX_SEARCH_FOR_ONE = 64, 12
@@ -160,20 +164,24 @@ def _searched(
 
 
 def behind(element: Scalar) -> Scalar:
-    """The position or the constant behind a load, if that is all there is."""
+    """The position, the constant or the marked place behind a load, if that is all there is."""
     part = element
     while isinstance(part, Load) and isinstance(part.tensor, Compute):
         part = graph.element(part.tensor, part.indices)
-    return part if isinstance(part, Position | Const) else element
+    return part if isinstance(part, Const) or is_trusted(part) else element
+
+
+def is_trusted(place: Scalar) -> bool:
+    return isinstance(place, Position) or scalar.applies(place, ON_AXIS)
 
 
 def wrapped(place: Scalar, extent: Index) -> Scalar:
-    is_fixed = isinstance(place, Position)
-    return place if is_fixed else where(place < 0, place + Position(extent), place)
+    return place if is_trusted(place) else where(place < 0, place + Position(extent), place)
 
 
 def is_on_its_axis(place: Scalar, extent: Index) -> Scalar:
-    return (place < Position(extent)) & (place >= Position(-extent))
+    is_on = (place < Position(extent)) & (place >= Position(-extent))
+    return EVERYWHERE if is_trusted(place) else is_on
 
 
 def destination_of(read: Scalar, root: Node | None = None) -> Destination | None:
@@ -206,7 +214,8 @@ def destination_of(read: Scalar, root: Node | None = None) -> Destination | None
 
 def as_data(place: Scalar) -> Scalar:
     """So that it is tested. Lowering may yet find that a place which is loaded is a position."""
-    return fn.MAXIMUM(place, np.iinfo(place.dtype).min)
+    is_marked = scalar.applies(place, ON_AXIS)
+    return place if is_marked else fn.MAXIMUM(place, np.iinfo(place.dtype).min)
 
 
 class InData(ix.Evaluator):

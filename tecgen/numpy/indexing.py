@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -12,10 +12,11 @@ from tecgen.errors import IndexingError, KindError, ShapeError
 from tecgen.frontend.tensors import checks, constants, views
 from tecgen.frontend.tensors.elements import as_place
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
-from tecgen.frontend.tensors.numbers import Limits, WeakNumber
+from tecgen.frontend.tensors.numbers import Limits, WeakNumber, limits_of
 from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
 from tecgen.frontend.tensors.sharing import is_row_major
 from tecgen.frontend.tensors.tensor import (
+    Expr,
     Tensor,
     derived,
     detached,
@@ -25,6 +26,7 @@ from tecgen.frontend.tensors.tensor import (
     mapped,
     node_of,
     require_array,
+    typed_scalar,
 )
 from tecgen.frontend.transforms.jacobians import stop_gradient
 from tecgen.ir import functions as fn
@@ -32,7 +34,7 @@ from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, working
 from tecgen.ir.graph import Node, position
 from tecgen.ir.index import Var, product
 from tecgen.ir.scalar import Pick, Reducer, Scalar, cast, identity, load
-from tecgen.ir.updates import Destination, as_data, updated
+from tecgen.ir.updates import ON_AXIS, Destination, as_data, updated
 from tecgen.numpy.conversion import as_operand, as_stored, assignable, promoted, require_storable
 from tecgen.numpy.registry import depends_on_data, implements, require_default
 from tecgen.ops.elementwise import where
@@ -59,7 +61,7 @@ class _Selection:
         is_together = marks == [*range(marks[0], marks[-1] + 1)]
         basic: list[Any] = []
         self.indices: list[Tensor] = []
-        self.are_safe: list[bool] = []  # whether each is known to be on its axis
+        self.limits: list[Limits] = []  # of each of the indices
         self.mask: Tensor | None = None
         chosen: list[int] = []
         for item in views.spelled_out(tuple(items), x.ndim, named):
@@ -68,8 +70,7 @@ class _Selection:
                 continue
             axis = sum(entry is not None for entry in basic)
             self._add(as_operand(item), x.extents[axis : axis + _axes_named(item)])
-            is_safe = isinstance(item, WeakNumber) and _fits(item.limits, x.extents[axis])
-            self.are_safe += [is_safe] * (len(self.indices) - len(self.are_safe))
+            self.limits += [limits_of(item)] * (len(self.indices) - len(self.limits))
             chosen += range(len(basic), len(basic) + _axes_named(item))
             basic += [slice(None)] * _axes_named(item)
         self.view = np.moveaxis(x[tuple(basic)], chosen, range(len(chosen)))
@@ -105,10 +106,14 @@ class _Selection:
         return moved
 
     def check(self) -> None:
-        for index, length, is_safe in zip(self.indices, self.lengths, self.are_safe, strict=True):
-            if not is_safe:
+        for index, length, limits in zip(self.indices, self.lengths, self.limits, strict=True):
+            if not _fits(limits, length):
                 is_off = mapped(lambda i, n=length: cast(checks.is_off(i, n), INT32), index)
                 checks.note(node_of(is_off), length)
+
+    def marked(self, places: Iterable[Scalar]) -> tuple[Scalar, ...]:
+        triples = zip(places, self.limits, self.lengths, strict=True)
+        return tuple(ON_AXIS(x) if _fits(ends, n) and ends[0] >= 0 else x for x, ends, n in triples)
 
     def flat_places(self) -> Tensor:
         """One row-major position for each point of ``shape``. The indices are checked."""
@@ -123,7 +128,7 @@ class _Selection:
         self.check()
         terms, rest, chosen = ([*map(Var, x)] for x in (self.shape, self.rest, self.lengths))
         indices = (node_of(broadcast_to(index, self.shape)) for index in self.indices)
-        places = tuple(load(index, map(position, terms)) for index in indices)
+        places = self.marked(load(index, map(position, terms)) for index in indices)
 
         def read(node: Node) -> Scalar:
             return Pick((*chosen,), places, load(node, (*chosen, *map(position, rest))))
@@ -213,11 +218,12 @@ def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Nod
     start, stop, view = chosen.place, chosen.place + len(chosen.shape), chosen.view
 
     def element(*at: Any) -> Any:
-        places = (element_of(index, at[start:stop]) for index in chosen.indices)
-        return view[*places, *at[:start], *at[stop:]]
+        places = (typed_scalar(element_of(index, at[start:stop])) for index in chosen.indices)
+        return view[*map(Expr, chosen.marked(places)), *at[:start], *at[stop:]]
 
     shape = (*chosen.rest[:start], *chosen.shape, *chosen.rest[start:])
-    return constants.folded(node_of((unchecked if all(chosen.are_safe) else make)(shape, element)))
+    make = unchecked if all(map(_fits, chosen.limits, chosen.lengths)) else make
+    return constants.folded(node_of(make(shape, element)))
 
 
 def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:

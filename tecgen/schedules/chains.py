@@ -206,6 +206,8 @@ def _ways(steps: Sequence[Step], used: set[Node], fits: Fits, joins: Fits) -> di
     }
     for step in steps:
         may_join = not isinstance(step, Loop) and (isinstance(step, Compute) or joins(step))
+        if isinstance(step, Update) and graph.original(step.operands[0]) in tables:
+            tables.update(step.results)
         if batch := may_join and _own_batch(step, times, tables):
             loads = (x for node in graph.expressions(step) for x in node.loads)
             shared = (x.tensor for x in loads if not _is_own(x, step, batch))
@@ -277,12 +279,14 @@ def _own_batch(step: Step, times: Collection[Index], tables: Collection[Node] = 
     if isinstance(step, Compute):
         parts = [step] if step.axes else []
     else:
-        parts = [x for x in step.operands if x.axes] if step.batch_shape(0) else []
+        operands = step.operands[step.results[0] in tables :]
+        parts = [x for x in operands if x.axes] if step.batch_shape(0) else []
     if not parts or not all(_is_item_by_item(part, times, tables) for part in parts):
         return 0
     batch = parts[0].shape[0]
     is_long = not isinstance(batch, int) or batch >= MIN_FIXED_BATCH
-    has_small_results = all(_is_small(x.shape[1:], times=times) for x in graph.writes(step))
+    results = (x for x in graph.writes(step) if x not in tables)
+    has_small_results = all(_is_small(x.shape[1:], times=times) for x in results)
     return batch if is_long and has_small_results else 0
 
 

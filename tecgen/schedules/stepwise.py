@@ -22,7 +22,8 @@ StepChooser = Callable[[Program, Sequence[Step], int], Sequence[Any]]
 class Turns:
     """The stages before a loop, in each of its steps, and after it.
 
-    A carry lies in the loop's result. Each stage that ``overlays`` names lies in another tensor.
+    A carry lies in the loop's result, or by turns in the halves of a tensor twice its size, so that
+    a step need not copy it. Each stage that ``overlays`` names lies in another tensor.
     """
 
     def __init__(self, loop: Loop, obstacle: Obstacle, depth: int, choose: StepChooser) -> None:
@@ -33,6 +34,7 @@ class Turns:
             self._time = self.count - 1 - self.counter
         self.overlays: list[tuple[Node, Node, Index]] = []
         self.kept: list[Node] = [*loop.results]
+        self._halves = {n: self._doubled(loop.results[n]) for n in _rewritten(loop)}
         self.test: Node | None = Input("test", (), INT64) if loop.tests else None
 
         def choices(*groups: Sequence[Step]) -> list[Scheduled]:
@@ -46,7 +48,7 @@ class Turns:
         self.of_body = choose(loop.body, loop.body.steps, depth + 1)
         self.each += self.of_body
         self.each += choices(stacked, saved, handed, self._testing())
-        self.after = choices(turned)
+        self.after = choices(turned, self._leaving())
 
     def _lying_in(self, node: Any, other: Node, first: Index = 0) -> Any:
         self.overlays.append((node, other, first))
@@ -55,15 +57,35 @@ class Turns:
     def _entering(self) -> list[Compute]:
         loop, stages = self.loop, []
         carried, _, shared = loop.split([*zip(loop.body.inputs, loop.operands, strict=True)])
-        for (node, operand), result in zip(carried, loop.results, strict=False):
-            stages.append(self._lying_in(operand, result))
-            self._lying_in(node, result)
+        for number, ((node, operand), result) in enumerate(
+            zip(carried, loop.results, strict=False)
+        ):
+            stages.append(self._lying_in(operand, self._halves.get(number, result)))
+            self._lying_in(node, *self._half(number, self.counter))
         for node, operand in shared:
             if (source := graph.original(operand)) is operand:
                 stages.append(operand)
                 self.kept.append(operand)
             self._lying_in(node, source)
         return stages
+
+    def _doubled(self, carry: Node) -> Node:
+        self.kept.append(halves := Input("halves", (2, *carry.shape), carry.dtype))
+        return halves
+
+    def _half(self, number: int, step: Index) -> tuple[Node, Index]:
+        """Where a carry lies before that step."""
+        if number not in self._halves:
+            return self.loop.results[number], 0
+        return self._halves[number], step % 2 * ix.product(self.loop.results[number].shape)
+
+    def _leaving(self) -> list[Compute]:
+        def last(halves: Node) -> Compute:
+            assert self.count is not None
+            half = self.count % 2
+            return graph.compute(halves.shape[1:], lambda *at: scalar.load(halves, (half, *at)))
+
+        return [self._lying_in(last(x), self.loop.results[n]) for n, x in self._halves.items()]
 
     def _testing(self) -> list[Compute]:
         if self.test is None:
@@ -89,12 +111,15 @@ class Turns:
         """Copies of the carries that move to another's place, and then the new carries."""
         loop, saved, handed = self.loop, [], []
         carries = loop.body.inputs[: loop.carried]
-        for old, new, result in zip(carries, loop.body.outputs, loop.results, strict=False):
-            if new is old:
+        for number, (old, new) in enumerate(zip(carries, loop.body.outputs, strict=False)):
+            place = self._half(number, self.counter + 1)
+            if number in self._halves:
+                self._lying_in(new, *place)
+            if new is old or number in self._halves:
                 continue
             if any(x is not old and x in carries for x in versions.earlier(new)):
                 saved.append(new := graph.view(new))
-            handed.append(self._lying_in(graph.view(new), result))
+            handed.append(self._lying_in(graph.view(new), *place))
         return saved, handed
 
     def _stacks(self) -> tuple[list[Compute], list[Compute]]:
@@ -116,6 +141,13 @@ class Turns:
     @property
     def choices(self) -> list[Any]:
         return [*self.before, *self.each, *self.after]
+
+
+def _rewritten(loop: Loop) -> list[int]:
+    """The carries of which each step makes a whole new one. Only a scan knows where it ends."""
+    outputs = () if loop.tests else loop.body.outputs
+    made = enumerate(outputs[: loop.carried])
+    return [n for n, x in made if isinstance(x, Compute) and x.shape and outputs.count(x) == 1]
 
 
 class StageByStage(Rule[Turns, Stages]):

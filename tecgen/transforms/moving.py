@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from tecgen.errors import KindError
@@ -18,7 +18,7 @@ from tecgen.ir.dtypes import INT64, widest
 from tecgen.ir.graph import Compute, Independent, Node, Result
 from tecgen.ir.index import Index, Symbol, Var
 from tecgen.ir.scalar import Blank, Guard, Load, Pick, Position, Reduce, Reducer, Scalar, where
-from tecgen.ir.updates import Destination, InData
+from tecgen.ir.updates import ON_AXIS, Destination, InData
 
 _COMBINERS = {
     Reducer.SUM: fn.ADD, Reducer.PROD: fn.MUL, Reducer.MAX: fn.MAXIMUM, Reducer.MIN: fn.MINIMUM,
@@ -118,14 +118,8 @@ class Fixer:
             elif isinstance(part, Load) and moves(*part.tensor.shape):
                 done[part] = self._element(self._inlined(part), chosen)
             elif isinstance(part, Load):
-                tensor, picks = self.fixed(part.tensor), dict[Var, Scalar]()
-                indices = [*part.indices]
-                for axis, (index, extent) in enumerate(zip(indices, tensor.shape, strict=True)):
-                    if not is_plain(index):
-                        indices[axis] = k = Var(extent, "k")
-                        picks[k] = number(index)
-                load = scalar.load(tensor, indices, part.guarded)
-                done[part] = Pick((*picks,), (*picks.values(),), load) if picks else load
+                places = {n: number(i) for n, i in enumerate(part.indices) if not is_plain(i)}
+                done[part] = _gathered(self.fixed(part.tensor), part, places, chosen)
             else:
                 done[part] = scalar.with_operands(part, [done[x] for x in part.operands])
         return done[root]
@@ -173,9 +167,11 @@ class Fixer:
         going = scalar.load(body.carry(graph.filled((), stop > 0)), ())
         counter = body.carry(graph.filled((), scalar.const(0, INT64)))
         new = step(Moving(counter, length), going, body.carry(first))
-        k = scalar.load(counter, ()) + scalar.cast(going, INT64)
-        outputs = graph.filled((), k < stop), graph.filled((), k), new
-        return body.results(outputs, None, tests=True)[-1]
+        k = scalar.load(counter, ())
+        more, following = going & (k + 1 < stop), where(going, k + 1, k)
+        outputs = graph.filled((), more), graph.filled((), following), new
+        most = most if isinstance(most := _most(length), int) else None
+        return body.results(outputs, None, tests=True, most_steps=most)[-1]
 
     def updated(self, to: Destination, grid: Sequence[Var], value: Scalar, **how: Any) -> Node:
         """``updates.updated``, where any size may move."""
@@ -209,6 +205,25 @@ class Fixer:
             return self._written(there, [x for x in grid if x is not axis], own, how)
 
         return self._counted(axis.extent, to.tensor, write_one)
+
+
+def _gathered(
+    tensor: Node, load: Load, places: Mapping[int, Scalar], chosen: Container[Var]
+) -> Scalar:
+    """With ``places`` for some indices. One that is off its axis is of no consequence."""
+    indices, picks = [*load.indices], dict[Var, Scalar]()
+    for axis, place in places.items():
+        index, extent = indices[axis], tensor.shape[axis]
+        if isinstance(extent, int) and extent:
+            place = fn.MINIMUM(place, extent - 1)
+            is_natural = ix.interval(index)[0] >= 0 and not any(
+                x in chosen for x in ix.atoms(index)
+            )
+            place = ON_AXIS(place if is_natural else fn.MAXIMUM(place, 0))
+        indices[axis] = k = Var(extent, "k")
+        picks[k] = place
+    read = scalar.load(tensor, indices, load.guarded and len(picks) < len(indices))
+    return Pick((*picks,), (*picks.values(),), read) if picks else read
 
 
 def _with_own_axes(element: Scalar) -> Scalar:

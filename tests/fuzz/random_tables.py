@@ -81,7 +81,13 @@ def _statement(rng, depth):
     return [*body, f"{STATE} = lib.fori_loop(0, {stop}, body, ({STATE}))"]
 
 
-def drawn(rng: random.Random) -> str:
+def drawn(rng: random.Random, longest: int) -> str:
+    while (source := _drawn(rng)).count("\n") > longest:
+        pass
+    return source
+
+
+def _drawn(rng):
     lines = [
         "n, i, j = len(x), key, 3 * key + 1",
         f"{STATE} = x * 1, np.cos(x), np.outer(np.arange(5) / 4, x), x[0]",

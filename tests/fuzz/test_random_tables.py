@@ -20,7 +20,7 @@ COUNT = max(round(4 * float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))), 1)
 @pytest.mark.parametrize("mode", ["value", "forward", "reverse"])
 def test_writes_agree_with_python(mode, number, monkeypatch):
     rng = stdlib_random.Random(f"{SEED} {mode} {number}")
-    exec(source := drawn(rng), scope := {"np": np})
+    exec(source := drawn(rng, 30 if mode == "reverse" else 50), scope := {"np": np})
     items, n = rng.choice([1, 11, 11]), rng.choice([6, 20, 33, 300])
     if is_stepwise := rng.random() < 0.25:
         monkeypatch.setattr(loops, "_MAX_BYTES", -1)

@@ -129,7 +129,7 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         cell[0] = value
         return cell
 
-    def is_wanted(self, work: int) -> Value:
+    def is_wanted(self, work: Value | int) -> Value:
         if self._patience is None:
             with self.block() as statements:
                 watch = self.capture("watch", self.module.watch())

@@ -56,9 +56,9 @@ class Patience:
             f.variable(f.constant(True, BOOL)),
         )
 
-    def is_wanted(self, work: int) -> Value:
+    def is_wanted(self, work: Value | int) -> Value:
         f = self._f
-        self._left.value = self._left.value - min(work + 1, _WORK)
+        self._left.value = self._left.value - (work + 1)
         with f.when((self._left.value < 0) & (f.integer(self._watch) > 0), is_rare=True):
             f.emit(call_function(self._poll, self._watch))
             stopped = f.atomic("load", as_pointer(self._watch + 8 * int(WatchField.IS_STOPPED)))

@@ -97,13 +97,14 @@ class CpuModule(Entry):
     @contextmanager
     def threads(self, work: Index) -> Iterator[CpuBuilder]:
         """A function that as many threads run as ``work``, in cycles, makes worth while."""
+        count = ix.maximum(ix.minimum(work // _CYCLES_PER_TASK, THREADS), 1)
         kernel = CpuBuilder(self)
+        kernel.is_alone = count == 1
         yield kernel
         name, main = f"stage{len(self._thread_bytes)}", self.main
         name += f"_{self.present}" if self.for_reading else ""
         stage = ir.GlobalVar(name)
         self._private[stage] = kernel.stage_function(name)
-        count = ix.maximum(ix.minimum(work // _CYCLES_PER_TASK, THREADS), 1)
         self._thread_bytes.append((count, kernel.scratch_bytes))
         scratch = tirx.handle_add_byte_offset(self._scratch, self._thread_area)
         alone = call_function(stage, int64(0), int64(1), scratch, *kernel.arguments)

@@ -39,8 +39,8 @@ from tecgen.transforms.items.statements import (
 
 # The terms that are added up before they join the total: narrow ones, and any.
 _NARROW_BLOCK, _BLOCK = 16, 1024
-# A loop with no more steps than this cannot keep anybody waiting.
-_FEW_STEPS = 32
+# A loop with no more steps or operations than these cannot keep anybody waiting.
+_FEW_STEPS, _WORK_OF_A_RUN, _BRIEF_WORK = 32, 1 << 14, 1 << 26
 
 
 class ItemBuilder(StageBuilder):
@@ -77,7 +77,7 @@ class ItemBuilder(StageBuilder):
         self.group_width = width
         return GroupWriter(self, code, width)
 
-    def is_wanted(self, work: int) -> Value:
+    def is_wanted(self, work: Value | int) -> Value:
         """False once the caller has been interrupted. ``work`` is that since it was last asked."""
         return self.constant(True, BOOL)
 
@@ -236,14 +236,30 @@ class GroupWriter:
         for place in k.grid([*map(Span.whole, source.shape)]):
             target(0)[place] = source[place]
 
+    def _count(self, loop: Repeat, count: Index, at: Point) -> None:
+        """In runs of plain steps, which LLVM sees through, and between which Ctrl-C can end it."""
+
+        def run(start: Index, stop: Index) -> None:
+            for turn in k.loop(start, stop):
+                with self._scope():
+                    self._statements(loop.body, {**at, loop.time: turn})
+
+        k, steps = self._k, max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
+        if isinstance(count, int) and count <= max(steps, _FEW_STEPS):
+            return run(0, count)
+        time = k.variable(k.number(0))
+        with k.repeat(going := k.variable(time.value < k.number(count))):
+            start, stop = time.value, (time.value + steps).minimum(k.number(count))
+            run(k.as_index(start), k.as_index(stop))
+            time.value = stop
+            going.value = (stop < k.number(count)) & k.is_wanted(steps * loop.work)
+
     def _repeat(self, loop: Repeat, at: Point) -> None:
         k = self._k
         for value in loop.given:
             self._value(value, at)
-        if loop.test is None and isinstance(loop.count, int) and loop.count <= _FEW_STEPS:
-            for turn in k.loop(loop.count):
-                with self._scope():
-                    self._statements(loop.body, {**at, loop.time: turn})
+        if loop.test is None and loop.count is not None:
+            self._count(loop, loop.count, at)
             return
 
         def holds(time: Value) -> Value:
@@ -251,6 +267,7 @@ class GroupWriter:
                 going = self._value(loop.test, at).any() if loop.test else k.constant(True, BOOL)
             return going if loop.count is None else going & (time < k.number(loop.count))
 
+        is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
         time = k.variable(k.number(0))
         going = k.variable(holds(time.value))
         with k.when(going.value) if loop.count == 1 else k.repeat(going):
@@ -258,4 +275,8 @@ class GroupWriter:
                 self._statements(loop.body, {**at, loop.time: k.as_index(time.value)})
             if loop.count != 1:
                 time.value = time.value + 1
-                going.value = holds(time.value) & k.is_wanted(loop.work)
+                going.value = holds(time.value)
+                if not is_brief:
+                    going.value = going.value & k.is_wanted(loop.work)
+        if is_brief:
+            k.is_wanted(time.value * loop.work)

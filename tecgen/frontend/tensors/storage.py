@@ -152,14 +152,15 @@ class Owned(Storage):
             self._cells[key] = lambda at: _seen(value, window.inner(at), through_views=True)  # type: ignore[index]
 
     def _is_worth_an_update(self, window: Window) -> bool:
-        """For a part that moves, or a small one of a large carry. Any other write fuses with what
-        is around it."""
+        """For a part that moves, or a small one of a large tensor that is carried, or is being
+        updated anyway. Any other write fuses with what is around it."""
         if moves(*window.shape, *(walk.start for walk in window.walks)):
             return not moves(*self.shape)
         whole, part = (ix.estimate(ix.product(shape)) for shape in (self.shape, window.shape))
-        if context.current().place == () or whole < max(_MIN_TABLE, _MIN_SAVING * part):
-            return False
-        return any(isinstance(node, Placeholder) for node in versions.earlier(self._node))
+        *_, first = versions.earlier(self._node)
+        is_carried = isinstance(first, Placeholder) and context.current().place != ()
+        is_table = is_carried or first is not self._node
+        return is_table and whole >= max(_MIN_TABLE, _MIN_SAVING * part)
 
     def _count(self, window: Window, axes: Sequence[int]) -> float:
         """The number of cells along ``axes`` that it covers, or inf if they are not fixed."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from tecgen.frontend.tensors import checks, context
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, is_weak, limits_of
 from tecgen.frontend.tensors.tensor import Tensor, is_scalar, node_of
 from tecgen.frontend.tracing import tracer
-from tecgen.ir import graph, loops, scalar
+from tecgen.ir import functions as fn, graph, loops, scalar
 from tecgen.ir.dtypes import INT32, DType, is_integer
 from tecgen.ir.graph import Node
 
@@ -129,7 +131,10 @@ class Faults:
         if noted:
             code, self._failures, _ = checks.combined(noted)
             earlier = scalar.load(body.carry(graph.filled((), scalar.const(0, INT32))), ())
-            own = scalar.where(earlier > 0, earlier, scalar.load(code, ()))
+            own = scalar.where(earlier > 0, earlier, graph.element(code, ()))
+            if not any(check.codes.shape for check in noted):  # a sound step then only tests them
+                are_sound = (scalar.equal(scalar.load(check.codes, ()), 0) for check in noted)
+                own = fn.RESCUE(functools.reduce(operator.and_, are_sound), earlier, own)
             self.following.append(graph.filled((), own))
 
     def unless_found(self, going: Node) -> Node:

@@ -21,7 +21,7 @@ from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, is_weak, limits_of, of_size
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
-from tecgen.frontend.tensors.tensor import Tensor, fresh, is_number, node_of
+from tecgen.frontend.tensors.tensor import Tensor, fresh, is_number, mapped, node_of
 from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.transforms.carries import (
     Carries,
@@ -31,7 +31,7 @@ from tecgen.frontend.transforms.carries import (
     require_function,
 )
 from tecgen.frontend.transforms.mapping import common_length
-from tecgen.ir import graph, index as ix, loops, scalar, versions
+from tecgen.ir import functions as fn, graph, index as ix, loops, scalar, versions
 from tecgen.ir.dtypes import INT64, DType, is_integer
 from tecgen.ir.graph import Node, Primitive, Program
 from tecgen.ir.index import Index, Term, Var
@@ -41,6 +41,7 @@ from tecgen.transforms import moving
 # A branch with less arithmetic than this is quicker computed than skipped.
 _MIN_SKIPPED = 200
 _MAX_STEPS = 1 << 50  # no loop lives to take more
+_FEW_STEPS = 1024  # its gradient can keep every one of so many
 _JAX_KEYWORDS = {"cond_fun": "cond", "body_fun": "body", "init_val": "init", "fun": "function"}
 
 
@@ -148,15 +149,20 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
 
     (least, latest), most = limits_of(lower), limits_of(upper)[1]
     limits = least, max(least, min(most - 1, latest + _MAX_STEPS))
+    is_from_data = isinstance(lower, Tensor) or isinstance(upper, Tensor)
 
     def step(state: _Counted) -> _Counted:
         following = WeakNumber(node_of(Tensor(state.i.node) + 1), (0, 0))  # it needs no check
+        i = state.i.node
+        if is_from_data:  # an item that has stopped must keep within the limits too
+            i = node_of(mapped(lambda x: fn.MAXIMUM(fn.MINIMUM(x, limits[1]), least), Tensor(i)))
         with effects.none_in(body, "a compiled loop"):
-            return _Counted(following, body(WeakNumber(state.i.node, limits), state.carry))
+            return _Counted(following, body(WeakNumber(i, limits), state.carry))
 
     start = _Counted(of_size(lower) if isinstance(lower, Term) else lower, init)
-    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
-        return _while("fori_loop", lambda state: state.i < upper, step, start).carry
+    if is_from_data:
+        steps = max(most - least, 0) if most - least <= _FEW_STEPS else None
+        return _while("fori_loop", lambda state: state.i < upper, step, start, steps).carry
     length = ix.maximum(upper - lower, 0)
     return _scan("fori_loop", lambda state, _: (step(state), None), start, None, length, False)[
         0
@@ -199,7 +205,7 @@ def while_loop(cond: Function, body: Function, init: Any) -> Any:
     return _while("while_loop", cond, body, init)
 
 
-def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
+def _while(kind: str, test: Function, step: Function, init: Any, most: int | None = None) -> Any:
     with _checking(kind):
         require_function(test, "cond")
         require_function(step, "body")
@@ -232,7 +238,7 @@ def _while(kind: str, test: Function, step: Function, init: Any) -> Any:
         new if old in versions.earlier(new, body.since) else _chosen(going, new, old)
         for new, old in zip(following, entered, strict=True)
     )
-    results = body.results([flag, *kept, *faults.following], None, tests=True)
+    results = body.results([flag, *kept, *faults.following], None, tests=True, most_steps=most)
     faults.note(results[1 + len(entered) :])
     return carries.tree(results[1 : 1 + len(entered)])
 

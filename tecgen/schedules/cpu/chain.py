@@ -8,9 +8,11 @@ from tecgen.codegen.hints import Array, CpuBuilder, CpuModule
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import MAX_RECORD, Span
 from tecgen.codegen.target import Target
-from tecgen.ir import index as ix
+from tecgen.ir import graph, index as ix
 from tecgen.ir.graph import Compute, Loop, Node, Step
 from tecgen.ir.index import Index
+from tecgen.ir.scalar import Apply
+from tecgen.ir.updates import Update
 from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
@@ -20,7 +22,7 @@ from tecgen.transforms.items.statements import ItemCode, Local
 
 # With more operations than this, an item has enough of its own to run at once.
 _MAX_DOUBLED = 400
-_USUAL_STEPS = 16
+_USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 50
 
 
 class ItemPerLane(CpuRule[Chain]):
@@ -42,6 +44,7 @@ class ItemPerLane(CpuRule[Chain]):
             widths = min(each, key=lambda values: values[0])
         if _size(stage) > _MAX_DOUBLED:
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
+        widths = (1, *widths) if _goes_lane_by_lane(stage) else widths
         knobs = {"width": (1,) if stage.batch is None else widths, "grain": GRAINS}
         has_while = any(isinstance(step, Loop) and step.time is None for step in stage.steps)
         return {**knobs, "unroll": BUDGETS, **({"refill": (1, 0)} if has_while else {})}
@@ -87,6 +90,16 @@ def _usual_lanes(chain: Chain, target: Target) -> int:
     for node in chain.tensors:
         sizes[target.lanes(node.dtype)] += chain.bytes_of(node)
     return max(sizes, key=sizes.__getitem__, default=1)
+
+
+def _goes_lane_by_lane(chain: Chain) -> bool:
+    """Whether its loops do little but write at places that differ from item to item."""
+    inner = [x for step in chain.steps if isinstance(step, Loop) for x in step.body.all_steps]
+    mapped = [x for step in inner for x in graph.expressions(step) if x.shape[:1] == (chain.batch,)]
+    updates = [x for x in inner if isinstance(x, Update) and x.operands[1] in mapped]
+    apart = sum(any(x.axes[0] in x.body.free for x in step.operands[3:]) for step in updates)
+    together = sum(part.op.cost for x in mapped for part in x.parts if isinstance(part, Apply))
+    return together < _WORK_OF_A_SCATTER * apart
 
 
 def _size(chain: Chain) -> int:

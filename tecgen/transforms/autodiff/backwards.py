@@ -57,7 +57,9 @@ def through_loop(
     earlier = {n: around.so_far(operands[n]) if step.gathers else None for n in step.summed}
     totals = [x.tensor if x else graph.zeros_like(operands[n]) for n, x in earlier.items()]
     if loop.time is None:
-        results = checkpoints.pulled_back(loop, step.recording, step.program, cotangents, totals)
+        reversal = checkpoints.Reversal(loop, step.recording, step.program)
+        results, twins = reversal.results([*cotangents, *totals])
+        around.tape.recorded.update((loop.results[n], x) for n, x in twins.items() if tables)
     else:
         kept = _recorded(loop, step.recording, around.tape.recorded if tables else None)
         results = _backwards(loop, step.program, kept, sources, cotangents, totals)

@@ -33,18 +33,9 @@ def elements(nodes: Sequence[Node], skipped: int = 0) -> int:
     return sum(ix.estimate(ix.product(node.shape[skipped:])) for node in nodes)
 
 
-def pulled_back(
-    loop: Loop,
-    recording: Program,
-    step: Program,
-    cotangents: Sequence[Node],
-    totals: Sequence[Node],
-) -> Sequence[Node]:
-    """The last cotangents and totals. ``backwards.StepBack`` explains the two programs."""
-    return _Reversal(loop, recording, step).results([*cotangents, *totals])
+class Reversal:
+    """``backwards.StepBack`` explains the two programs."""
 
-
-class _Reversal:
     def __init__(self, loop: Loop, recording: Program, step: Program) -> None:
         self._recording, self._step, self._operands = recording, step, graph.reads(loop)
         pairs = enumerate(zip(recording.inputs[: loop.carried], recording.outputs, strict=False))
@@ -65,14 +56,21 @@ class _Reversal:
         state, row = (max(elements(x, len(self._batch)), 1) for x in (self._first, self._logged))
         length, self._bits = _ROOMY if max(state, row) <= _FEW_ELEMENTS else _TIGHT
         # A checkpoint then costs no more than the steps of its block.
-        self._length = max(length, 1 << (state // row).bit_length())
+        self._most = loop.most_steps
+        self._length = self._most or max(length, 1 << (state // row).bit_length())
         self._digits = -(-(_STEP_BITS + 1 - self._length.bit_length()) // self._bits)
 
-    def results(self, cotangents: Sequence[Node]) -> Sequence[Node]:
+    def results(self, cotangents: Sequence[Node]) -> tuple[Sequence[Node], dict[int, Node]]:
+        """What the ``cotangents`` and the totals become. Where one block is all, also the loop's
+        own results, by their numbers."""
+        log, going = [self._blank(x, self._length) for x in self._logged], self._any(self._first[0])
+        if self._most:
+            (steps, _), state, log = _while(going, self._advance, self._counts(), self._first, log)
+            return self._backwards(steps, log, cotangents), dict(
+                zip(self._moving, state, strict=True)
+            )
         slots = [self._blank(x, self._digits * ((1 << self._bits) - 1) + 1) for x in self._first]
-        log = [self._blank(x, self._length) for x in self._logged]
         first, last = self._number(0), self._number(_NO_END)
-        going = self._any(self._first[0])
 
         def take_back_a_block(going: Node, ends: Any, slots: Any, log: Any, cotangents: Any) -> Any:
             block, steps, slots, log = self._forwards(going, ends, slots, log)
@@ -89,14 +87,14 @@ class _Reversal:
                 cotangents,
             )
 
-        return [*_while(going, take_back_a_block, [first, last], slots, log, cotangents)[-1]]
+        return _while(going, take_back_a_block, [first, last], slots, log, cotangents)[-1], {}
 
     def _forwards(self, going: Node, ends: Sequence[Node], slots: Any, log: Any) -> Any:
         """Runs the blocks from the first of the ``ends`` up to the second, or to the loop's end."""
         first, last = ends
 
         def run_a_block(going: Node, counts: Any, state: Any, slots: Any, log: Any) -> Any:
-            (steps,), state, log = _while(going, self._advance, [self._number(0)], state, log)
+            (steps, _), state, log = _while(going, self._advance, self._counts(), state, log)
             block = self._each(lambda n, g: n + scalar.cast(g, INT64), counts[0], going)
             more = self._each(
                 lambda g, own, n, end: g & own & (n < end), going, self._any(state[0]), block, last
@@ -112,17 +110,22 @@ class _Reversal:
         )
         return *counts, slots, log
 
+    def _counts(self) -> list[Node]:
+        """An item's steps, and the log's row, which lowering finds that all items can share."""
+        return [self._number(0), self._number(0)]
+
     def _advance(self, going: Node, counts: Any, state: Any, log: Any) -> Any:
         given = dict(zip(self._moving, [_chosen(going, state[0], None), *state[1:]], strict=True))
         outputs = self._recording.applied([given.get(n, x) for n, x in enumerate(self._operands)])
         kept = (x for x, fixed in zip(outputs[self._count :], self._kept, strict=True) if not fixed)
-        log = self._stored(log, counts[0], [*kept], going)
+        log = self._stored(log, counts[1], [*kept], going)
+        row = self._each(lambda n, g: where(g, n + 1, n), counts[1], going)
         state = [_chosen(going, outputs[0], state[0]), *map(outputs.__getitem__, self._moving[1:])]
         steps = self._each(lambda n, g: n + scalar.cast(g, INT64), counts[0], going)
         more = self._each(
             lambda g, own, n: g & own & (n < self._length), going, self._any(state[0]), steps
         )
-        return more, [steps], state, log
+        return more, [steps, row], state, log
 
     def _backwards(self, steps: Node, log: Sequence[Node], cotangents: Sequence[Node]) -> Any:
         def take_back_a_step(going: Node, counts: Any, cotangents: Any) -> Any:

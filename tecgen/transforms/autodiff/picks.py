@@ -9,8 +9,8 @@ from tecgen.ir.dtypes import INT64, widest, working
 from tecgen.ir.graph import Compute, Node
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Pick, Position, Reducer, Scalar
-from tecgen.ir.updates import EVERYWHERE, Update
-from tecgen.transforms.autodiff.scalars import Cotangent, or_zero
+from tecgen.ir.updates import Update
+from tecgen.transforms.autodiff.scalars import Cotangent, both, or_zero
 from tecgen.transforms.autodiff.scatter import Share
 
 # With more terms than this, and not many more places, they are added in double precision.
@@ -69,7 +69,7 @@ def _stored_at(step: Update, tensor: Node, at: Sequence[Index]) -> tuple[Scalar,
             continue
         indices.append(axis := Var(extent, "k"))
         chosen[axis], inside = place, updates.is_on_its_axis(place, extent)
-        mask = inside if mask is EVERYWHERE else mask & inside
+        mask = both(mask, inside)
     load = scalar.load(tensor, indices)
     return mask, Pick((*chosen,), (*chosen.values(),), load) if chosen else load
 

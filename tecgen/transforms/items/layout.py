@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Compute
 from tecgen.ir.index import Var
-from tecgen.ir.scalar import Apply, Reduce
+from tecgen.ir.scalar import Apply, Pick, Reduce
 from tecgen.ir.tables import table_of
 from tecgen.transforms.items.folding import COMBINERS, weight
 
@@ -15,6 +15,7 @@ _MAX_AXIS = 8
 # With no more operations than this, a loop saves nothing.
 _TINY = 96
 _MAX_ACCUMULATORS = 36
+_GATHER = 24  # it may go lane by lane
 
 
 class Layout(NamedTuple):
@@ -57,5 +58,6 @@ def _cost(stage: Compute, layout: Layout) -> int:
     fixed = {*layout.fixed, *(axis for r in layout.written_out for axis in r.axes)}
     table = table_of(stage)
     fixed -= set(table.axes if table else ())
-    parts = (part for part in stage.parts if isinstance(part, Apply))
-    return _count(layout.fixed) + sum(weight(x.op) * _count(x.free & fixed) for x in parts)
+    weights = ((x, weight(x.op)) for x in stage.parts if isinstance(x, Apply))
+    gathers = ((x, _GATHER) for x in stage.parts if isinstance(x, Pick))
+    return _count(layout.fixed) + sum(n * _count(x.free & fixed) for x, n in (*weights, *gathers))

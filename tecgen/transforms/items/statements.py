@@ -93,6 +93,7 @@ class Repeat:
     carries: Sequence[Local]
     work: int  # for each step
     flag: Local | None = None  # the carry that is its test
+    most: int | None = None  # steps, if it has no count
 
 
 Statement: TypeAlias = Nest | Write | Solve | Row | Repeat

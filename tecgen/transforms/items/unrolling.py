@@ -18,7 +18,7 @@ from tecgen.ir.dtypes import BOOL, INT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Blank, Position, Reduce, Reducer, Scalar
-from tecgen.ir.updates import Update
+from tecgen.ir.updates import EVERYWHERE, Update
 from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
 from tecgen.transforms.items.layout import laid_out
 from tecgen.transforms.items.loops import has_items, is_stacked, item_axis
@@ -260,6 +260,8 @@ class _Writer:
                 )
                 self._tensors[node] = self._stage(now, item_axis(node, batch))
             test = self._any(body.inputs[0]) if loop.tests else None
+            if loop.tests and not body.inputs[0].shape:  # a step runs only if it holds
+                self._tensors[body.inputs[0]] = replace(carries[0], cells={(): EVERYWHERE})
             tables = (body.inputs[number] for number in versions.tables(loop))
             for _ in self._steps(versions.readers_first(body.steps), tables, body.outputs):
                 pass
@@ -267,7 +269,8 @@ class _Writer:
                 self._stack(loop, number, stack, time)
             self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
-        outer.append(Repeat(counter, count, test, self._out, [*given], memory, work, flag))
+        facts = [*given], memory, work, flag, loop.most_steps
+        outer.append(Repeat(counter, count, test, self._out, *facts))
         self._out = outer
         for result, held in zip(loop.results, (*carries, *stacks), strict=True):
             self._tensors[result] = held
@@ -333,4 +336,6 @@ def _hidden_work(statement: Statement) -> int:
         return len(statement.stores) * ix.estimate(ix.product([a.extent for a in statement.axes]))
     if isinstance(statement, Write):
         return 8 * ix.estimate(ix.product([axis.extent for axis in statement.axes]))
+    if isinstance(statement, Repeat) and isinstance(statement.count, int):
+        return max(min(statement.count * statement.work, 1 << 14), 500)
     return 500

@@ -12,12 +12,13 @@ from tecgen.ir.index import Var
 from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Apply, Load, Pick, Scalar
 from tecgen.ir.tables import table_of
+from tecgen.ir.updates import ON_AXIS
 
 # Beyond this many operations a stage runs out of registers, and compiles slowly once unrolled.
 _MAX_NODES = 160
 # A shared map that is large, and many times larger than what it reads, is never stored.
 _MAX_REPEATED_NODES, _MIN_EXPANSION, _MIN_UNSTORED = 40, 8, 1 << 22
-_FREE_OPS = (fn.CAST, fn.CONJ, fn.REAL, fn.IMAG)
+_FREE_OPS = (fn.CAST, fn.CONJ, fn.REAL, fn.IMAG, ON_AXIS)
 _CHEAP_OPS = (*_FREE_OPS, fn.ADD, fn.SUB, fn.GAP, fn.MUL, fn.NEG)
 
 

@@ -1,12 +1,15 @@
 """Takes out of loops the work that transforms leave behind in them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
-from tecgen.ir import graph, loops, printer
-from tecgen.ir.graph import Loop, Node, Primitive, Program
+from tecgen.ir import functions as fn, graph, loops, printer, scalar, versions
+from tecgen.ir.dtypes import INT64
+from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program
+from tecgen.ir.scalar import Const, Pick, Scalar
 from tecgen.transforms.items.loops import batch_of, item_axis
+from tecgen.transforms.lowering.fusion import fuse
 
 
 def prune(program: Program) -> Program:
@@ -58,6 +61,65 @@ def _pruned(loop: Loop, is_used: Sequence[bool]) -> Sequence[Node]:
     )
     kept = iter(pruned.results)
     return [next(kept) if flag else old for old, flag in zip(loop.results, results, strict=True)]
+
+
+def share_counters(program: Program) -> Program:
+    """One counter for all items of a while loop that indexes by it, so that it reads whole vectors.
+
+    It is right for each item that is still going, and the others' steps make no difference.
+    """
+    used = {*program.outputs, *(node for step in program.steps for node in graph.reads(step))}
+    found: dict[Primitive, dict[int, Scalar]] = {
+        loop: _counters(loop, used) for loop in program.loops
+    }
+    if not any(found.values()):
+        return program
+    originals = (step for step in program.steps if isinstance(step, Primitive))
+
+    def results_of(step: Primitive) -> Sequence[Node]:
+        counters = found.get(next(originals))
+        return (
+            _with_shared(step, counters).results
+            if isinstance(step, Loop) and counters
+            else step.results
+        )
+
+    return program.with_primitives(results_of)
+
+
+def _counters(loop: Loop, used: Container[Node]) -> dict[int, Scalar]:
+    """The carries that only count, each with its step."""
+    stages = (x for step in loop.body.all_steps for x in graph.expressions(step))
+    has_gathers = any(isinstance(part, Pick) for stage in stages for part in stage.parts)
+    if loop.time or not (has_gathers or versions.tables(loop)):
+        return {}
+    found: dict[int, Scalar] = {}
+    for n, (old, new) in enumerate(zip(loop.body.inputs, loop.body.outputs, strict=False)):
+        if not isinstance(new, Compute) or not new.axes or not scalar.applies(new.body, fn.WHERE):
+            continue
+        going, own = (scalar.load(x, new.axes) for x in (loop.body.inputs[0], old))
+        test, following, kept = new.body.operands
+        is_alike = not loop.operands[n].body.free and loop.results[n] not in used
+        if (test, kept) == (going, own) and is_alike and scalar.applies(following, fn.ADD):
+            is_count = following.operands[0] is own and isinstance(following.operands[1], Const)
+            found |= {n: following.operands[1]} if is_count and old.dtype == INT64 else {}
+    return found
+
+
+def _with_shared(loop: Loop, counters: Mapping[int, Scalar]) -> Loop:
+    inputs, operands, forms = [*loop.body.inputs], [*loop.operands], [*loop.forms]
+    seen: list[Node] = [*inputs]
+    for n in counters:
+        inputs[n], operands[n] = replace(inputs[n], shape=()), Compute((), operands[n].body)
+        seen[n], forms[n] = (
+            graph.filled(seen[n].shape, scalar.load(inputs[n], ())),
+            Form((), INT64, 0),
+        )
+    outputs = [*loop.body.outputs]
+    for n, step in counters.items():
+        outputs[n] = graph.filled((), scalar.load(inputs[n], ()) + step)
+    body = Program((*inputs,), Program(loop.body.inputs, (*outputs,)).applied(seen))
+    return replace(loop, body=fuse(body), operands=(*operands,), forms=(*forms,))
 
 
 def merge_repeats(program: Program) -> Program:

@@ -1,0 +1,67 @@
+"""Times programs with loops beside Numba, on one core each: against_numba.py [NAME ...]"""
+
+import os
+import sys
+import time
+
+import loop_programs
+import numba
+import numpy as np
+
+import tecgen as tg
+from tecgen.tools.table import duration, markdown, progress
+from tecgen.tools.timer import best_time
+
+ROUNDS, SECONDS = 3, 0.1
+_OVER_ITEMS = """
+def over_items(out, {arrays}):
+    for n in range(len(out)):
+        out[n] = one({items})
+"""
+compiled = numba.njit(error_model="numpy")
+
+
+def in_numba(one, data, like):
+    """A compiled loop over the items, which gives an array ``like`` ours."""
+    names = [f"x{number}" for number in range(len(data))]
+    items = ", ".join(f"{name}[n]" for name in names)
+    exec(_OVER_ITEMS.format(arrays=", ".join(names), items=items), scope := {"one": one})
+    over_items = compiled(scope["over_items"])
+
+    def call(*data):
+        over_items(out := np.empty_like(like), *data)
+        return out
+
+    return call
+
+
+def row(function, what, make, target, is_mapped):
+    progress(f"{function.__name__}, {what}")
+    data, ours = make(), (tg.vmap if is_mapped else tg.jit)(function)
+    start = time.perf_counter()
+    result, first = ours(*data), time.perf_counter() - start
+    theirs = compiled(getattr(loop_programs, f"{function.__name__}_in_numba"))
+    theirs = in_numba(theirs, data, result) if is_mapped else theirs
+    np.testing.assert_allclose(result, theirs(*data), rtol=1e-9, atol=1e-9)
+    turns = [
+        [best_time(lambda f=f: f(*data), SECONDS) for f in (ours, theirs)] for _ in range(ROUNDS)
+    ]
+    own, peer = np.min(turns, axis=0)
+    return {
+        "program": f"`{function.__name__}`, {what}",
+        "tecgen": duration(own),
+        "Numba": duration(peer),
+        "speed-up": f"{peer / own:.2g}",
+        "target": str(target),
+        "first call": duration(first),
+    }
+
+
+if __name__ == "__main__":
+    os.environ["TECGEN_NUM_THREADS"] = "1"
+    tg.jit(np.negative)(np.ones(1))
+    cases = [(*case, True) for case in loop_programs.MAPPED]
+    cases += [(*case, False) for case in loop_programs.WHOLE]
+    rows = [row(*case) for case in cases if case[0].__name__ in sys.argv or len(sys.argv) == 1]
+    progress()
+    print(markdown(rows))
