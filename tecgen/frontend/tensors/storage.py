@@ -19,7 +19,7 @@ import numpy as np
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.views import Window
-from tecgen.ir import bounds, graph, index as ix, loops, origins, scalar, updates, versions
+from tecgen.ir import bounds, graph, index as ix, origins, scalar, updates, versions
 from tecgen.ir.graph import Compute, Input, Node
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.loops import Placeholder
@@ -125,12 +125,6 @@ class Owned(Storage):
                 "Make that with np.array, which copies, or with tecgen.numpy's asarray.",
             ).at_users_line()
         self._writes += 1
-        if self._is_worth_an_update(window):
-            grid = [*map(Var, window.shape)]
-            at = [*map(graph.position, grid)]
-            destination = Destination(self._flushed(), [*map(Position, window.outer(at))])
-            self._node = updated(destination, grid, scalar.load(value, at))
-            return
         axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)
         if (
             self._cells
@@ -151,12 +145,10 @@ class Owned(Storage):
         for key in itertools.product(*places):
             self._cells[key] = lambda at: _seen(value, window.inner(at), through_views=True)  # type: ignore[index]
 
-    def _is_worth_an_update(self, window: Window) -> bool:
-        """For a part that moves, or a small one of a large tensor that is carried, or is being
-        updated anyway. Any other write fuses with what is around it."""
-        if moves(*window.shape, *(walk.start for walk in window.walks)):
-            return not moves(*self.shape)
-        whole, part = (ix.estimate(ix.product(shape)) for shape in (self.shape, window.shape))
+    def is_a_table(self, written: Shape) -> bool:
+        """Whether a write of this shape should be an update: it is to a small part of a large
+        tensor that is carried, or is updated anyway. Any other fuses with what is around it."""
+        whole, part = (ix.estimate(ix.product(shape)) for shape in (self.shape, written))
         *_, first = versions.earlier(self._node)
         is_carried = isinstance(first, Placeholder) and context.current().place != ()
         is_table = is_carried or first is not self._node
@@ -315,19 +307,42 @@ class Place:
             return whole
         return graph.compute(window.shape, lambda *at: scalar.load(whole, window.outer(at)))
 
+    def _in_the_owner(self, read: Callable[[Node], Scalar]) -> Destination | None:
+        """The element that ``read`` takes from this, where it lies in the end."""
+        if not self.storage.is_writable:
+            return None
+        owner = self.storage.owner
+        own = self.taken_from(probe := Placeholder("whole", owner.shape, owner.dtype))
+        found = updates.destination_of(read(own), probe) if own else None
+        return found and found._replace(tensor=owner.read(None))
+
     def update(
         self, read: Callable[[Node], Scalar], grid: Sequence[Var], value: Scalar, **how: Any
     ) -> None:
         """At each point of ``grid``, write to the element that ``read`` gathers from this."""
-        whole = Place(self.storage.owner)
-        own = self.storage.is_writable and self.taken_from(probe := loops.placeholder(whole.node))
-        if not (found := own and updates.destination_of(read(own), probe)):
+        whole, found = Place(self.storage.owner), self._in_the_owner(read)
+        if not found:
             whole, found = self, updates.destination_of(read(self.node))
         assert found
-        whole.assign(updated(found._replace(tensor=whole.node), grid, value, **how))
+        whole._overwrite(updated(found, grid, value, **how))
 
     def assign(self, value: Node) -> None:
+        owner, grid = self.storage.owner, [*map(Var, self.shape)]
+        at, is_view = [*map(graph.position, grid)], self.storage is not owner
+        if (is_view or self.window) and not moves(*owner.shape):
+            is_wanted = owner.is_a_table(self.shape) or (self.window and self.window.moves)
+            found = (is_view or is_wanted) and self._in_the_owner(lambda x: scalar.load(x, at))
+            if found and (is_wanted or not all(map(_is_fixed, found.places))):
+                new = updated(found, grid, scalar.load(value, at), is_unique=True)
+                return Place(owner)._overwrite(new)
+        self._overwrite(value)
+
+    def _overwrite(self, value: Node) -> None:
         self.storage.write(self.window or Window.whole(self.shape), value)
+
+
+def _is_fixed(place: Scalar) -> bool:
+    return isinstance(place, Position) and not moves(place.index)
 
 
 def updated(destination: Destination, grid: Sequence[Var], value: Scalar, **how: Any) -> Node:

@@ -11,6 +11,7 @@ from tecgen.frontend.tensors.slices import Bound, slicer
 from tecgen.ir import bounds, index as ix, scalar
 from tecgen.ir.graph import Node, compute
 from tecgen.ir.index import Index, Shape, Term
+from tecgen.transforms import moving
 
 
 class Walk(NamedTuple):
@@ -35,6 +36,11 @@ class Window(NamedTuple):
     def turned(shape: Shape, order: Sequence[int]) -> "Window":
         walks = (Walk(0, 1, order.index(axis)) for axis in range(len(shape)))
         return Window(tuple(shape[axis] for axis in order), tuple(walks))
+
+    @property
+    def moves(self) -> bool:
+        """Whether data decide where it lies."""
+        return moving.moves(*self.shape, *(walk.start for walk in self.walks))
 
     def then(self, inner: "Window") -> "Window":
         """The elements that ``inner`` chooses among these."""

@@ -20,6 +20,7 @@ from tecgen.transforms.autodiff import checkpoints, scalars
 from tecgen.transforms.autodiff.scatter import Share
 from tecgen.transforms.items.loops import batch_of
 from tecgen.transforms.lowering.fusion import inlined, views_in
+from tecgen.transforms.lowering.loops import with_only
 
 # A longer scan records only the start of each block of steps, and then one block at a time.
 _MAX_RECORDED = 256
@@ -161,9 +162,20 @@ def _with_small_reads(
 
     for step in steps:
         Program((), ()).rebuilt([step], moved, rule)
+        (copy,) = graph.producers([moved[graph.writes(step)[0]]])
+        if isinstance(copy, Loop):
+            moved.update(zip(graph.writes(step), _apart_from(heavy, copy), strict=True))
         moved.update((twins[x], moved[x]) for x in graph.writes(step) if x in twins)
-        heavy |= versions.later([*graph.producers([moved[graph.writes(step)[0]]])], [*heavy])
+        heavy |= versions.later([copy], [*heavy])
     return Program(whole.inputs, tuple(moved.get(node, node) for node in whole.outputs))
+
+
+def _apart_from(tables: set[Node], loop: Loop) -> Sequence[Node]:
+    """The results that need no table come from a loop of their own, which can be run again."""
+    _, needs_them = loops.spread(loop, [node in tables for node in graph.reads(loop)])
+    if not any(needs_them) or all(needs_them) or (loop.tests and needs_them[0]):
+        return loop.results
+    return with_only(loop, [not flag for flag in needs_them])
 
 
 def _first_cotangent(loop: Loop, result: int, share: Share | None) -> Node:

@@ -34,17 +34,18 @@ def _parted(loop: Loop, is_used: Sequence[bool]) -> Sequence[Node]:
     common = [used and not own for used, own in zip(is_used, varies, strict=True)]
     rest = [used and own for used, own in zip(is_used, varies, strict=True)]
     if not any(common) or not any(rest):
-        return _pruned(loop, is_used)
+        return with_only(loop, is_used)
     if any(
         item_axis(x, batch) is not None
         for x in compress(loop.body.inputs, loops.needed(loop, common)[0])
     ):
-        return _pruned(loop, is_used)
-    pairs = zip(_pruned(loop, rest), _pruned(loop, common), strict=True)
+        return with_only(loop, is_used)
+    pairs = zip(with_only(loop, rest), with_only(loop, common), strict=True)
     return [pair[flag] for pair, flag in zip(pairs, common, strict=True)]
 
 
-def _pruned(loop: Loop, is_used: Sequence[bool]) -> Sequence[Node]:
+def with_only(loop: Loop, is_used: Sequence[bool]) -> Sequence[Node]:
+    """Its results, of which those that are used come from a loop that does nothing else."""
     operands, results = loops.needed(loop, is_used)
     carried, scanned, _ = map(sum, loop.split(operands))
     body = loop.body
