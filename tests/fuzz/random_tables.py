@@ -29,7 +29,7 @@ WRITES = [
     "old = a.copy(); a[i % n] = v; b = np.sin(old + a)",
     "old = b[0]; b[j % n] = v; b[i % n] += old",
     "a[(i + j * np.arange(4)) % n] = b[:4] * v",
-    "a[(i + np.arange(40) ** 2) % n] = np.cos(np.arange(40) * v)",
+    "a[(i + np.arange(40) ** 2) % n] = np.cos(np.arange(40) + v)",
     "np.add.at(b, (i * np.arange(3)) % n, a[:3] * v / 3)",
     "s = np.sin(s + v)",
     "a = a / 2 + v",

@@ -20,10 +20,11 @@ COUNT = max(round(4 * float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))), 1)
 @pytest.mark.parametrize("mode", ["value", "forward", "reverse"])
 def test_writes_agree_with_python(mode, number, monkeypatch):
     rng = stdlib_random.Random(f"{SEED} {mode} {number}")
-    exec(source := drawn(rng, 30 if mode == "reverse" else 50), scope := {"np": np})
     items, n = rng.choice([1, 11, 11]), rng.choice([6, 20, 33, 300])
     if is_stepwise := rng.random() < 0.25:
         monkeypatch.setattr(loops, "_MAX_BYTES", -1)
+    source = drawn(rng, 30 if mode == "reverse" or is_stepwise else 50)
+    exec(source, scope := {"np": np})
     is_mapped_last = rng.random() < 0.5
     print(source, f"{items=} {n=} {is_stepwise=} {is_mapped_last=}", sep="\n")
     keys, xs, directions = np.arange(items) + rng.randrange(50), *random((2, items, n), seed=number)

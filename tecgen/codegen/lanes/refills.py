@@ -93,6 +93,7 @@ class WaitingRoom:
         k, width = self._k, self._width
         needed = [node for node in tensors_of([loop]) if node in self._memory]
         lanes = {node: k.keep_in_lanes(node, width) for node in needed}
+        results = [node for node in map(memory_of, loop.carries) if node in self._memory]
         assert loop.flag
         flags, held = lanes[memory_of(loop.flag)], k.scratch((width,), INT64)
         flags[k.lane(width)], held[k.lane(width)] = k.constant(False, BOOL), k.number(-1)
@@ -108,7 +109,7 @@ class WaitingRoom:
 
         def exchange(lane: Index) -> None:
             with k.when(held[lane] >= 0):
-                move([*map(memory_of, loop.carries)], lane, k.as_index(held[lane]), inwards=False)
+                move(results, lane, k.as_index(held[lane]), inwards=False)
                 held[lane] = k.number(-1)
             with k.when(taken.value < count):
                 move(needed, lane, k.as_index(taken.value), inwards=True)

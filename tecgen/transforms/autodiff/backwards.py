@@ -24,6 +24,8 @@ from tecgen.transforms.lowering.loops import with_only
 
 # A longer scan records only the start of each block of steps, and then one block at a time.
 _MAX_RECORDED = 256
+# One that is longer still would never end. Without blocks it is refused, for its memory.
+_MAX_STEPS = 1 << 40
 
 
 class Around(NamedTuple):
@@ -225,7 +227,7 @@ def _block_length(loop: Loop, wanted: Sequence[int], sources: Sequence[int]) -> 
     """0 if blocks would save little: the scan is short, or stores as much for each step anyway."""
     if loop.time is None or loop.tests or loop.is_a_block:
         return 0
-    if (steps := ix.estimate(loop.time.extent)) <= _MAX_RECORDED:
+    if not _MAX_RECORDED < (steps := ix.estimate(loop.time.extent)) <= _MAX_STEPS:
         return 0
     carries, slices, _ = loop.split(loop.body.inputs)
     rows = [x for n, x in enumerate(loop.body.inputs) if n in wanted and x in slices]
@@ -235,7 +237,8 @@ def _block_length(loop: Loop, wanted: Sequence[int], sources: Sequence[int]) -> 
         return 0
     # A length that divides the steps saves the code for the rest.
     root = math.isqrt(steps)
-    lengths = (n for n in range(root // 4, 4 * root) if loop.time.extent % n == 0)
+    near = range(max(root // 4, root - 1000), min(4 * root, root + 1000))
+    lengths = (n for n in near if loop.time.extent % n == 0)
     return min(lengths, key=lambda n: n + steps // n, default=root)
 
 

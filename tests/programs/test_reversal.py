@@ -1,0 +1,127 @@
+"""Reverse mode through long loops and loops of unknown length, and implicit gradients."""
+
+import arm
+import kalman
+import numpy as np
+import pytest
+import spot_fit
+from numpy.testing import assert_allclose
+from support import needs, random
+
+import tecgen as tg
+from tecgen.compiler.plan import Plan
+from tecgen.frontend import trees
+from tecgen.frontend.calls.function import trace_specs
+from tecgen.transforms.autodiff import checkpoints
+
+
+def drift(a, x, steps):
+    return tg.fori_loop(0, steps, lambda i, x: x + np.sin(a * x + i) / 100, x).sum()
+
+
+@pytest.mark.parametrize("order", ["vmap of grad", "grad of vmap", "grad of two maps"])
+def test_each_count_of_steps_is_taken_back_through_the_checkpoints(order, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_ROOMY", (4, 1))
+    steps, a, x = np.arange(-2, 142), random(144), random(2)
+    each = tg.vmap(drift, (0, None, 0))
+    if order == "vmap of grad":
+        found = tg.vmap(tg.grad(drift), (0, None, 0))(a, x, steps)
+    elif order == "grad of vmap":
+        found = tg.grad(lambda a: each(a, x, steps).sum())(a)
+    else:  # the test has only the inner axis, and the carries both
+        a, steps = a.reshape(12, 12), steps[::12]
+        found = tg.grad(lambda a: tg.vmap(each, (0, None, None))(a, x, steps).sum())(a).ravel()
+        a, steps = a.ravel(), np.tile(steps, 12)
+    assert_allclose(found, tg.vmap(tg.jacfwd(drift), (0, None, 0))(a, x, steps), atol=1e-14)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("steps", [400, 1009])
+def test_a_long_scan_in_blocks_has_the_gradient_of_its_steps(steps, reverse):
+    def total(x, forcing):
+        def step(x, force):
+            return x + np.sin(x[::-1] + force) / 100, x[0]
+
+        last, seen = tg.scan(step, x, forcing, reverse=reverse)
+        return last.sum() + seen @ np.cos(forcing)
+
+    point, direction = ((random(20, seed=n), random(steps, seed=n)) for n in (0, 1))
+    along = sum(map(np.vdot, tg.grad(total, (0, 1))(*point), direction))
+    assert_allclose(along, tg.jvp(total, point, direction)[1])
+
+
+@pytest.mark.parametrize("kind", [int, np.int64])
+def test_memory_grows_far_slower_than_the_steps(kind):
+    def scratch(steps):
+        trace = trace_specs(tg.grad(drift), [np.float64(1), np.ones(2000), kind(steps)])
+        return Plan("drift", trace).native.scratch_bytes
+
+    assert scratch(20_000) < 15 * scratch(200)
+
+
+@needs("cc")
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("example", [kalman, spot_fit, arm], ids=lambda x: x.__name__)
+def test_an_example_has_a_reverse_mode_gradient_also_in_an_export(example, tmp_path):
+    def loss(*data):
+        return np.sum(np.sin(trees.leaves(example.run(*data))[0]))
+
+    data = example.data(5)
+    tg.export(tmp_path / "slopes", {"gradient": (tg.grad(loss), list(data))})
+    direction = random(data[0].shape)
+    along = tg.jvp(lambda x: loss(x, *data[1:]), data[:1], [direction])[1]
+    assert_allclose(np.vdot(tg.load(tmp_path / "slopes").gradient(*data), direction), along, 1e-6)
+
+
+def bisect(f, x):
+    def halve(ends):
+        middle = (ends[0] + ends[1]) / 2
+        return tg.cond(f(middle) > 0, lambda: (ends[0], middle), lambda: (middle, ends[1]))
+
+    return tg.fori_loop(0, 60, lambda _, ends: halve(ends), (x * 0, x))[0]
+
+
+def square_root(a):
+    return tg.custom_root(lambda x: x * x - a, a + 1, bisect)
+
+
+@pytest.mark.parametrize("inner", [tg.grad, tg.jacfwd])
+@pytest.mark.parametrize("outer", [tg.grad, tg.jacfwd])
+def test_a_root_has_the_derivatives_of_its_equation_and_not_of_its_steps(inner, outer):
+    a = np.linspace(0.5, 9, 7)
+    assert_allclose(tg.vmap(square_root)(a), a**0.5)
+    assert_allclose(tg.vmap(inner(square_root))(a), a**-0.5 / 2)
+    assert_allclose(tg.vmap(outer(inner(square_root)))(a), -(a**-1.5) / 4)
+
+
+def test_a_root_may_be_a_tree():
+    def solution(m, b):
+        def excess(x):
+            return m @ np.append(x["v"], x["s"]) - b
+
+        def solve(*_):
+            return {"v": (x := np.linalg.solve(m, b))[:2], "s": x[2]}
+
+        found = tg.custom_root(excess, None, solve)
+        return found["v"].sum() * found["s"]
+
+    def plain(m, b):
+        return (x := np.linalg.solve(m, b))[:2].sum() * x[2]
+
+    point = random((3, 3)), random(3)
+    for found, expected in zip(
+        *(tg.grad(f, (0, 1))(*point) for f in (solution, plain)), strict=True
+    ):
+        assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "error", "message"),
+    [
+        (np.sum, np.ones(3), ValueError, "1 equations for 3 unknowns"),
+        (np.sin, np.ones(3, complex), TypeError, "real floats, not complex128"),
+    ],
+)
+def test_an_equation_that_defines_no_derivative_is_refused(f, x0, error, message):
+    with pytest.raises(error, match=message):
+        tg.custom_root(f, x0, lambda f, x: x)
