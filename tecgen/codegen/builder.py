@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tecgen.codegen.emitter import Cell, Emitter
+from tecgen.codegen.emitter import Emitter
 from tecgen.codegen.loops import Span
 from tecgen.codegen.tir import Tir, int64, sequence, tirx
-from tecgen.codegen.values import Value, constant, shuffle, splat
+from tecgen.codegen.values import Value, constant, shuffle, splat, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT64, DType
 from tecgen.ir.index import Atom, Index, Lane, Var
@@ -24,26 +24,33 @@ def lane_of(*indices: Index) -> Lane | None:
     return next((var for var in ix.variables(*indices) if isinstance(var, Lane)), None)
 
 
+def _itself(expr: Tir) -> Tir:
+    return expr
+
+
 class Variable:
     """A value that can change."""
 
     def __init__(self, initial: Value) -> None:
         self._emitter, self._dtype, self._lanes = initial.emitter, initial.dtype, initial.lanes
-        self._cells = [Cell(initial.emitter, str(part.ty.dtype)) for part in initial.parts]
+        self._cells = [
+            self._emitter.cell(type_name(self._dtype, self._lanes)) for _ in initial.operands
+        ]
         self.value = initial
 
     def current(self) -> Tir:
         """An expression that reads the variable each time it is evaluated."""
-        return self._cells[0].load()
+        return self._cells[0].loaded
 
     @property
     def value(self) -> Value:
-        return Value(self._emitter, [cell.load() for cell in self._cells], self._dtype, self._lanes)
+        parts = [self._emitter.compute(cell.type, _itself, cell.loaded) for cell in self._cells]
+        return Value(self._emitter, parts, self._dtype, self._lanes)
 
     @value.setter
     def value(self, new: Value) -> None:
-        for cell, part in zip(self._cells, new.broadcast(self._lanes).parts, strict=True):
-            cell.store(part)
+        for cell, part in zip(self._cells, new.broadcast(self._lanes).operands, strict=True):
+            self._emitter.perform(cell.store, part)
 
 
 class _InTir(ix.Evaluator):
@@ -98,7 +105,9 @@ class Builder(Emitter):
         """An index as an int64 value."""
         lane = lane_of(index)
         if lane is None:
-            return Value(self, [self.index(index)], INT64, 1)
+            if isinstance(index, int) or index in self._atoms:
+                return Value(self, [self.index(index)], INT64, 1)
+            return Value.of(self, INT64, 1, _itself, self.index(index))
         each = [ix.substitute(index, {lane: n}) for n in range(lane.width)]
         if (step := ix.stride(index, lane)) is None:
             return shuffle([self.number(i) for i in each], range(lane.width))
@@ -106,7 +115,7 @@ class Builder(Emitter):
         steps = tirx.Ramp(int64(0), int64(1), lane.width)
         first, step = (splat(self.index(x), lane.width) for x in (each[0], step))
         ramp = tirx.Add(first, tirx.Mul(steps, step))
-        return Value(self, [ramp], INT64, lane.width)
+        return Value.of(self, INT64, lane.width, _itself, ramp)
 
     def as_index(self, value: Value) -> Var:
         """A scalar value that is not negative, as an index."""

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
+from tecgen.codegen.pending import ON_STACK, Cell, Pending, finish
 from tecgen.codegen.tir import Tir, ir, tirx
 
+T = TypeVar("T")
+Part: TypeAlias = Any  # a `Pending`, or an expression that costs nothing to repeat
 _SIMPLE = (ir.Var, tirx.IntImm, tirx.FloatImm, tirx.Broadcast)
-_ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 
 
-class Cell:
-    """A place for one TIR value, which LLVM turns into a register."""
-
-    def __init__(self, emitter: Emitter, type_: str) -> None:
-        # TVM allocates a vector of conditions as bits, but stores it as bytes.
-        self._emitter, self._type, self._stored = emitter, type_, type_.replace("bool", "uint8")
-        self._buffer = emitter.allocate(self._stored)
-
-    def load(self) -> Tir:
-        loaded = tirx.BufferLoad(self._buffer, [0])
-        return loaded if self._stored == self._type else tirx.Cast(self._type, loaded)
-
-    def store(self, expr: Tir) -> None:
-        stored = expr if self._stored == self._type else tirx.Cast(self._stored, expr)
-        self._emitter.emit(tirx.BufferStore(self._buffer, stored, [0]))
+@functools.cache
+def _intrinsic(name: str) -> tuple[Any, Tir]:
+    call = tirx.call_llvm_pure_intrin("bool", f"llvm.{name}")
+    return call.op, call.args[0]
 
 
 class Emitter:
@@ -35,12 +27,15 @@ class Emitter:
     def __init__(self, for_reading: bool) -> None:
         self.for_reading = for_reading
         self._blocks: list[list[Any]] = [[]]
-        self._bound: dict[int, Tir] = {}
+        self._era = 0
+        self._results: list[dict[Hashable, Any]] = [{}]  # for each open block
 
     def emit(self, statement: Any) -> None:
         self._blocks[-1].append(statement)
+        self._era += 1
 
     def statements(self) -> list[Any]:
+        finish(self._blocks[0])
         return self._blocks[0]
 
     @property
@@ -52,30 +47,51 @@ class Emitter:
         """Collect what is emitted, instead of adding it to the current block."""
         statements: list[Any] = []
         self._blocks.append(statements)
+        self._results.append({})
+        self._era += 1
         yield statements
-        self._blocks.pop()
+        self._results.pop()
+        self._era += 1
+        finish(self._blocks.pop())
+
+    def once(self, key: Hashable, emit: Callable[[], T]) -> T:
+        """What ``emit`` gives, or has given for that key in a block that is still open."""
+        found = next((own for own in self._results if key in own), self._results[-1])
+        if key not in found:
+            found[key] = emit()
+        return found[key]  # type: ignore[no-any-return]
+
+    def compute(self, type_: str, make: Callable[..., Tir], *operands: Any) -> Part:
+        """The expression ``make(*operands)``, as it is here. It must have no effect."""
+        if self.for_reading:
+            return self.bind(make(*operands))
+        self._blocks[-1].append(pending := Pending(make, operands, type_, self._era))
+        return pending
+
+    def perform(self, make: Callable[..., Any], *operands: Any) -> None:
+        """Emit the statement ``make(*operands)``."""
+        self.emit(make(*operands) if self.for_reading else Pending(make, operands, "", self._era))
 
     def bind(self, expr: Tir) -> Tir:
-        """Compute ``expr`` here, once.
-
-        TVM's back end expands and analyses each ``tirx.Bind``, which takes exponential time and
-        crashes on vectors of conditions. It leaves a cell alone.
-        """
-        if isinstance(expr, _SIMPLE) or id(expr) in self._bound:
+        """Compute ``expr`` here, once."""
+        if isinstance(expr, _SIMPLE):
             return expr
         if self.for_reading:
             self.emit(tirx.Bind(name := tirx.Var("v", expr.ty), expr))
             return name
-        cell = Cell(self, str(expr.ty.dtype))
-        cell.store(expr)
-        result = cell.load()
-        self._bound[id(result)] = result
-        return result
+        self.emit((cell := self.cell(str(expr.ty.dtype))).store(expr))
+        return cell.loaded
+
+    def cell(self, type_: str) -> Cell:
+        if self.for_reading:
+            return Cell(type_, self.allocate)
+        self._blocks[-1].append((cell := Cell(type_)).allocation())
+        return cell
 
     def allocate(self, type_: str, length: int = 1) -> Tir:
         """A few elements on the stack."""
         buffer = tirx.decl_buffer((length,), type_, "cell", scope="local", layout=None)
-        self.emit(tirx.AllocBuffer(buffer, annotations={} if self.for_reading else _ON_STACK))
+        self.emit(tirx.AllocBuffer(buffer, annotations={} if self.for_reading else ON_STACK))
         return buffer
 
     # What differs between LLVM and CUDA
@@ -84,7 +100,8 @@ class Emitter:
         return tirx.const(number, type_)
 
     def intrinsic(self, name: str, *parts: Tir) -> Tir:
-        return tirx.call_llvm_pure_intrin(parts[0].ty, f"llvm.{name}", *parts)
+        op, number = _intrinsic(name)
+        return ir.Call(op, [number, *parts], None, (), None, parts[0].ty)
 
     def rounded_product(self, a: Tir, b: Tir) -> Tir:
         """LLVM would fuse it into a following sum in some places and not in others, so that

@@ -41,6 +41,19 @@ class ExpressionBuilder(Builder, ABC):
     @abstractmethod
     def reduced(self, reduction: Reduce, at: Point, known: Known) -> Value: ...
 
+    def places(self, index: Value, extent: Index | None) -> Sequence[Index]:
+        """Each lane of an index from data, brought onto an axis of that extent. Gathers of the
+        fields of one record share them."""
+
+        def each() -> list[Index]:
+            place = index
+            if extent is not None:
+                length = self.number(extent)
+                place = (place < 0).select(place + length, place).minimum(length - 1).maximum(0)
+            return [self.as_index(shuffle([place], [n])) for n in range(place.lanes)]
+
+        return self.once((index, extent), each)
+
     def evaluate(self, root: Scalar, at: Point, known: Known | None = None) -> Value:
         """``root`` at a point. ``known`` gives values for parts of it."""
         return self.evaluate_into(dict(known or {}), root, at)
@@ -108,31 +121,30 @@ def _one_cell(k: ExpressionBuilder, node: Apply, at: Point, done: Known) -> Valu
 
 
 def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
-    places, lane = [], lane_of(*(at[axis] for axis in node.free))
-    for axis, index in zip(node.axes, node.indices, strict=True):
-        place, length = done[index], k.number(axis.extent)
-        if not applies(index, ON_AXIS):
-            place = (place < 0).select(place + length, place).minimum(length - 1).maximum(0)
-        places.append(place)
+    pairs = [*zip(node.axes, node.indices, strict=True)]
+    lane = lane_of(*(at[axis] for axis in node.free))
+    places = [k.places(done[i], None if applies(i, ON_AXIS) else a.extent) for a, i in pairs]
 
-    def read(point: Point, own: Sequence[Value]) -> Value:
-        chosen = dict(zip(node.axes, map(k.as_index, own), strict=True))
+    def read(point: Point, number: int) -> Value:
+        chosen = {a: own[number % len(own)] for a, own in zip(node.axes, places, strict=True)}
         return k.evaluate(node.source, {**point, **chosen})
 
+    def gathered() -> Value:
+        if lane is None or all(len(own) == 1 for own in places):
+            return read(at, 0)
+        needed = {axis: at[axis] for axis in node.source.free if axis in at}
+        each = (
+            read({axis: ix.substitute(index, {lane: n}) for axis, index in needed.items()}, n)
+            for n in range(lane.width)
+        )
+        return shuffle([*each], range(lane.width))
+
+    size = ix.product([axis.extent for axis, index in pairs if not applies(index, ON_AXIS)])
+    if isinstance(size, int) and size:
+        return gathered()
     result = k.variable(k.constant(0, node.dtype, lane.width if lane else 1))
-    pairs = zip(node.axes, node.indices, strict=True)
-    with k.when(k.at_least(ix.product([a.extent for a, i in pairs if not applies(i, ON_AXIS)]), 1)):
-        if lane is None or all(place.lanes == 1 for place in places):
-            result.value = read(at, places)
-        else:
-            each = (
-                read(
-                    {axis: ix.substitute(index, {lane: n}) for axis, index in at.items()},
-                    [shuffle([place], [n % place.lanes]) for place in places],
-                )
-                for n in range(lane.width)
-            )
-            result.value = shuffle([*each], range(lane.width))
+    with k.when(k.at_least(size, 1)):
+        result.value = gathered()
     return result.value
 
 

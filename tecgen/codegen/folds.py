@@ -174,7 +174,7 @@ class ScaledProduct(Fold):
 
     def _packed(self, number: Scaled) -> Value:
         value, steps = number
-        return Value(self._k, value.parts + steps.parts, value.dtype, value.lanes)
+        return Value(self._k, value.operands + steps.operands, value.dtype, value.lanes)
 
     def _unpacked(self, state: Value) -> Scaled:
         first, *rest = state.components()

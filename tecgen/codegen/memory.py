@@ -207,8 +207,8 @@ class Array:
 
     def _load_dense(self, first: Index, count: int) -> Value:
         def numbers(start: Index, length: int) -> Value:
-            loaded = tirx.BufferLoad(self.buffer, self._places(start, length))
-            return Value(self.builder, [loaded], stored_as(self.dtype), length)
+            operands = self.buffer, self._places(start, length)
+            return Value.of(self.builder, stored_as(self.dtype), length, tirx.BufferLoad, *operands)
 
         if not is_complex(self.dtype):
             return numbers(first, count).cast(self.dtype)
@@ -231,7 +231,7 @@ class Array:
                 streams, [s * width + n for n in range(width) for s in range(len(streams))]
             )
             places = self._places(start, woven.lanes)
-            self.builder.emit(tirx.BufferStore(self.buffer, woven.parts[0], places))
+            self.builder.perform(tirx.BufferStore, self.buffer, woven.operands[0], places)
 
         assert all(field.dtype == self.dtype for field in fields)
         if self._interleaved:

@@ -6,12 +6,14 @@ Each operation is built as a raw TIR node and bound to a name. TVM's operators w
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tecgen.codegen.emitter import Emitter
+from tecgen.codegen.emitter import Emitter, Part
+from tecgen.codegen.pending import Pending
 from tecgen.codegen.tir import Tir, tirx
 from tecgen.ir.dtypes import (
     BOOL,
@@ -29,6 +31,7 @@ from tecgen.ir.scalar import Number
 Like: TypeAlias = "Value | Number"
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     return real_part(dtype).name + (f"x{lanes}" if lanes > 1 else "")
 
@@ -45,34 +48,59 @@ def _whole_magic(dtype: DType) -> float:
 def constant(emitter: Emitter, number: Number, dtype: DType, lanes: int = 1) -> Value:
     numbers = [number.real, number.imag] if is_complex(dtype) else [number]
     convert: Any = {"b": bool, "i": int, "u": int}.get(dtype.kind, float)
-    parts = [splat(emitter.literal(convert(n), type_name(dtype)), lanes) for n in numbers]
+    literals = (emitter.bind(emitter.literal(convert(n), type_name(dtype))) for n in numbers)
+    parts = [splat(literal, lanes) for literal in literals]
     return Value(emitter, parts, dtype, lanes)
 
 
 class Value:
-    """``lanes`` numbers. A complex value has two ``parts``, the real and the imaginary."""
+    """``lanes`` numbers. A complex value has two parts, the real and the imaginary."""
 
-    def __init__(self, emitter: Emitter, parts: Sequence[Tir], dtype: DType, lanes: int) -> None:
+    __slots__ = ("dtype", "emitter", "lanes", "operands")
+
+    def __init__(self, emitter: Emitter, parts: Sequence[Part], dtype: DType, lanes: int) -> None:
         self.emitter, self.dtype, self.lanes = emitter, dtype, lanes
-        self.parts = tuple(map(emitter.bind, parts))
+        self.operands = tuple(parts)  # its parts, as `Emitter.compute` takes them
 
-    def _new(self, parts: Sequence[Tir], dtype: DType | None = None) -> Value:
+    @staticmethod
+    def of(
+        emitter: Emitter, dtype: DType, lanes: int, make: Callable[..., Tir], *operands: Any
+    ) -> Value:
+        """The real value that ``Emitter.compute`` gives."""
+        part = emitter.compute(type_name(dtype, lanes), make, *operands)
+        return Value(emitter, (part,), dtype, lanes)
+
+    @property
+    def parts(self) -> tuple[Tir, ...]:
+        return tuple(x.kept() if isinstance(x, Pending) else x for x in self.operands)
+
+    def _new(self, parts: Sequence[Part], dtype: DType | None = None) -> Value:
         return Value(self.emitter, parts, self.dtype if dtype is None else dtype, self.lanes)
 
+    def _each(self, make: Callable[..., Tir], dtype: DType | None = None) -> Value:
+        """``make`` of each part."""
+        type_ = type_name(self.dtype if dtype is None else dtype, self.lanes)
+        return self._new([self.emitter.compute(type_, make, x) for x in self.operands], dtype)
+
     def _aligned(self, *others: Like) -> list[Value]:
-        values = [self, *(self.like(other) for other in others)]
-        lanes = max(value.lanes for value in values)
+        values = [self, *map(self.like, others)]
+        lanes = max([value.lanes for value in values])
         return [value.broadcast(lanes) for value in values]
 
-    def _partwise(self, node: Callable[..., Tir], *others: Like) -> Value:
-        values = self._aligned(*others)
-        dtype = max((value.dtype for value in values), key=is_complex)
-        columns = zip(*(value.cast(dtype).parts for value in values), strict=True)
-        return values[0]._new([node(*column) for column in columns], dtype)
+    def _partwise(
+        self, node: Callable[..., Tir], *others: Like, first: Sequence[Part] = ()
+    ) -> Value:
+        values, dtype = self._aligned(*others), self.dtype
+        if any(value.dtype != dtype for value in values):
+            dtype = max((value.dtype for value in values), key=is_complex)
+            values = [value.cast(dtype) for value in values]
+        compute, type_ = self.emitter.compute, type_name(dtype, values[0].lanes)
+        columns = zip(*[value.operands for value in values], strict=True)
+        return values[0]._new([compute(type_, node, *first, *column) for column in columns], dtype)
 
     def _compare(self, node: Callable[..., Tir], other: Like) -> Value:
         a, b = self._aligned(other)
-        return a._new([node(a.parts[0], b.parts[0])], BOOL)
+        return Value.of(self.emitter, BOOL, a.lanes, node, a.operands[0], b.operands[0])
 
     def like(self, number: Like) -> Value:
         if isinstance(number, Value):
@@ -81,27 +109,27 @@ class Value:
 
     def intrinsic(self, name: str, *others: Like) -> Value:
         """A function by LLVM's name for it, such as ``"sqrt"``, on each part."""
-        return self._partwise(lambda *parts: self.emitter.intrinsic(name, *parts), *others)
+        return self._partwise(self.emitter.intrinsic, *others, first=[name])
 
     # Complex numbers
 
     @property
     def real(self) -> Value:
-        return self._new(self.parts[:1], real_part(self.dtype))
+        return self._new(self.operands[:1], real_part(self.dtype))
 
     @property
     def imag(self) -> Value:
-        return self._new(self.parts[1:], real_part(self.dtype))
+        return self._new(self.operands[1:], real_part(self.dtype))
 
     def with_imag(self, imag: Value) -> Value:
         a, b = self._aligned(imag)
-        return a._new(a.parts + b.parts, np.result_type(a.dtype, np.complex64))
+        return a._new(a.operands + b.operands, np.result_type(a.dtype, np.complex64))
 
     def conj(self) -> Value:
         return self.real.with_imag(-self.imag) if is_complex(self.dtype) else self
 
     def components(self) -> list[Value]:
-        return [self._new([part], real_part(self.dtype)) for part in self.parts]
+        return [self._new([part], real_part(self.dtype)) for part in self.operands]
 
     # Arithmetic
 
@@ -109,7 +137,12 @@ class Value:
         if self.dtype.kind not in "iu":
             return self._partwise(node, other)
         a, b = self._aligned(other)
-        return a._new([self.emitter.wrapping(node, a.parts[0], b.parts[0])])
+        return a._by_real(functools.partial(self.emitter.wrapping, node), b)
+
+    def _by_real(self, node: Callable[..., Tir], other: Value) -> Value:
+        """``node`` of each part, and of a real number with as many lanes."""
+        compute, type_ = self.emitter.compute, type_name(self.dtype, self.lanes)
+        return self._new([compute(type_, node, x, other.operands[0]) for x in self.operands])
 
     def __add__(self, other: Like) -> Value:
         return self._arithmetic(tirx.Add, other)
@@ -120,8 +153,7 @@ class Value:
     def __neg__(self) -> Value:
         if self.dtype.kind in "iu":
             return self.like(0) - self
-        minus_one = self.like(-1).broadcast(self.lanes).parts[0]
-        return self._new([tirx.Mul(part, minus_one) for part in self.parts])
+        return self._by_real(tirx.Mul, self.like(-1).broadcast(self.lanes))
 
     def __mul__(self, other: Like) -> Value:
         a, b = sorted(self._aligned(other), key=lambda value: not is_complex(value.dtype))
@@ -129,12 +161,12 @@ class Value:
             return (a.real * b.real - a.imag * b.imag).with_imag(a.real * b.imag + a.imag * b.real)
         if a.dtype.kind in "iu":
             return a._arithmetic(tirx.Mul, b)
-        return a._new([self.emitter.rounded_product(part, b.parts[0]) for part in a.parts])
+        return a._by_real(self.emitter.rounded_product, b)
 
     def __truediv__(self, other: Like) -> Value:
         """Division by a real number."""
         a, b = self._aligned(other)
-        return a._new([tirx.Div(part, b.parts[0]) for part in a.parts])
+        return a._by_real(tirx.Div, b)
 
     def __rtruediv__(self, other: Number) -> Value:
         return self.like(other) / self
@@ -190,10 +222,13 @@ class Value:
 
     def maximum(self, other: Like) -> Value:
         """Propagates NaN, as ``minimum`` does."""
-        return ((self > other) | self.is_nan()).select(self, other)
+        return self._or_nan(self > other).select(self, other)
 
     def minimum(self, other: Like) -> Value:
-        return ((self < other) | self.is_nan()).select(self, other)
+        return self._or_nan(self < other).select(self, other)
+
+    def _or_nan(self, is_chosen: Value) -> Value:
+        return is_chosen if self.dtype.kind in "iu" else is_chosen | self.is_nan()
 
     def bitwise(self, name: str, other: Like) -> Value:
         """An operation on integers by TVM's name for it, such as ``"bitwise_xor"``."""
@@ -211,9 +246,8 @@ class Value:
         return self.bits_as(np.dtype(f"u{self.dtype.itemsize}"))
 
     def bits_as(self, dtype: DType) -> Value:
-        return self._new(
-            [self.emitter.reinterpreted(self.parts[0], type_name(dtype, self.lanes))], dtype
-        )
+        operands = self.operands[0], type_name(dtype, self.lanes)
+        return Value.of(self.emitter, dtype, self.lanes, self.emitter.reinterpreted, *operands)
 
     def split(self) -> tuple[Value, Value]:
         """The exponent and the mantissa, from 1 to 2, of a positive finite number.
@@ -274,14 +308,14 @@ class Value:
         return self._compare(tirx.Or, other)
 
     def __invert__(self) -> Value:
-        return self._new([tirx.Not(self.parts[0])])
+        return self._each(tirx.Not)
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time value has no truth while compiling: use select or when")
 
     def select(self, yes: Value, no: Like) -> Value:
         yes, no, mask = yes._aligned(no, self)
-        return yes._partwise(lambda a, b: tirx.Select(mask.parts[0], a, b), no)
+        return yes._partwise(tirx.Select, no, first=mask.operands[:1])
 
     def unless(self, condition: Value, rare: Callable[[], Value]) -> Value:
         """``rare()`` where ``condition`` holds, which is computed only if some lane needs it."""
@@ -295,8 +329,8 @@ class Value:
     def any(self) -> Value:
         if self.lanes == 1:
             return self
-        found = tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", self.parts[0])
-        return Value(self.emitter, [found], BOOL, 1)
+        operands = "bool", "llvm.vector.reduce.or", self.operands[0]
+        return Value.of(self.emitter, BOOL, 1, tirx.call_llvm_pure_intrin, *operands)
 
     def cast(self, dtype: DType) -> Value:
         if dtype == self.dtype:
@@ -311,8 +345,7 @@ class Value:
         if is_complex(dtype) and not is_complex(self.dtype):
             real = self.cast(real_part(dtype))
             return real.with_imag(real.like(0))
-        name = type_name(dtype, self.lanes)
-        return self._new([tirx.Cast(name, part) for part in self.parts], dtype)
+        return self._each(functools.partial(tirx.Cast, type_name(dtype, self.lanes)), dtype)
 
     def defined_cast(self, dtype: DType) -> Value:
         """Like ``cast``, for a float that may not fit an integer ``dtype``.
@@ -335,7 +368,12 @@ class Value:
         if lanes == self.lanes:
             return self
         assert self.lanes == 1
-        return Value(self.emitter, [splat(part, lanes) for part in self.parts], self.dtype, lanes)
+        compute, type_ = self.emitter.compute, type_name(self.dtype, lanes)
+        parts = [
+            compute(type_, splat, x, lanes) if isinstance(x, Pending) else splat(x, lanes)
+            for x in self.operands
+        ]
+        return Value(self.emitter, parts, self.dtype, lanes)
 
     def padded(self, lanes: int, filler: Like) -> Value:
         if lanes == self.lanes:
@@ -363,9 +401,14 @@ def shuffle(values: Sequence[Value], picks: Sequence[int]) -> Value:
     first = values[0]
     if list(picks) == list(range(first.lanes)):
         return first
-    columns = zip(*(value.parts for value in values), strict=True)
-    parts = [tirx.Shuffle(list(column), list(picks)) for column in columns]
+    columns = zip(*(value.operands for value in values), strict=True)
+    compute, type_ = first.emitter.compute, type_name(first.dtype, len(picks))
+    parts = [compute(type_, _shuffled, list(picks), *column) for column in columns]
     return Value(first.emitter, parts, first.dtype, len(picks))
+
+
+def _shuffled(picks: list[int], *parts: Tir) -> Tir:
+    return tirx.Shuffle(parts, picks)
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:

@@ -26,6 +26,7 @@ Terms: TypeAlias = "dict[Monomial, int]"
 
 # What a schedule assumes of a run-time size that it has never seen.
 TYPICAL_SIZE = 1 << 16
+_NO_VARIABLES: frozenset[Var] = frozenset()
 _assumed: ContextVar[Mapping[str, int]] = ContextVar("sizes", default=MappingProxyType({}))
 
 
@@ -45,9 +46,15 @@ class Term:
     def __repr__(self) -> str:
         return show(self)
 
+    @property
+    def variables(self) -> frozenset[Var]:
+        return variables(*[atom for monomial in self.terms for atom in monomial])
+
     def __add__(self, other: Index) -> Index:
         if not isinstance(other, int | Term):
             return NotImplemented
+        if type(other) is int and not other:
+            return self
         total = dict(self.terms)
         for monomial, factor in terms(other).items():
             total[monomial] = total.get(monomial, 0) + factor
@@ -56,6 +63,8 @@ class Term:
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, int | Term):
             return NotImplemented
+        if isinstance(other, int):
+            return self if other == 1 else from_terms({m: f * other for m, f in self.terms.items()})
         total: Terms = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms(other).items()):
             monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
@@ -116,6 +125,10 @@ class Atom(Term):
     def terms(self) -> Terms:  # type: ignore[override]
         return {(self,): 1}
 
+    @property
+    def variables(self) -> frozenset[Var]:
+        return variables(*self.operands)
+
 
 class Symbol(Atom):
     """A size that is given at run time. ``hint`` may guide a schedule, but never its result."""
@@ -148,6 +161,10 @@ class Var(Atom):
     def __init__(self, extent: Index, name: str = "i") -> None:
         self.extent, self.name = extent, name
         self.key = (2, next(Var._serial))
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return frozenset((self,))
 
 
 class Lane(Var):
@@ -343,7 +360,7 @@ def atoms(index: Index) -> Iterator[Atom]:
 
 
 def variables(*indices: Index) -> frozenset[Var]:
-    return frozenset(a for index in indices for a in atoms(index) if isinstance(a, Var))
+    return _NO_VARIABLES.union(*[x.variables for x in indices if isinstance(x, Term)])
 
 
 def symbol_names(*indices: Index) -> set[str]:

@@ -24,6 +24,9 @@ _LLVM_OPTIONS = [
     "-unroll-runtime:bool=false",
     "-vectorize-loops:bool=false",
     "-unroll-allow-partial:bool=false",
+    # TVM always adds debug information. Nothing reads where its variables lie.
+    "-livedebugvalues-input-bb-limit:uint=0",
+    "-livedebugvalues-input-dbg-value-limit:uint=0",
 ]
 
 

@@ -50,7 +50,7 @@ class NativeFunction(Builder):
         return self.parameters[-1]
 
     def integer(self, expr: Tir) -> Value:
-        return Value(self, [expr], INT64, 1)
+        return Value(self, [self.bind(expr)], INT64, 1)
 
     def integers(self, name: str, pointer: Tir) -> Array:
         """The int64 array at ``pointer``."""

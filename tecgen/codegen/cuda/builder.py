@@ -209,7 +209,7 @@ class GpuBuilder(CudaDialect, ItemBuilder):
             moved = tirx.call_extern(
                 wide.dtype.name, "__shfl_xor_sync", everyone, wide.parts[0], lanes
             )
-            return Value(self, [moved], wide.dtype, 1).cast(part.dtype).parts[0]
+            return Value(self, [self.bind(moved)], wide.dtype, 1).cast(part.dtype).parts[0]
 
         return Value(self, [*map(exchanged, value.components())], value.dtype, 1)
 
