@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tecgen.codegen.emitter import Emitter
 from tecgen.codegen.loops import Span
 from tecgen.codegen.tir import Tir, int64, sequence, tirx
@@ -18,6 +20,9 @@ from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT64, DType
 from tecgen.ir.index import Atom, Index, Lane, Var
 from tecgen.ir.scalar import Number
+
+
+_UNSIGNED = np.dtype(np.uint64)
 
 
 def lane_of(*indices: Index) -> Lane | None:
@@ -129,6 +134,10 @@ class Builder(Emitter):
 
     def at_least(self, index: Index, bound: Index) -> Value:
         return self.number(index) >= self.number(bound)
+
+    def is_within(self, index: Value, extent: Index) -> Value:
+        """``0 <= index < extent``, by one comparison."""
+        return index.cast(_UNSIGNED) < self.number(extent).cast(_UNSIGNED)
 
     # Control flow
 

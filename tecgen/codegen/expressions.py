@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -121,16 +123,20 @@ def _one_cell(k: ExpressionBuilder, node: Apply, at: Point, done: Known) -> Valu
 
 
 def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
-    pairs = [*zip(node.axes, node.indices, strict=True)]
-    lane = lane_of(*(at[axis] for axis in node.free))
-    places = [k.places(done[i], None if applies(i, ON_AXIS) else a.extent) for a, i in pairs]
+    lane, pairs = lane_of(*(at[axis] for axis in node.free)), zip(node.axes, node.indices, strict=True)
+    indices = [done[index] for index in node.indices]
+    extents = [None if applies(index, ON_AXIS) else axis.extent for axis, index in pairs]
+    tested = [(x, extent) for x, extent in zip(indices, extents, strict=True) if extent is not None]
+    is_uniform = all(index.lanes == 1 for index in indices)
 
-    def read(point: Point, number: int) -> Value:
-        chosen = {a: own[number % len(own)] for a, own in zip(node.axes, places, strict=True)}
-        return k.evaluate(node.source, {**point, **chosen})
+    def gathered(limits: Sequence[Index | None]) -> Value:
+        places = [*map(k.places, indices, limits)]
 
-    def gathered() -> Value:
-        if lane is None or all(len(own) == 1 for own in places):
+        def read(point: Point, number: int) -> Value:
+            chosen = {a: own[number % len(own)] for a, own in zip(node.axes, places, strict=True)}
+            return k.evaluate(node.source, {**point, **chosen})
+
+        if lane is None or is_uniform:
             return read(at, 0)
         needed = {axis: at[axis] for axis in node.source.free if axis in at}
         each = (
@@ -139,12 +145,22 @@ def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
         )
         return shuffle([*each], range(lane.width))
 
-    size = ix.product([axis.extent for axis, index in pairs if not applies(index, ON_AXIS)])
-    if isinstance(size, int) and size:
-        return gathered()
+    size = ix.product([extent for _, extent in tested])
+    if not tested or (isinstance(size, int) and size and not is_uniform):
+        return gathered(extents)
     result = k.variable(k.constant(0, node.dtype, lane.width if lane else 1))
-    with k.when(k.at_least(size, 1)):
-        result.value = gathered()
+    if not is_uniform:
+        for index, extent in zip(indices, extents, strict=True):
+            k.places(index, extent)
+        with k.when(k.at_least(size, 1)):
+            result.value = gathered(extents)
+        return result.value
+    # One branch that is predicted costs less than wrapping and clamping.
+    is_plain = functools.reduce(operator.and_, (k.is_within(*pair) for pair in tested))
+    with k.when(~is_plain, is_rare=True), k.when(k.at_least(size, 1)):
+        result.value = gathered(extents)
+    with k.otherwise():
+        result.value = gathered([None] * len(extents))
     return result.value
 
 

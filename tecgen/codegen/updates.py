@@ -34,9 +34,9 @@ def write(
         if is_trusted(place):
             indices.append(value_of(place))
             continue
-        given, length = value_of(place), k.number(extent)
-        indices.append(index := (given < 0).select(given + length, given))
-        tests.append((index >= 0) & (index < length))
+        index, is_on_axis = _wrapped(k, value_of(place), extent)
+        indices.append(index)
+        tests.append(is_on_axis)
 
     def store(here: Shape, new: Value, where: Sequence[Value]) -> None:
         new = combiner.vector(target[here], new) if combiner and combiner.vector else new
@@ -56,6 +56,21 @@ def write(
                 for x in indices
             )
             store(tuple(own), _in_lane(value, n), ())
+
+
+def _wrapped(k: Builder, given: Value, extent: Index) -> tuple[Value, Value]:
+    """An index that may count from the end, and whether it is on its axis."""
+
+    def wrapped() -> tuple[Value, Value]:
+        index = (given < 0).select(given + k.number(extent), given)
+        return index, k.is_within(index, extent)
+
+    if given.lanes > 1:
+        return wrapped()
+    index, is_on_axis = k.variable(given), k.variable(k.constant(True, BOOL))
+    with k.when(~k.is_within(given, extent), is_rare=True):
+        index.value, is_on_axis.value = wrapped()
+    return index.value, is_on_axis.value
 
 
 def _all(tests: Sequence[Value]) -> Value:

@@ -56,11 +56,7 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         return self.parameter(name, outside.ty)
 
     def stage_function(self, name: str) -> Any:
-        body = self.with_helpers([*self.prologue, *self.statements()])
-        # This scope becomes a function that is never inlined, and whose pointers do not alias.
-        body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(f"{name}_loops"), body)
-        statements = [body, tirx.Return(tirx.const(0, "int32"))]
-        return tirx.PrimFunc(self.parameters, sequence(statements), ir.PrimType("int32"))
+        return self.apart(f"{name}_loops", self.prologue)
 
     # Memory
 

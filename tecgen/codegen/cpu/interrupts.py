@@ -43,7 +43,7 @@ def poll(system: OperatingSystem) -> Any:
                 f.call_address(fields[WatchField.RELEASE_GIL].parts[0], state.parts[0])
             with f.when(is_due):
                 fields[WatchField.DEADLINE] = now + _PAUSE
-    return f.function()
+    return f.apart("look_for_signals")
 
 
 class Patience:
@@ -51,16 +51,17 @@ class Patience:
 
     def __init__(self, f: NativeFunction, watch: Tir, poll: Any) -> None:
         self._f, self._watch, self._poll = f, watch, poll
-        self._left, self._is_wanted = (
-            f.variable(f.number(_WORK)),
-            f.variable(f.constant(True, BOOL)),
-        )
+        self._left = f.variable(f.number(_WORK))
 
     def is_wanted(self, work: Value | int) -> Value:
         f = self._f
         self._left.value = self._left.value - (work + 1)
-        with f.when((self._left.value < 0) & (f.integer(self._watch) > 0), is_rare=True):
-            f.emit(call_function(self._poll, self._watch))
-            stopped = f.atomic("load", as_pointer(self._watch + 8 * int(WatchField.IS_STOPPED)))
-            self._left.value, self._is_wanted.value = f.number(_WORK), stopped.equals(0)
-        return self._is_wanted.value
+        is_wanted = f.variable(f.constant(True, BOOL))
+        with f.when(self._left.value < 0, is_rare=True):
+            with f.when(f.integer(self._watch) > 0):
+                f.emit(call_function(self._poll, self._watch))
+                place = as_pointer(self._watch + 8 * int(WatchField.IS_STOPPED))
+                is_wanted.value = f.atomic("load", place).equals(0)
+            # After an interrupt, each loop around this one looks too.
+            self._left.value = is_wanted.value.select(f.number(_WORK), 0)
+        return is_wanted.value

@@ -70,6 +70,13 @@ class NativeFunction(Builder):
         body = self.with_helpers([*self.statements(), tirx.Return(value)])
         return tirx.PrimFunc(self.parameters, body, value.ty)
 
+    def apart(self, name: str, prologue: Sequence[Any] = ()) -> Any:
+        """Like ``function``, with a body that is never inlined, and whose pointers do not alias."""
+        body = self.with_helpers([*prologue, *self.statements()])
+        body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(name), body)
+        statements = [body, tirx.Return(tirx.const(0, "int32"))]
+        return tirx.PrimFunc(self.parameters, sequence(statements), ir.PrimType("int32"))
+
     def call(self, name: str, *arguments: Tir) -> Value:
         """Call a function of the C library that returns an int."""
         return self.integer(tirx.Cast("int64", tirx.call_extern("int32", name, *arguments)))
