@@ -21,7 +21,6 @@ from tecgen.ir.dtypes import INT64, DType
 from tecgen.ir.index import Atom, Index, Lane, Var
 from tecgen.ir.scalar import Number
 
-
 _UNSIGNED = np.dtype(np.uint64)
 
 

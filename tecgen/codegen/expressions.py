@@ -123,7 +123,10 @@ def _one_cell(k: ExpressionBuilder, node: Apply, at: Point, done: Known) -> Valu
 
 
 def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
-    lane, pairs = lane_of(*(at[axis] for axis in node.free)), zip(node.axes, node.indices, strict=True)
+    lane, pairs = (
+        lane_of(*(at[axis] for axis in node.free)),
+        zip(node.axes, node.indices, strict=True),
+    )
     indices = [done[index] for index in node.indices]
     extents = [None if applies(index, ON_AXIS) else axis.extent for axis, index in pairs]
     tested = [(x, extent) for x, extent in zip(indices, extents, strict=True) if extent is not None]

@@ -360,6 +360,9 @@ class Value:
         edge = -float(np.iinfo(wide).min)
         if dtype == np.uint64:
             source = (source >= edge).select(source - 2 * edge, source)
+        if self.lanes == 1:  # a branch is off the critical path
+            least = constant(self.emitter, np.iinfo(wide).min, wide)
+            return source.cast(wide).unless(~(abs(source) < edge), lambda: least).cast(dtype)
         return (abs(source) < edge).select(source, -edge).cast(wide).cast(dtype)
 
     # Lanes

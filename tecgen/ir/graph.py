@@ -248,6 +248,7 @@ class Loop(Primitive):
     reverse: bool = False
     most_steps: int | None = None  # for one without `time`, if that is known
     is_a_block: bool = False  # of a longer loop, so that its gradient needs no further checkpoints
+    is_unordered: bool = False  # it is a reduction, whose terms may be combined in any order
     tests_lead: bool = True  # the first carry's axes come first in each carry that changes
 
     @property

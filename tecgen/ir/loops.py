@@ -185,6 +185,6 @@ class Body:
     def results_like(
         self, loop: Loop, outputs: Sequence[Node], stacked: Sequence[int] | None = None
     ) -> tuple[Node, ...]:
-        names = "tests", "reverse", "most_steps", "is_a_block", "tests_lead"
+        names = "tests", "reverse", "most_steps", "is_a_block", "is_unordered", "tests_lead"
         options = {name: getattr(loop, name) for name in names}
         return self.results(outputs, loop.time, stacked, **options)

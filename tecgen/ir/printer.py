@@ -103,7 +103,7 @@ def loop_settings(loop: Loop, show_size: Callable[[Index], str]) -> list[str]:
         "steps": loop.time and show_size(loop.time.extent),
         **{name: getattr(loop, name) for name in ("carried", "scanned", "stacked", "reverse")},
     }
-    settings["most_steps"] = loop.most_steps
+    settings |= {"most_steps": loop.most_steps, "unordered": loop.is_unordered}
     return [f"{name}={value}" for name, value in settings.items() if value]
 
 

@@ -106,10 +106,12 @@ class Chain:
         return sum(map(self.bytes_of, self.tensors))
 
 
-def item_code(chain: Chain, budget: int, refills: bool = False) -> ItemCode:
+def item_code(
+    chain: Chain, budget: int, refills: bool = False, is_single: bool = False
+) -> ItemCode:
     from tecgen.transforms.items.unrolling import unrolled  # a cached kernel needs none of it
 
-    return unrolled(chain, budget, refills)
+    return unrolled(chain, budget, refills, is_single)
 
 
 def grouped(

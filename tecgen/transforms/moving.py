@@ -157,11 +157,14 @@ class Fixer:
 
         start = scalar.const(scalar.identity(total.reducer, dtype), dtype)
         result = self._counted(
-            axis.extent, graph.filled([x.extent for x in free], start), add_a_term
+            axis.extent,
+            graph.filled([x.extent for x in free], start),
+            add_a_term,
+            is_unordered=True,
         )
         return scalar.cast(scalar.load(result, free), total.dtype)
 
-    def _counted(self, length: Index, first: Node, step: Callable[..., Node]) -> Node:
+    def _counted(self, length: Index, first: Node, step: Callable[..., Node], **facts: Any) -> Node:
         """``carry = step(k, going, carry)`` for ``k`` in ``range(length)``."""
         body, stop = loops.Body(), scalar.load(graph.filled((), self.number(length)), ())
         going = scalar.load(body.carry(graph.filled((), stop > 0)), ())
@@ -171,7 +174,7 @@ class Fixer:
         more, following = going & (k + 1 < stop), where(going, k + 1, k)
         outputs = graph.filled((), more), graph.filled((), following), new
         most = most if isinstance(most := _most(length), int) else None
-        return body.results(outputs, None, tests=True, most_steps=most)[-1]
+        return body.results(outputs, None, tests=True, most_steps=most, **facts)[-1]
 
     def updated(self, to: Destination, grid: Sequence[Var], value: Scalar, **how: Any) -> Node:
         """``updates.updated``, where any size may move."""

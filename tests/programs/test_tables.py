@@ -174,3 +174,25 @@ def test_a_closed_over_bound_that_changes_stays_pythons():
     window = tg.jit(lambda x: x[bounds[0] : bounds[0] + 3].sum())
     for bounds[0] in (0, 1, 2, 3):
         assert window(x) == x[bounds[0] : bounds[0] + 3].sum()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32", "complex128"])
+def test_a_reduction_over_a_moving_slice_has_every_term_and_no_other(dtype):
+    x, keys = np.arange(1, 61).astype(dtype), np.arange(60)[::-1].copy()
+    keys[50] = 99  # off its axis, and just past some slices
+
+    @tg.jit
+    def totals(x, keys, start, stop):
+        return x[start:stop].sum(), x[start:stop] @ x[keys[start:stop]]
+
+    for start, stop in np.array([(0, 0), (3, 4), (0, 16), (5, 50), (51, 60), (-9, 200), (9, 2)]):
+        expected = x[start:stop].sum(), x[start:stop] @ x[keys[start:stop]]
+        assert_array_equal(totals(x, keys, start, stop), expected)
+    with pytest.raises(IndexError):
+        totals(x, keys, np.int64(20), np.int64(51))
+
+
+def test_a_loop_adds_floats_in_the_order_that_it_gives():
+    x = random(500) * 10.0 ** np.arange(-10, 10).repeat(25)
+    total = tg.jit(lambda x, n: tg.fori_loop(0, n, lambda i, total: total + x[i], 0.0))
+    assert total(x, np.int64(500)) == np.cumsum(x)[-1]

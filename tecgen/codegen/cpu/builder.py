@@ -17,7 +17,7 @@ from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array, declare, flat_buffer
 from tecgen.codegen.stages import CACHE_LINE
-from tecgen.codegen.tir import Tir, ir, sequence, tirx
+from tecgen.codegen.tir import Tir, tirx
 from tecgen.codegen.values import Value, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BYTE, DType

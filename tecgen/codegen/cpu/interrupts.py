@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tecgen.codegen.cpu.native import NativeFunction, as_pointer, call_function
+from tecgen.codegen.cpu.native import NativeFunction, as_address, as_pointer, call_function
 from tecgen.codegen.cpu.systems import OperatingSystem
 from tecgen.codegen.tir import Tir
 from tecgen.codegen.values import Value
@@ -27,9 +27,9 @@ def watch_for_caller(f: NativeFunction, system: OperatingSystem, address: Value)
 def poll(system: OperatingSystem) -> Any:
     """``poll(watch)`` runs Python's signal handlers, if this is its main thread and it is time."""
     f = NativeFunction(for_reading=False)
-    address = f.integer(f.parameter("watch"))
-    with f.when(address > 0):
-        fields = f.integers("fields", as_pointer(address.parts[0]))
+    pointer = f.parameter("watch", "handle")
+    with f.when(f.integer(as_address(pointer)) > 0):
+        fields = f.integers("fields", pointer)
         is_main = fields[WatchField.MAIN_THREAD].equals(system.this_thread(f))
         with f.when(is_main & fields[WatchField.IS_STOPPED].equals(0)):
             now, deadline = system.nanoseconds(f), fields[WatchField.DEADLINE]
@@ -59,7 +59,7 @@ class Patience:
         is_wanted = f.variable(f.constant(True, BOOL))
         with f.when(self._left.value < 0, is_rare=True):
             with f.when(f.integer(self._watch) > 0):
-                f.emit(call_function(self._poll, self._watch))
+                f.emit(call_function(self._poll, as_pointer(self._watch)))
                 place = as_pointer(self._watch + 8 * int(WatchField.IS_STOPPED))
                 is_wanted.value = f.atomic("load", place).equals(0)
             # After an interrupt, each loop around this one looks too.

@@ -71,7 +71,7 @@ class NativeFunction(Builder):
         return tirx.PrimFunc(self.parameters, body, value.ty)
 
     def apart(self, name: str, prologue: Sequence[Any] = ()) -> Any:
-        """Like ``function``, with a body that is never inlined, and whose pointers do not alias."""
+        """Like ``function``, with pointers that do not alias. With any, it is never inlined."""
         body = self.with_helpers([*prologue, *self.statements()])
         body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(name), body)
         statements = [body, tirx.Return(tirx.const(0, "int32"))]

@@ -62,7 +62,7 @@ class _PoolFunction(NativeFunction):
         with self.repeat(waiting):
             system.give_way(self)
             if poll is not None:
-                self.emit(call_function(poll, watch))
+                self.emit(call_function(poll, as_pointer(watch)))
             waiting.value = self.on("load", Field.UNFINISHED) > 0
 
 

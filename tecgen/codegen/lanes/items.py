@@ -7,16 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tecgen.codegen.builder import lane_of
+from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.lanes.packing import Group, store_turned
 from tecgen.codegen.lanes.problem import LaneProblem, problems
+from tecgen.codegen.lanes.sweeps import SweepWriter
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
 from tecgen.codegen.serial import SerialProblem
 from tecgen.codegen.stage_builder import StageBuilder
+from tecgen.codegen.target import GpuTarget
 from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
 from tecgen.ir import functions as fn, index as ix, scalar
@@ -36,6 +38,7 @@ from tecgen.transforms.items.statements import (
     Write,
     memory_of,
 )
+from tecgen.transforms.items.sweeps import sweep_of
 
 # The terms that are added up before they join the total: narrow ones, and any.
 _NARROW_BLOCK, _BLOCK = 16, 1024
@@ -75,6 +78,8 @@ class ItemBuilder(StageBuilder):
 
     def group(self, code: ItemCode, width: int) -> GroupWriter:
         self.group_width = width
+        for local, result in code.in_place.items():
+            self.place(local, self.array(result))
         return GroupWriter(self, code, width)
 
     def is_wanted(self, work: Value | int) -> Value:
@@ -236,47 +241,61 @@ class GroupWriter:
         for place in k.grid([*map(Span.whole, source.shape)]):
             target(0)[place] = source[place]
 
-    def _count(self, loop: Repeat, count: Index, at: Point) -> None:
-        """In runs of plain steps, which LLVM sees through, and between which Ctrl-C can end it."""
-
-        def run(start: Index, stop: Index) -> None:
-            for turn in k.loop(start, stop):
-                with self._scope():
-                    self._statements(loop.body, {**at, loop.time: turn})
-
-        k, steps = self._k, max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
-        if isinstance(count, int) and count <= max(steps, _FEW_STEPS):
-            return run(0, count)
-        time = k.variable(k.number(0))
-        with k.repeat(going := k.variable(time.value < k.number(count))):
-            start, stop = time.value, (time.value + steps).minimum(k.number(count))
-            run(k.as_index(start), k.as_index(stop))
-            time.value = stop
-            going.value = (stop < k.number(count)) & k.is_wanted(steps * loop.work)
-
     def _repeat(self, loop: Repeat, at: Point) -> None:
         k = self._k
         for value in loop.given:
             self._value(value, at)
-        if loop.test is None and loop.count is not None:
-            self._count(loop, loop.count, at)
-            return
-
-        def holds(time: Value) -> Value:
-            with self._scope():
-                going = self._value(loop.test, at).any() if loop.test else k.constant(True, BOOL)
-            return going if loop.count is None else going & (time < k.number(loop.count))
-
-        is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
+        has_lanes_to_spare = self._width == 1 and not isinstance(k.target, GpuTarget)
+        sweep = sweep_of(loop, k.target.lanes) if has_lanes_to_spare else None
+        steps = _FEW_STEPS if sweep else max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
         time = k.variable(k.number(0))
-        going = k.variable(holds(time.value))
-        with k.when(going.value) if loop.count == 1 else k.repeat(going):
+        is_short = isinstance(loop.count, int) and loop.count <= max(steps, _FEW_STEPS)
+        is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
+        if not sweep and (is_short or is_brief):
+            self._run(loop, at, time, None)
+            if is_brief:
+                k.is_wanted(time.value * loop.work)
+            return
+        # In runs of plain steps, which LLVM sees through, and between which Ctrl-C can end it.
+        with k.repeat(going := k.variable(self._holds(loop, at, time.value))):
+            start = time.value
+            if sweep:
+                left = None if loop.count is None else k.number(loop.count) - start
+                now = {**at, loop.time: k.as_index(start)}
+                time.value = start + SweepWriter(k, sweep, now, self._done).run(left)
+            self._run(loop, at, time, time.value + steps)
+            is_wanted = k.is_wanted((time.value - start) * loop.work)
+            going.value = self._holds(loop, at, time.value) & is_wanted
+
+    def _run(self, loop: Repeat, at: Point, time: Variable, stop: Value | None) -> None:
+        """Steps from ``time`` on, until the loop ends or ``stop`` is reached."""
+        k = self._k
+
+        def step(turn: Index) -> None:
             with self._scope():
-                self._statements(loop.body, {**at, loop.time: k.as_index(time.value)})
-            if loop.count != 1:
-                time.value = time.value + 1
-                going.value = holds(time.value)
-                if not is_brief:
-                    going.value = going.value & k.is_wanted(loop.work)
-        if is_brief:
-            k.is_wanted(time.value * loop.work)
+                self._statements(loop.body, {**at, loop.time: turn})
+
+        def holds() -> Value:
+            going = self._holds(loop, at, time.value)
+            return going if stop is None else going & (time.value < stop)
+
+        if loop.test is None and loop.count is not None:
+            first: Index = 0
+            end = loop.count
+            if stop is not None:
+                last = stop.minimum(k.number(end))
+                first, end, time.value = k.as_index(time.value), k.as_index(last), last
+            for turn in k.loop(first, end):
+                step(turn)
+            return
+        going = k.variable(holds())
+        with k.when(going.value) if loop.count == 1 else k.repeat(going):
+            step(k.as_index(time.value))
+            time.value = time.value + 1
+            going.value = holds()
+
+    def _holds(self, loop: Repeat, at: Point, time: Value) -> Value:
+        k = self._k
+        with self._scope():
+            going = self._value(loop.test, at).any() if loop.test else k.constant(True, BOOL)
+        return going if loop.count is None else going & (time < k.number(loop.count))

@@ -53,7 +53,7 @@ class ItemPerLane(CpuRule[Chain]):
         from tecgen.codegen.lanes.refills import Parts, WaitingRoom
 
         width, refills = knobs.width, stage.batch is not None and getattr(knobs, "refill", 0) > 0
-        code = item_code(stage, knobs.unroll, refills)
+        code = item_code(stage, knobs.unroll, refills and width > 1, width == 1)
         work = 0 if stage.batch is None else sum(map(_work, stage.steps))
         with module.threads(grained(work, knobs.grain)) as k:
             writer, parts = k.group(code, width), Parts(code, width)

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from tecgen.ir import graph, scalar
+from tecgen.ir import functions as fn, graph, scalar
 from tecgen.ir.graph import Input, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
-from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction
+from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction, applies
+from tecgen.ir.updates import EVERYWHERE
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Write:
     """An update of ``tensor`` in place, at each point of ``axes``."""
 
     axes: Sequence[Var]
-    tensor: Local
+    tensor: Node
     operands: Sequence[Scalar]  # the value, the mask, and a place for each axis
     combiner: ScalarFunction | None
 
@@ -94,6 +95,7 @@ class Repeat:
     work: int  # for each step
     flag: Local | None = None  # the carry that is its test
     most: int | None = None  # steps, if it has no count
+    is_unordered: bool = False
 
 
 Statement: TypeAlias = Nest | Write | Solve | Row | Repeat
@@ -108,6 +110,7 @@ class ItemCode:
     fetched: Mapping[Node, Local]  # to be filled first
     results: Mapping[Node, Local]  # to be stored afterwards
     statements: Sequence[Statement]
+    in_place: Mapping[Node, Node]  # with no batch, the results in whose memory a `Local` lies
 
 
 def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:
@@ -147,6 +150,33 @@ def _written(statement: Statement) -> Sequence[Node]:
     return [statement.source] if isinstance(statement, Row) else statement.carries
 
 
+def _merged(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """With one write for those of an ``if`` and its ``else`` to one place, so nothing branches."""
+    rest = [*statements][::-1]
+    while rest:
+        first = rest.pop()
+        both = _either(first, rest[-1]) if rest else None
+        if both:
+            rest[-1] = both
+        else:
+            yield first
+
+
+def _either(first: Statement, second: Statement) -> Write | None:
+    if not isinstance(first, Write) or not isinstance(second, Write) or first.axes or second.axes:
+        return None
+    (yes, test, *places), (no, other, *others) = first.operands, second.operands
+    here = memory_of(first.tensor), first.combiner, places
+    if here != (memory_of(second.tensor), second.combiner, others):
+        return None
+    active = EVERYWHERE
+    if applies(test, fn.AND) and applies(other, fn.AND) and test.operands[1] is other.operands[1]:
+        (test, active), other = test.operands, other.operands[0]
+    if not applies(other, fn.NOT) or other.operands[0] is not test:
+        return None
+    return replace(second, operands=[scalar.where(test, yes, no), active, *places])
+
+
 class Liveness:
     """Drops what is stored and never read. It takes statements from last to first."""
 
@@ -176,7 +206,7 @@ class Liveness:
         self.read.update(map(memory_of, statement.carries))
         outer, self._seen = self._seen, set()
         self._need(filter(None, [statement.test]))
-        body = self.kept(statement.body)
+        body = [*_merged(self.kept(statement.body))]
         given = [value for value in statement.given if value in self._seen]
         self._seen |= outer
         return replace(statement, body=body, given=given)

@@ -67,17 +67,21 @@ class Work(Protocol):
         """Its caller takes these out of lanes. The code stores the rest of ``stored`` itself."""
 
 
-def unrolled(work: Work, budget: int, refills: bool = False) -> ItemCode:
-    """With ``refills``, the items of an outermost while loop can change lanes."""
+def unrolled(work: Work, budget: int, refills: bool = False, is_single: bool = False) -> ItemCode:
+    """With ``refills``, the items of an outermost while loop can change lanes. A group that
+    ``is_single`` has one item."""
     for limit in _LIMITS[:-1] if budget else ():
         with contextlib.suppress(_OverBudget):
-            return _Writer(work, limit, budget, refills).code()
-    return _Writer(work, _LIMITS[-1] if budget else 0, math.inf, refills).code()
+            return _Writer(work, limit, budget, refills, is_single).code()
+    return _Writer(work, _LIMITS[-1] if budget else 0, math.inf, refills, is_single).code()
 
 
 class _Writer:
-    def __init__(self, work: Work, limit: int, budget: float, refills: bool) -> None:
+    def __init__(
+        self, work: Work, limit: int, budget: float, refills: bool, is_single: bool
+    ) -> None:
         self._work, self._batch, self._refills = work, work.batch, refills
+        self._is_single = is_single
         self._limit, self._budget, self._folder = limit, budget, Folder()
         self._lane, self._item = Var(ix.Symbol("#lanes")), Var(work.batch or 1)
         self._fetched = {x: self._local(x.shape[1:], x, True) for x in work.batched_reads}
@@ -86,17 +90,20 @@ class _Writer:
         self._out: list[Statement] = []
 
     def code(self) -> ItemCode:
-        results = {}
+        results, in_place = {}, dict[Node, Node]()
         for step in self._steps(self._work.steps, (), self._work.stored):
             for node in graph.writes(step):
                 if node in self._work.staged:
                     results[node] = self._in_memory(self._tensors.held(node))
                 elif node in self._work.stored and not is_stacked(node):
-                    self._put(node, self._tensors.held(node), {})
-        liveness = Liveness(results.values())
+                    home = memory_of((held := self._tensors.held(node)).local)
+                    is_whole = self._batch is None and isinstance(home, Local) and home.shape
+                    if not is_whole or in_place.setdefault(home, node) is not node:
+                        self._put(node, held, {})
+        liveness = Liveness([*results.values(), *in_place])
         statements = liveness.kept(self._out)
         fetched = {node: own for node, own in self._fetched.items() if own in liveness.read}
-        return ItemCode(self._lane, self._item, fetched, results, statements)
+        return ItemCode(self._lane, self._item, fetched, results, statements, in_place)
 
     def _steps(
         self, steps: Sequence[Step], carries: Iterable[Node], outputs: Iterable[Node]
@@ -260,7 +267,8 @@ class _Writer:
                 )
                 self._tensors[node] = self._stage(now, item_axis(node, batch))
             test = self._any(body.inputs[0]) if loop.tests else None
-            if loop.tests and not body.inputs[0].shape:  # a step runs only if it holds
+            is_one = loop.tests and not (carries[0] if self._is_single else body.inputs[0]).shape
+            if is_one:  # a step runs only if it holds
                 self._tensors[body.inputs[0]] = replace(carries[0], cells={(): EVERYWHERE})
             tables = (body.inputs[number] for number in versions.tables(loop))
             for _ in self._steps(versions.readers_first(body.steps), tables, body.outputs):
@@ -269,7 +277,7 @@ class _Writer:
                 self._stack(loop, number, stack, time)
             self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
-        facts = [*given], memory, work, flag, loop.most_steps
+        facts = [*given], memory, work, flag, loop.most_steps, loop.is_unordered
         outer.append(Repeat(counter, count, test, self._out, *facts))
         self._out = outer
         for result, held in zip(loop.results, (*carries, *stacks), strict=True):

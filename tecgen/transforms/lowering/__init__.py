@@ -30,6 +30,7 @@ PASSES: tuple[Pass, ...] = (
     loops.prune,
     _everywhere(stages.hoist_reductions),
     _everywhere(fusion.fuse),
+    _everywhere(loops.join_reductions),
     _everywhere(loops.share_counters),
     _everywhere(contractions.split_divided_axes),
     _everywhere(contractions.unwrap_sliding_loads),

@@ -2,14 +2,17 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, permutations
+from typing import TypeVar
 
 from tecgen.ir import functions as fn, graph, loops, printer, scalar, versions
 from tecgen.ir.dtypes import INT64
 from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program
-from tecgen.ir.scalar import Const, Pick, Scalar
+from tecgen.ir.scalar import Const, Load, Pick, Scalar
 from tecgen.transforms.items.loops import batch_of, item_axis
 from tecgen.transforms.lowering.fusion import fuse
+
+T = TypeVar("T")
 
 
 def prune(program: Program) -> Program:
@@ -121,6 +124,59 @@ def _with_shared(loop: Loop, counters: Mapping[int, Scalar]) -> Loop:
         outputs[n] = graph.filled((), scalar.load(inputs[n], ()) + step)
     body = Program((*inputs,), Program(loop.body.inputs, (*outputs,)).applied(seen))
     return replace(loop, body=fuse(body), operands=(*operands,), forms=(*forms,))
+
+
+def join_reductions(program: Program) -> Program:
+    """One loop for reductions along the same moving length, as a gather's and its check's are."""
+    reductions = [loop for loop in program.loops if loop.is_unordered and not loop.time]
+    for first, second in permutations(reductions, 2):
+        # If the second needed more, the first would wait, perhaps until its operand is overwritten.
+        more = {*graph.reads(second)}.difference(graph.reads(first), program.inputs)
+        if not more and _take_the_same_steps(first, second):
+            moved = _joined(first, second)
+            later = loops.dependents(program.steps, moved).difference(moved)
+            steps = [step for step in program.steps if not later.isdisjoint(graph.writes(step))]
+            return join_reductions(program.rebuilt(steps, moved))
+    return program
+
+
+def _take_the_same_steps(first: Loop, second: Loop) -> bool:
+    """Each starts with a test and a counter, which depend on no other carry."""
+
+    def formulas(loop: Loop) -> list[Scalar] | None:
+        inputs, outputs = loop.body.inputs, loop.body.outputs[:2]
+        given = {x: operand.body for x, operand in zip(inputs, loop.operands, strict=True)}
+        starts = [given[x] for x in inputs[:2]]
+        known: dict[Node, Scalar] = {x: given[x] for x in inputs[loop.carried :] if not x.shape}
+        known |= {
+            x: scalar.load(y, ()) for x, y in zip(inputs[:2], first.body.inputs, strict=False)
+        }
+        stages = [x for x in outputs if isinstance(x, Compute) and not x.shape]
+        if len(stages) < 2 or not all(x in known for y in stages for x in graph.reads(y)):
+            return None
+
+        def outside(part: Scalar) -> Scalar:
+            return known[part.tensor] if isinstance(part, Load) else part
+
+        return [*starts, *(scalar.rewrite(x.body, outside) for x in stages)]
+
+    return (own := formulas(first)) is not None and own == formulas(second)
+
+
+def _joined(first: Loop, second: Loop) -> dict[Node, Node]:
+    """The results of one loop that does the work of both."""
+    counting = first.body.inputs[:2]
+    outputs = second.body.applied((*counting, *second.body.inputs[2:]))
+
+    def both(own: Sequence[T], other: Sequence[T]) -> tuple[T, ...]:
+        count, more = first.carried, second.carried
+        return *own[:count], *other[2:more], *own[count:], *other[more:]
+
+    body = Program(both(first.body.inputs, second.body.inputs), both(first.body.outputs, outputs))
+    operands, forms = both(first.operands, second.operands), both(first.forms, second.forms)
+    results = replace(first, body=body, operands=operands, forms=forms, carried=len(forms)).results
+    moved: dict[Node, Node] = dict(zip(both(first.results, second.results), results, strict=True))
+    return moved | dict(zip(second.results[:2], results, strict=False))
 
 
 def merge_repeats(program: Program) -> Program:
