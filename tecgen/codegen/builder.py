@@ -85,7 +85,7 @@ class Builder(Emitter):
     def __init__(self, for_reading: bool) -> None:
         super().__init__(for_reading)
         self._atoms: dict[Atom, Tir] = {}
-        self.index = _InTir(self._atoms.__getitem__)  # for a scalar index
+        self.index = _InTir(self.atom)  # for a scalar index
 
     def loop_statement(self, counter: Tir, count: Index, body: Sequence[Any]) -> Any:
         return tirx.For(counter, int64(0), self.index(count), tirx.ForKind.SERIAL, sequence(body))
@@ -102,6 +102,9 @@ class Builder(Emitter):
         """Added to an index, makes it a vector of ``width`` consecutive ones."""
         return Lane(width) if width > 1 else 0
 
+    def atom(self, atom: Atom) -> Tir:
+        return self._atoms[atom]
+
     def define(self, atom: Atom, expr: Tir) -> None:
         self._atoms[atom] = expr
 
@@ -109,7 +112,7 @@ class Builder(Emitter):
         """An index as an int64 value."""
         lane = lane_of(index)
         if lane is None:
-            if isinstance(index, int) or index in self._atoms:
+            if isinstance(index, int | Var | ix.Symbol):
                 return Value(self, [self.index(index)], INT64, 1)
             return Value.of(self, INT64, 1, _itself, self.index(index))
         each = [ix.substitute(index, {lane: n}) for n in range(lane.width)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
@@ -26,6 +26,8 @@ class Arena:
         self.size: Index = 0
         self.places: dict[Node, Index] = {}
         self._free: dict[Index, list[Index]] = {}
+        # May give a size a name, or each place would hold the formulas of all before it.
+        self.abbreviated: Callable[[Index], Index] = lambda size: size
 
     def place(self, node: Node) -> Index:
         """A tensor gets its place when code first refers to it."""
@@ -38,7 +40,7 @@ class Arena:
             self.places[node] = free.pop()
         else:
             self.places[node] = self.size
-            self.size += self._bytes(node)
+            self.size = self.abbreviated(self.size + self._bytes(node))
 
     def release(self, node: Node) -> None:
         self._free.setdefault(self._bytes(node), []).append(self.places.pop(node))

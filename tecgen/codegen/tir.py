@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 from tecgen.errors import LimitError
 from tecgen.runtime import imports
 
-imports.ffi()
+_ffi = imports.ffi()
 with imports.quietly(without=("torch",)):
     import tvm as tvm
 
 ir, tirx = tvm.ir, tvm.tirx
+structural_equal, structural_hash = _ffi.structural_equal, _ffi.structural_hash
 
 Tir: TypeAlias = Any  # an expression or a buffer: TVM ships no types for them
 

@@ -22,7 +22,7 @@ from tecgen.codegen.values import Value, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BYTE, DType
 from tecgen.ir.graph import Compute, Node, Primitive
-from tecgen.ir.index import Index, Shape, Symbol
+from tecgen.ir.index import Atom, Index, Shape, Symbol
 
 # Threads do not split an innermost axis this short; its loop then has constant bounds.
 _MAX_UNSPLIT = 256
@@ -47,16 +47,20 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         self.is_alone = False  # if so, the present grid is all this thread's own
         self._stack_left = _STACK_BYTES
         self._patience: Patience | None = None
-        for symbol in module.sizes:
-            self.define(symbol, self.capture(symbol.name, module.main.index(symbol)))
+
+    def atom(self, atom: Atom) -> Tir:
+        """A run-time size is captured when it is first used."""
+        if atom not in self._atoms and isinstance(atom, Symbol):
+            self.define(atom, self.capture(atom.name, self.module.main.index(atom)))
+        return super().atom(atom)
 
     def capture(self, name: str, outside: Tir) -> Tir:
         """A parameter that receives a value of the entry function."""
         self.arguments.append(outside)
         return self.parameter(name, outside.ty)
 
-    def stage_function(self, name: str) -> Any:
-        return self.apart(f"{name}_loops", self.prologue)
+    def statements(self) -> list[Any]:
+        return [*self.prologue, *super().statements()]
 
     # Memory
 

@@ -17,9 +17,19 @@ from tecgen.codegen.cpu.native import (
     call_function,
     is_pointer,
 )
+from tecgen.codegen.pending import Cell
 from tecgen.codegen.stages import CACHE_LINE, Scheduled
 from tecgen.codegen.target import Target
-from tecgen.codegen.tir import Tir, int64, ir, sequence, tirx, tvm
+from tecgen.codegen.tir import (
+    Tir,
+    int64,
+    ir,
+    sequence,
+    structural_equal,
+    structural_hash,
+    tirx,
+    tvm,
+)
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64
@@ -39,7 +49,12 @@ class _InFloats(ix.Evaluator):
 
     def __init__(self, f: NativeFunction) -> None:
         super().__init__(lambda symbol: f.number(symbol).cast(FLOAT64))
-        self._f = f
+        self._f, self.known = f, dict[ix.Atom, Value]()
+
+    def atom(self, atom: ix.Atom) -> Value:
+        if atom not in self.known:
+            self.known[atom] = super().atom(atom)
+        return self.known[atom]
 
     def number(self, value: int) -> Value:
         return self._f.constant(float(value), FLOAT64)
@@ -66,15 +81,29 @@ class CpuModule(Entry):
         super().__init__(program, target, prefix, for_reading)
         self._private: dict[Any, Any] = {}
         self._public: dict[str, Any] = {}
+        self._stages: dict[int, list[tuple[Any, Any]]] = {}  # each one's code and name, by hash
+        self._starters: dict[Any, Any] = {}
         self._launch = ir.GlobalVar("launch_parallel")
         if self.is_watched and not for_reading:
             self._private[self.poll] = interrupts.poll(self.system)
         self._thread_bytes: list[tuple[Index, Index]] = []  # each stage's threads, and their bytes
         self._thread_area, main = tirx.Var("thread_area", "int64"), self.main
+        self._ends: dict[Symbol, tuple[Index, Cell]] = {}  # of the tensors in the arena
+        self.arena.abbreviated = self._named_end
         with main.block() as stages:
             self.emit_stages(choices)
+        for size, cell in self._ends.values():
+            main.emit(cell.allocation())
+            main.emit(cell.store(main.index(size)))
         main.emit(tirx.Bind(self._thread_area, main.index(self.arena.size)))
         main.emit(sequence(stages))
+
+    def _named_end(self, size: Index) -> Index:
+        if sum(map(bool, ix.terms(size))) < 2:
+            return size
+        self._ends[name := Symbol(f"#end{len(self._ends)}")] = size, (cell := Cell("int64"))
+        self.main.define(name, cell.loaded)
+        return name
 
     @property
     def is_threaded(self) -> bool:
@@ -101,32 +130,54 @@ class CpuModule(Entry):
         kernel = CpuBuilder(self)
         kernel.is_alone = count == 1
         yield kernel
-        name, main = f"stage{len(self._thread_bytes)}", self.main
-        name += f"_{self.present}" if self.for_reading else ""
-        stage = ir.GlobalVar(name)
-        self._private[stage] = kernel.stage_function(name)
+        main, stage = self.main, self._stage_function(kernel)
         self._thread_bytes.append((count, kernel.scratch_bytes))
-        scratch = tirx.handle_add_byte_offset(self._scratch, self._thread_area)
-        alone = call_function(stage, int64(0), int64(1), scratch, *kernel.arguments)
+        arguments = [
+            tirx.handle_add_byte_offset(self._scratch, self._thread_area),
+            *kernel.arguments,
+        ]
         if count == 1:
-            main.emit(alone)
+            main.emit(call_function(stage, int64(0), int64(1), *arguments))
             return
-        tasks = main.number(count)
-        with main.when(tasks > 1):
-            stride = main.index(kernel.scratch_bytes)
-            self._in_parallel(stage, [stride, tasks.parts[0], scratch, *kernel.arguments])
-        with main.otherwise():
-            main.emit(alone)
+        if stage not in self._starters:
+            self._starters[stage] = self._starter(stage, arguments)
+        numbers = (main.index(x) for x in (POOL, kernel.scratch_bytes, count))
+        watch = self.watch() if self.is_watched else int64(0)
+        main.emit(call_function(self._starters[stage], watch, *numbers, *arguments))
 
-    def _in_parallel(self, stage: Any, values: Sequence[Tir]) -> None:
-        """Pass the values through a frame in memory to a function that the pool can call."""
-        main, task = self.main, NativeFunction(self.for_reading)
-        frame = main.allocate("int64", len(values))
+    def _stage_function(self, kernel: CpuBuilder) -> Any:
+        """Stages with the same code share it, as those for the leaves of a tree do."""
+        code = kernel.function()
+        alike = self._stages.setdefault(structural_hash(code), [])
+        for other, stage in () if self.for_reading else alike:
+            if structural_equal(code, other):
+                return stage
+        name = f"stage{len(self._thread_bytes)}" + (f"_{self.present}" if self.for_reading else "")
+        alike.append((code, stage := ir.GlobalVar(name)))
+        self._private[stage] = kernel.apart(f"{name}_loops")
+        return stage
+
+    def _starter(self, stage: Any, arguments: Sequence[Tir]) -> Any:
+        """``starter(watch, pool, stride, tasks, *arguments)`` runs a stage on that many threads."""
+        f = NativeFunction(self.for_reading)
+        watch, address, stride, tasks = map(f.parameter, ("watch", "pool", "stride", "tasks"))
+        given = [f.parameter("argument", argument.ty) for argument in arguments]
+        with f.when(f.integer(tasks) > 1):
+            function, frame = self._as_a_task(f, stage, [stride, tasks, *given])
+            more = [tasks, watch] if self.is_watched else [tasks]
+            f.emit(call_function(self._launch, as_pointer(address), function, frame, *more))
+        with f.otherwise():
+            f.emit(call_function(stage, int64(0), int64(1), *given))
+        starter = ir.GlobalVar(f"{stage.name_hint}_start")
+        self._private[starter] = f.apart(f"{stage.name_hint}_threads")
+        return starter
+
+    def _as_a_task(self, f: NativeFunction, stage: Any, values: Sequence[Tir]) -> tuple[Tir, Tir]:
+        """The addresses of a function that the pool can call, and of a frame with the values."""
+        task, frame = NativeFunction(self.for_reading), f.allocate("int64", len(values))
         received, arguments = task.integers("frame", task.parameter("frame_data", "handle")), []
         for n, value in enumerate(values):
-            main.emit(
-                tirx.BufferStore(frame, as_address(value) if is_pointer(value) else value, [n])
-            )
+            f.emit(tirx.BufferStore(frame, as_address(value) if is_pointer(value) else value, [n]))
             stored = received[n].parts[0]
             arguments.append(as_pointer(stored) if is_pointer(value) else stored)
         stride, tasks, scratch, *captured = arguments
@@ -143,10 +194,7 @@ class CpuModule(Entry):
             )
             self._public |= {guest: pool.guest(self.system, poll)} if guest else {}
             self._public |= {"worker": pool.worker(self.system), "stop": pool.stop(self.system)}
-        function = main.address_of(self._prefix + name).parts[0]
-        where = as_address(tirx.address_of(frame[0]))
-        more = [values[1], *([self.watch()] if self.is_watched else [])]
-        main.emit(call_function(self._launch, as_pointer(main.index(POOL)), function, where, *more))
+        return f.address_of(self._prefix + name).parts[0], as_address(tirx.address_of(frame[0]))
 
     @contextmanager
     def _repeating(self, counter: Symbol, count: Index | None, test: Node | None) -> Iterator[None]:
@@ -176,6 +224,9 @@ class CpuModule(Entry):
         f = NativeFunction(self.for_reading)
         self._read_table(f)
         most, roughly = f.number(0), _InFloats(f)
+        for name, (size, _) in self._ends.items():
+            f.define(name, f.number(size).parts[0])
+            roughly.known[name] = roughly(size)
         bound = roughly(self.arena.size)
         for count, size in dict.fromkeys(self._thread_bytes):
             most = most.maximum(f.number(count * size))

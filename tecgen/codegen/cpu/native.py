@@ -70,9 +70,9 @@ class NativeFunction(Builder):
         body = self.with_helpers([*self.statements(), tirx.Return(value)])
         return tirx.PrimFunc(self.parameters, body, value.ty)
 
-    def apart(self, name: str, prologue: Sequence[Any] = ()) -> Any:
+    def apart(self, name: str) -> Any:
         """Like ``function``, with pointers that do not alias. With any, it is never inlined."""
-        body = self.with_helpers([*prologue, *self.statements()])
+        body = self.with_helpers(self.statements())
         body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(name), body)
         statements = [body, tirx.Return(tirx.const(0, "int32"))]
         return tirx.PrimFunc(self.parameters, sequence(statements), ir.PrimType("int32"))

@@ -1,0 +1,41 @@
+"""Programs with many alike stages, as one on a tree of arrays has."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import random
+
+import tecgen as tg
+
+
+def _tree(count, length):
+    return {f"w{n}": random(length + n, seed=n) for n in range(count)}
+
+
+def test_the_leaves_of_a_tree_share_one_function():
+    source = tg.lower(lambda tree: {k: 2 * x + 1 for k, x in tree.items()}, _tree(12, 40)).source
+    assert len(re.findall(r"^_?stage\d+_loops:", source, re.MULTILINE)) == 1
+
+
+def test_stages_that_differ_only_in_a_constant_do_not_share_it():
+    factors = [0.0, -0.0, np.nan, 1.0, 1 + 2**-52]
+    xs = [random(40 + n) for n in range(len(factors))]
+    found = tg.jit(lambda xs: [x * c for x, c in zip(xs, factors, strict=True)])(xs)
+    for y, x, c in zip(found, xs, factors, strict=True):
+        assert_array_equal(y, x * c)
+        assert np.isnan(c) or (np.signbit(y) == np.signbit(x * c)).all()
+
+
+@pytest.mark.parametrize("length", [3, 300_000])
+def test_a_tree_is_divided_by_its_norm(length):
+    def normalized(tree):
+        norm = np.sqrt(sum((x * x).sum() for x in tree.values()))
+        return {k: np.cumsum(x) / norm for k, x in tree.items()}
+
+    tree = _tree(5, length)
+    for found, truth in zip(
+        tg.jit(normalized)(tree).values(), normalized(tree).values(), strict=True
+    ):
+        assert_allclose(found, truth, atol=1e-9)
