@@ -27,12 +27,12 @@ class Emitter:
     def __init__(self, for_reading: bool) -> None:
         self.for_reading = for_reading
         self._blocks: list[list[Any]] = [[]]
-        self._era = 0
+        self.era = 0  # counts its statements and the edges of its blocks
         self._results: list[dict[Hashable, Any]] = [{}]  # for each open block
 
     def emit(self, statement: Any) -> None:
         self._blocks[-1].append(statement)
-        self._era += 1
+        self.era += 1
 
     def statements(self) -> list[Any]:
         finish(self._blocks[0])
@@ -48,10 +48,10 @@ class Emitter:
         statements: list[Any] = []
         self._blocks.append(statements)
         self._results.append({})
-        self._era += 1
+        self.era += 1
         yield statements
         self._results.pop()
-        self._era += 1
+        self.era += 1
         finish(self._blocks.pop())
 
     def once(self, key: Hashable, emit: Callable[[], T]) -> T:
@@ -65,12 +65,12 @@ class Emitter:
         """The expression ``make(*operands)``, as it is here. It must have no effect."""
         if self.for_reading:
             return self.bind(make(*operands))
-        self._blocks[-1].append(pending := Pending(make, operands, type_, self._era))
+        self._blocks[-1].append(pending := Pending(make, operands, type_, self.era))
         return pending
 
     def perform(self, make: Callable[..., Any], *operands: Any) -> None:
         """Emit the statement ``make(*operands)``."""
-        self.emit(make(*operands) if self.for_reading else Pending(make, operands, "", self._era))
+        self.emit(make(*operands) if self.for_reading else Pending(make, operands, "", self.era))
 
     def bind(self, expr: Tir) -> Tir:
         """Compute ``expr`` here, once."""

@@ -11,7 +11,7 @@ with imports.quietly(without=("torch",)):
     import tvm as tvm
 
 ir, tirx = tvm.ir, tvm.tirx
-structural_equal, structural_hash = _ffi.structural_equal, _ffi.structural_hash
+structural_equal = _ffi.structural_equal
 
 Tir: TypeAlias = Any  # an expression or a buffer: TVM ships no types for them
 

@@ -1,7 +1,9 @@
 """From a traced program to a kernel: lower, choose, key, and only on a miss build; then load."""
 
+import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +19,18 @@ from tecgen.transforms.items.loops import is_embedded
 logger = logging.getLogger("tecgen")
 
 Chooser = Callable[[Program, Target], Sequence[Choice]]
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A build makes so many objects that Python would search the whole process for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pipeline:
@@ -46,10 +60,12 @@ class Pipeline:
 
     @float_mode.standard()
     def kernel(self, load: Callable[[Artifact], Any]) -> Any:
+        @_without_collections()
+        def built() -> Any:
+            return self.build("which is not in the cache").artifact()
+
         compiles = cache.counts.compiles
-        kernel = cache.fetch(
-            self.key, lambda: self.build("which is not in the cache").artifact(), load
-        )
+        kernel = cache.fetch(self.key, built, load)
         if cache.counts.compiles == compiles and any(choice.log for choice in self.choices):
             logger.info("using the cached %s, with %s", self._call, self._origin())
         return kernel

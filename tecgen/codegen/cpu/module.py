@@ -20,16 +20,7 @@ from tecgen.codegen.cpu.native import (
 from tecgen.codegen.pending import Cell
 from tecgen.codegen.stages import CACHE_LINE, Scheduled
 from tecgen.codegen.target import Target
-from tecgen.codegen.tir import (
-    Tir,
-    int64,
-    ir,
-    sequence,
-    structural_equal,
-    structural_hash,
-    tirx,
-    tvm,
-)
+from tecgen.codegen.tir import Tir, int64, ir, sequence, structural_equal, tirx, tvm
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64
@@ -81,7 +72,7 @@ class CpuModule(Entry):
         super().__init__(program, target, prefix, for_reading)
         self._private: dict[Any, Any] = {}
         self._public: dict[str, Any] = {}
-        self._stages: dict[int, list[tuple[Any, Any]]] = {}  # each one's code and name, by hash
+        self._stages: dict[int, list[tuple[Any, Any]]] = {}  # each one's code and name, by length
         self._starters: dict[Any, Any] = {}
         self._launch = ir.GlobalVar("launch_parallel")
         if self.is_watched and not for_reading:
@@ -148,7 +139,7 @@ class CpuModule(Entry):
     def _stage_function(self, kernel: CpuBuilder) -> Any:
         """Stages with the same code share it, as those for the leaves of a tree do."""
         code = kernel.function()
-        alike = self._stages.setdefault(structural_hash(code), [])
+        alike = self._stages.setdefault(kernel.era, [])
         for other, stage in () if self.for_reading else alike:
             if structural_equal(code, other):
                 return stage

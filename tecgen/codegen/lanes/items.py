@@ -27,6 +27,7 @@ from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
 from tecgen.ir.updates import Update
+from tecgen.transforms.items.folding import masked_product
 from tecgen.transforms.items.statements import (
     ItemCode,
     Local,
@@ -207,6 +208,9 @@ class GroupWriter:
         if node.reducer is Reducer.SUM and applies(node.source, fn.MUL):
             left, right = (self._value(side, at) for side in node.source.operands)
             return left.multiply_add(right, total)
+        if masked := masked_product(node):
+            left, right = (self._value(side, at) for side in masked.product.operands)
+            return self._value(masked.is_unused, at).select(total, left.multiply_add(right, total))
         return self._k.fold(node).combine(total, self._value(node.source, at))
 
     def _call(self, call: Solve) -> None:

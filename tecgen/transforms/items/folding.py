@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,11 +68,16 @@ class Folder:
 
     def total(self, reduction: Reduce, terms: Sequence[Scalar]) -> Scalar:
         op, dtype = COMBINERS[reduction.reducer], reduction.dtype
+        is_masked = masked_product(reduction) is not None
 
         def combine(a: Scalar, b: Scalar) -> Scalar:
             if op is fn.ADD and applies(b, fn.MUL) and applies(reduction.source, fn.MUL):
                 self.size -= 1
                 return self.apply(MULTIPLY_ADD, (*b.operands, a), b.dtype)
+            if is_masked and (masked := _unless_zero(b)):
+                self.size -= 2
+                fused = self.apply(MULTIPLY_ADD, (*masked.product.operands, a), b.dtype)
+                return self.apply(fn.WHERE, (masked.is_unused, a, fused), b.dtype)
             return self.apply(op, (a, b), b.dtype)
 
         terms = [term for term in terms if op is not fn.ADD or not isinstance(term, Zero)]
@@ -83,6 +88,34 @@ class Folder:
 
     def _number(self, node: Scalar) -> int:
         return self._numbers.setdefault(node, len(self._numbers))
+
+
+class MaskedProduct(NamedTuple):
+    is_unused: Scalar
+    product: Scalar
+
+
+def _unless_zero(term: Scalar) -> MaskedProduct | None:
+    if not applies(term, fn.WHERE):
+        return None
+    test, zero, product = term.operands
+    is_it = isinstance(zero, Const) and zero.value == 0 and applies(product, fn.MUL)
+    return MaskedProduct(test, product) if is_it else None
+
+
+def masked_product(total: Reduce) -> MaskedProduct | None:
+    """For a sum of masked products that have the cotangent for a factor.
+
+    Where that is 0, such a term is 0 whether or not it is NaN, so the sum need not ask.
+    """
+    found = _unless_zero(total.source) if total.reducer is Reducer.SUM else None
+    if found is None or not applies(found.is_unused, fn.AND):
+        return None
+    (is_zero, is_nan), product = found.is_unused.operands, found.product
+    if is_nan is not ~scalar.equal(product, product):
+        return None
+    is_a_factor = any(is_zero is scalar.equal(factor, 0) for factor in product.operands)
+    return MaskedProduct(is_zero, product) if is_a_factor else None
 
 
 def weight(op: ScalarFunction) -> int:
@@ -191,7 +224,9 @@ class Expander:
 
     def _reduced(self, node: Reduce, at: Indices, inlines: bool) -> Scalar:
         if node in self._written_out:
-            terms = [self(node.source, {**at, **term}, inlines) for term in points(node.axes)]
+            masked = masked_product(node)
+            source = scalar.where(masked.is_unused, 0, masked.product) if masked else node.source
+            terms = [self(source, {**at, **term}, inlines) for term in points(node.axes)]
             return self._folder.total(node, terms)
         source = self(node.source, at, inlines)
         if isinstance(source, Zero) and node.reducer is Reducer.SUM:

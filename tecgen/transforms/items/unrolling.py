@@ -39,6 +39,7 @@ from tecgen.transforms.items.tensors import Alias, Held, Outside, Tensors
 
 # The operations that one stage may be written out to: the first that keeps the whole in its budget.
 _LIMITS = (1500, 600, 200, 48)
+_USUAL_PARTS = 1000  # of the formulas that a budget is meant for
 _MAX_LOOSE_CARRY, _MAX_SHARED = 200, 4096
 
 
@@ -70,6 +71,10 @@ class Work(Protocol):
 def unrolled(work: Work, budget: int, refills: bool = False, is_single: bool = False) -> ItemCode:
     """With ``refills``, the items of an outermost while loop can change lanes. A group that
     ``is_single`` has one item."""
+    # A long program takes long to compile even as loops.
+    inner = (x for step in work.steps if isinstance(step, Loop) for x in step.body.all_steps)
+    parts = sum(len(step.parts) for step in (*work.steps, *inner) if isinstance(step, Compute))
+    budget *= max(parts // _USUAL_PARTS, 1)
     for limit in _LIMITS[:-1] if budget else ():
         with contextlib.suppress(_OverBudget):
             return _Writer(work, limit, budget, refills, is_single).code()
