@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from tecgen.ir.tables import table_of
 from tecgen.ir.updates import Update
 from tecgen.transforms.items import loops
 from tecgen.transforms.items.loops import MIN_FIXED_BATCH, Itemwise, item_axis, item_shape
-from tecgen.transforms.items.statements import ItemCode
+from tecgen.transforms.items.statements import Grouping, ItemCode
 
 # Larger items fill vectors and caches by themselves, and larger products need register tiles.
 _MAX_ELEMENTS = 512
@@ -94,6 +94,21 @@ class Chain:
         return ix.estimate(ix.product(item_shape(node, self.batch))) * node.dtype.itemsize
 
     @property
+    def large_tables(self) -> list[tuple[Loop, int]]:
+        """The carries that its loops update for others to read, and that never move whole. Nothing
+        else in it reads their first values."""
+        readers = Counter(node for step in self.steps for node in graph.reads(step))
+        outer = (step for step in self.steps if isinstance(step, Loop))
+        return [
+            (loop, number)
+            for loop in outer
+            for number, old in versions.overwritten(loop).items()
+            if readers[old] == 1 and old in self.reads and (new := loop.results[number]).shape
+            if new in self.stored and new not in self.staged
+            if self.batch is None or (item_axis(new, self.batch) == 0 and new.shape[1:])
+        ]
+
+    @property
     def table_bytes(self) -> int:
         """Of the tables that are too large to be among the ``tensors``."""
         made = (step.results[0] for step in self.all_steps if isinstance(step, Update))
@@ -106,12 +121,10 @@ class Chain:
         return sum(map(self.bytes_of, self.tensors))
 
 
-def item_code(
-    chain: Chain, budget: int, refills: bool = False, is_single: bool = False
-) -> ItemCode:
+def item_code(chain: Chain, budget: int, grouping: Grouping | None = None) -> ItemCode:
     from tecgen.transforms.items.unrolling import unrolled  # a cached kernel needs none of it
 
-    return unrolled(chain, budget, refills, is_single)
+    return unrolled(chain, budget, grouping or Grouping())
 
 
 def grouped(

@@ -1,9 +1,12 @@
 """Loops that write into arrays, and slices whose bounds move."""
 
+import functools
+
 import loop_programs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from random_nestings import Plain
 from support import random
 
 import tecgen as tg
@@ -196,3 +199,43 @@ def test_a_loop_adds_floats_in_the_order_that_it_gives():
     x = random(500) * 10.0 ** np.arange(-10, 10).repeat(25)
     total = tg.jit(lambda x, n: tg.fori_loop(0, n, lambda i, total: total + x[i], 0.0))
     assert total(x, np.int64(500)) == np.cumsum(x)[-1]
+
+
+def _rows_by_cells(control, x, keeps_the_old):
+    """Long rows keep the outer loop out of the inner one's kernel."""
+
+    def row(i, state):
+        old, v, total = state[0], state[1] / 2 + x, state[2]
+
+        def cell(j, table):
+            table[i, j] = table[i, j - 1] / 2 + table[i - 1, j] + v[j]
+            return table
+
+        new = control.fori_loop(0, 7, cell, old.copy())
+        return new, v, total + (old[i].sum() if keeps_the_old else new[i].sum())
+
+    return control.fori_loop(0, 3, row, (np.stack([x, 2 * x, 3 * x]), x, x[0]))
+
+
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_an_inner_loop_takes_over_a_table_only_if_it_is_spare(is_mapped, keeps_the_old):
+    x = random((33, 5000))
+    function = functools.partial(_rows_by_cells, tg, keeps_the_old=keeps_the_old)
+    found = [y[-1] for y in tg.vmap(function)(x)] if is_mapped else tg.jit(function)(x[-1])
+    for y, truth in zip(found, _rows_by_cells(Plain, x[-1], keeps_the_old), strict=True):
+        assert_allclose(y, truth)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex64"])
+@pytest.mark.parametrize("n", [16, 37])
+def test_a_loop_on_one_item_works_on_whole_rows(n, dtype):
+    def function(control, a):
+        def step(i, a):
+            a[i] += (np.roll(a[i - 1], 1) - a @ a[i] + (a[i] @ a) * abs(a[i]).max()) / (8 * n)
+            return a
+
+        return control.fori_loop(0, 5, step, a.copy())
+
+    a = random((n, n), dtype)
+    assert_allclose(tg.jit(lambda a: function(tg, a))(a), function(Plain, a), atol=1e-4)

@@ -45,6 +45,16 @@ from tecgen.transforms.items.sweeps import sweep_of
 _NARROW_BLOCK, _BLOCK = 16, 1024
 # A loop with no more steps or operations than these cannot keep anybody waiting.
 _FEW_STEPS, _WORK_OF_A_RUN, _BRIEF_WORK = 32, 1 << 14, 1 << 26
+_MIN_ROW = 16  # for vectors along it
+
+
+def _is_long(extent: Index) -> bool:
+    return not isinstance(extent, int) or extent >= _MIN_ROW
+
+
+def _runs_along(term: Scalar, axis: Var) -> bool:
+    """Whether no load steps from row to row along it."""
+    return all(axis not in ix.variables(*load.indices[:-1]) for load in scalar.loads(term))
 
 
 class ItemBuilder(StageBuilder):
@@ -79,8 +89,6 @@ class ItemBuilder(StageBuilder):
 
     def group(self, code: ItemCode, width: int) -> GroupWriter:
         self.group_width = width
-        for local, result in code.in_place.items():
-            self.place(local, self.array(result))
         return GroupWriter(self, code, width)
 
     def is_wanted(self, work: Value | int) -> Value:
@@ -94,6 +102,8 @@ class GroupWriter:
     def __init__(self, k: ItemBuilder, code: ItemCode, width: int) -> None:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
+        # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
+        self._has_spare_lanes = width == 1 and not isinstance(k.target, GpuTarget)
 
     def run(
         self, statements: Sequence[Statement], first: Index, lookahead: Lookahead | None = None
@@ -101,6 +111,9 @@ class GroupWriter:
         """For the items from ``first`` on. The last of the batch stands in for any past its end."""
         code, lane = self._code, self._k.lane(self._width)
         at = {code.lane: lane, code.item: ix.minimum(first + lane, code.item.extent - 1)}
+        for local, result in code.in_place.items():
+            corner = (first, *(0 for _ in result.shape[1:]))
+            self._k.place(local, self._k.array(result).shifted(*corner))
         parts = min(len(statements), 8)
         with self._scope():
             for part in range(parts):
@@ -144,19 +157,36 @@ class GroupWriter:
             if node.operands and node.free <= at.keys():
                 self._value(node, at)
 
+    def _points(self, axes: Sequence[Var], values: Sequence[Scalar]) -> Iterator[Shape]:
+        """A grid, in vectors along its last axis if there are lanes for these ``values``."""
+        k, spans = self._k, [Span.whole(axis.extent) for axis in axes]
+        width = min((k.target.lanes(value.dtype) for value in values), default=1)
+        if not self._has_spare_lanes or width == 1 or not _is_long(axes[-1].extent):
+            yield from k.grid(spans)
+            return
+        for outer in k.grid(spans[:-1]):
+            yield from ((*outer, last) for last in k.vectors(spans[-1], min(width, _MIN_ROW)))
+
     def _nest(self, nest: Nest, at: Point) -> None:
         if not nest.axes:
             self._at_point(nest, at)
             return
         self._hoist([store.value for store in nest.stores], at)
-        for indices in self._k.grid([Span.whole(axis.extent) for axis in nest.axes]):
+        last, stores = nest.axes[-1], nest.stores
+        is_along = all(store.indices[-1:] == (last,) for store in stores)
+        is_along = is_along and all(_runs_along(total.source, last) for total in nest.sums)
+        for indices in self._points(nest.axes, [x.value for x in stores] if is_along else ()):
             with self._scope():
                 self._at_point(nest, {**at, **dict(zip(nest.axes, indices, strict=True))})
 
     def _write(self, update: Write, at: Point) -> None:
         k, target = self._k, self._k.array(update.tensor)
         self._hoist(update.operands, at)
-        for indices in k.grid([Span.whole(axis.extent) for axis in update.axes]):
+        value, _, *places = update.operands
+        moving = [x for x in places if update.axes and update.axes[-1] in x.free]
+        is_along = len(moving) == 1 and moving[0] is places[-1] and isinstance(moving[0], Position)
+        is_along = is_along and ix.stride(moving[0].index, update.axes[-1]) == 1  # type: ignore[attr-defined]
+        for indices in self._points(update.axes, [value] if is_along else ()):
             point = {**at, **dict(zip(update.axes, indices, strict=True))}
             with self._scope():
                 value_of = functools.partial(self._value, at=point)
@@ -165,6 +195,9 @@ class GroupWriter:
     def _at_point(self, nest: Nest, at: Point) -> None:
         by_axes: dict[tuple[Var, ...], list[Reduce]] = defaultdict(list)
         for total in nest.sums:
+            last = total.axes[-1]
+            if self._has_spare_lanes and _is_long(last.extent) and _runs_along(total.source, last):
+                self._value(total, at)
             by_axes[total.axes] += [total] * (total not in self._done)
         for sums in filter(None, by_axes.values()):
             self._sums(sums, at)
@@ -249,8 +282,7 @@ class GroupWriter:
         k = self._k
         for value in loop.given:
             self._value(value, at)
-        has_lanes_to_spare = self._width == 1 and not isinstance(k.target, GpuTarget)
-        sweep = sweep_of(loop, k.target.lanes) if has_lanes_to_spare else None
+        sweep = sweep_of(loop, k.target.lanes) if self._has_spare_lanes else None
         steps = _FEW_STEPS if sweep else max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
         time = k.variable(k.number(0))
         is_short = isinstance(loop.count, int) and loop.count <= max(steps, _FEW_STEPS)

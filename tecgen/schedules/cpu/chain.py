@@ -17,12 +17,13 @@ from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage
-from tecgen.transforms.items.loops import item_shape
-from tecgen.transforms.items.statements import ItemCode, Local
+from tecgen.transforms.items.loops import item_axis, item_shape, size_of
+from tecgen.transforms.items.statements import Grouping, ItemCode, Local
 
 # With more operations than this, an item has enough of its own to run at once.
-_MAX_DOUBLED = 400
+_MAX_DOUBLED, _MAX_QUADRUPLED, _MAX_FEW = 400, 100, 8
 _USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 50
+_MANY_STEPS, _WORK_OF_A_WRITE = 1 << 14, 8
 
 
 class ItemPerLane(CpuRule[Chain]):
@@ -44,7 +45,9 @@ class ItemPerLane(CpuRule[Chain]):
             widths = min(each, key=lambda values: values[0])
         if _size(stage) > _MAX_DOUBLED:
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
-        widths = (1, *widths) if _goes_lane_by_lane(stage) else widths
+        elif not primitives and _waits_for_latency(stage):
+            widths = trying(4 * lanes, *widths)
+        widths = (1, *widths) if _goes_lane_by_lane(stage) or _mostly_copies(stage) else widths
         knobs = {"width": (1,) if stage.batch is None else widths, "grain": GRAINS}
         has_while = any(isinstance(step, Loop) and step.time is None for step in stage.steps)
         return {**knobs, "unroll": BUDGETS, **({"refill": (1, 0)} if has_while else {})}
@@ -53,7 +56,9 @@ class ItemPerLane(CpuRule[Chain]):
         from tecgen.codegen.lanes.refills import Parts, WaitingRoom
 
         width, refills = knobs.width, stage.batch is not None and getattr(knobs, "refill", 0) > 0
-        code = item_code(stage, knobs.unroll, refills and width > 1, width == 1)
+        tables = stage.large_tables if width == 1 else ()
+        filled = [loop.results[n] for loop, n in tables if module.take_over(loop, n)]
+        code = item_code(stage, knobs.unroll, Grouping(refills and width > 1, width == 1, filled))
         work = 0 if stage.batch is None else sum(map(_work, stage.steps))
         with module.threads(grained(work, knobs.grain)) as k:
             writer, parts = k.group(code, width), Parts(code, width)
@@ -90,6 +95,27 @@ def _usual_lanes(chain: Chain, target: Target) -> int:
     for node in chain.tensors:
         sizes[target.lanes(node.dtype)] += chain.bytes_of(node)
     return max(sizes, key=sizes.__getitem__, default=1)
+
+
+def _waits_for_latency(chain: Chain) -> bool:
+    """Whether it is a short loop on a few numbers, each step of which needs the one before."""
+    made = (node for step in chain.all_steps for node in graph.writes(step))
+    own = (x for x in (*chain.reads, *made) if item_axis(x, chain.batch) is not None)
+    are_few = all(size_of(item_shape(x, chain.batch), ()) <= _MAX_FEW for x in own)
+    return chain.has_loops and are_few and _size(chain) <= _MAX_QUADRUPLED
+
+
+def _mostly_copies(chain: Chain) -> bool:
+    """Whether its tables would take longer to move through lanes than its loops take to run."""
+    moved = sum(ix.product(loop.results[n].shape) for loop, n in chain.large_tables)
+    return moved != 0 and ix.estimate(moved) > ix.estimate(sum(map(_writes, chain.steps)))
+
+
+def _writes(step: Step) -> Index:
+    """Roughly how many elements of tables it writes."""
+    if isinstance(step, Loop):
+        return sum(map(_writes, step.body.steps)) * (step.time.extent if step.time else _MANY_STEPS)
+    return _WORK_OF_A_WRITE * ix.product(step.operands[1].shape) if isinstance(step, Update) else 0
 
 
 def _goes_lane_by_lane(chain: Chain) -> bool:

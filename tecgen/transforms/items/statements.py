@@ -6,7 +6,7 @@ stored costs nothing but its arithmetic, and one that nothing needs costs nothin
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -101,6 +101,14 @@ class Repeat:
 Statement: TypeAlias = Nest | Write | Solve | Row | Repeat
 
 
+class Grouping(NamedTuple):
+    """How the code will be run."""
+
+    refills: bool = False  # the items of an outermost while loop can change lanes
+    is_single: bool = False  # a group is one item, which works in the memory of large results
+    filled: Collection[Node] = ()  # results of loops, in whose memory the first value lies already
+
+
 @dataclass(frozen=True)
 class ItemCode:
     """``lane`` indexes a ``Local``, and ``item`` a tensor of the whole batch."""
@@ -110,7 +118,7 @@ class ItemCode:
     fetched: Mapping[Node, Local]  # to be filled first
     results: Mapping[Node, Local]  # to be stored afterwards
     statements: Sequence[Statement]
-    in_place: Mapping[Node, Node]  # with no batch, the results in whose memory a `Local` lies
+    in_place: Mapping[Node, Node]  # the results in whose memory a `Local` lies
 
 
 def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:

@@ -23,6 +23,7 @@ from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
 from tecgen.transforms.items.layout import laid_out
 from tecgen.transforms.items.loops import has_items, is_stacked, item_axis
 from tecgen.transforms.items.statements import (
+    Grouping,
     ItemCode,
     Liveness,
     Local,
@@ -68,25 +69,20 @@ class Work(Protocol):
         """Its caller takes these out of lanes. The code stores the rest of ``stored`` itself."""
 
 
-def unrolled(work: Work, budget: int, refills: bool = False, is_single: bool = False) -> ItemCode:
-    """With ``refills``, the items of an outermost while loop can change lanes. A group that
-    ``is_single`` has one item."""
+def unrolled(work: Work, budget: int, grouping: Grouping) -> ItemCode:
     # A long program takes long to compile even as loops.
     inner = (x for step in work.steps if isinstance(step, Loop) for x in step.body.all_steps)
     parts = sum(len(step.parts) for step in (*work.steps, *inner) if isinstance(step, Compute))
     budget *= max(parts // _USUAL_PARTS, 1)
     for limit in _LIMITS[:-1] if budget else ():
         with contextlib.suppress(_OverBudget):
-            return _Writer(work, limit, budget, refills, is_single).code()
-    return _Writer(work, _LIMITS[-1] if budget else 0, math.inf, refills, is_single).code()
+            return _Writer(work, limit, budget, grouping).code()
+    return _Writer(work, _LIMITS[-1] if budget else 0, math.inf, grouping).code()
 
 
 class _Writer:
-    def __init__(
-        self, work: Work, limit: int, budget: float, refills: bool, is_single: bool
-    ) -> None:
-        self._work, self._batch, self._refills = work, work.batch, refills
-        self._is_single = is_single
+    def __init__(self, work: Work, limit: int, budget: float, grouping: Grouping) -> None:
+        self._work, self._batch, self._grouping = work, work.batch, grouping
         self._limit, self._budget, self._folder = limit, budget, Folder()
         self._lane, self._item = Var(ix.Symbol("#lanes")), Var(work.batch or 1)
         self._fetched = {x: self._local(x.shape[1:], x, True) for x in work.batched_reads}
@@ -101,14 +97,18 @@ class _Writer:
                 if node in self._work.staged:
                     results[node] = self._in_memory(self._tensors.held(node))
                 elif node in self._work.stored and not is_stacked(node):
-                    home = memory_of((held := self._tensors.held(node)).local)
-                    is_whole = self._batch is None and isinstance(home, Local) and home.shape
-                    if not is_whole or in_place.setdefault(home, node) is not node:
+                    held = self._tensors.held(node)
+                    may_stay = self._can_lie_in_a_result(held)
+                    if not may_stay or in_place.setdefault(memory_of(held.local), node) is not node:
                         self._put(node, held, {})
         liveness = Liveness([*results.values(), *in_place])
         statements = liveness.kept(self._out)
         fetched = {node: own for node, own in self._fetched.items() if own in liveness.read}
         return ItemCode(self._lane, self._item, fetched, results, statements, in_place)
+
+    def _can_lie_in_a_result(self, held: Held) -> bool:
+        is_whole = held.axis == (None if self._batch is None else 0) and bool(held.shape)
+        return self._grouping.is_single and isinstance(held.local, Local) and is_whole
 
     def _steps(
         self, steps: Sequence[Step], carries: Iterable[Node], outputs: Iterable[Node]
@@ -249,7 +249,9 @@ class _Writer:
         time = counter if not loop.reverse or count is None else count - 1 - counter
         carried, scanned, shared = loop.split([*zip(body.inputs, loop.operands, strict=True)])
         carries = [
-            self._to_overwrite(operand, item_axis(node, batch), spare.get(number))
+            self._blank(node, item_axis(node, batch))
+            if loop.results[number] in self._grouping.filled
+            else self._to_overwrite(operand, item_axis(node, batch), spare.get(number))
             for number, (node, operand) in enumerate(carried)
         ]
         for node, operand in shared:
@@ -259,7 +261,12 @@ class _Writer:
         ]
 
         memory, flag = [*map(self._in_memory, carries)], None
-        if self._refills and loop in self._work.steps and count is None and not carries[0].shape:
+        if (
+            self._grouping.refills
+            and loop in self._work.steps
+            and count is None
+            and not carries[0].shape
+        ):
             flag = memory[0]
             self._tensors.forget_values()
         outer, self._out, size = self._out, [], self._folder.size
@@ -272,7 +279,10 @@ class _Writer:
                 )
                 self._tensors[node] = self._stage(now, item_axis(node, batch))
             test = self._any(body.inputs[0]) if loop.tests else None
-            is_one = loop.tests and not (carries[0] if self._is_single else body.inputs[0]).shape
+            is_one = (
+                loop.tests
+                and not (carries[0] if self._grouping.is_single else body.inputs[0]).shape
+            )
             if is_one:  # a step runs only if it holds
                 self._tensors[body.inputs[0]] = replace(carries[0], cells={(): EVERYWHERE})
             tables = (body.inputs[number] for number in versions.tables(loop))
