@@ -17,7 +17,7 @@ from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage
-from tecgen.transforms.items.loops import item_axis, item_shape, size_of
+from tecgen.transforms.items.loops import is_stacked, item_axis, item_shape, size_of
 from tecgen.transforms.items.statements import Grouping, ItemCode, Local
 
 # With more operations than this, an item has enough of its own to run at once.
@@ -43,7 +43,7 @@ class ItemPerLane(CpuRule[Chain]):
         if primitives := stage.matrix_steps:
             each = (MatrixPerLane().knobs(step, target)["width"] for step in primitives)
             widths = min(each, key=lambda values: values[0])
-        if _size(stage) > _MAX_DOUBLED:
+        if _size(stage) > _MAX_DOUBLED or 2 * lanes * _recorded_bytes(stage) > target.l2_bytes:
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
         elif not primitives and _waits_for_latency(stage):
             widths = trying(4 * lanes, *widths)
@@ -95,6 +95,11 @@ def _usual_lanes(chain: Chain, target: Target) -> int:
     for node in chain.tensors:
         sizes[target.lanes(node.dtype)] += chain.bytes_of(node)
     return max(sizes, key=sizes.__getitem__, default=1)
+
+
+def _recorded_bytes(chain: Chain) -> int:
+    """What the steps of its loops leave behind for one item, as they do for a gradient."""
+    return sum(chain.bytes_of(x) for x in chain.made if is_stacked(x) and x not in chain.stored)
 
 
 def _waits_for_latency(chain: Chain) -> bool:

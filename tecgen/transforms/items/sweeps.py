@@ -29,7 +29,7 @@ from tecgen.ir.scalar import (
     applies,
 )
 from tecgen.ir.tables import TABLE
-from tecgen.ir.updates import EVERYWHERE, ON_AXIS
+from tecgen.ir.updates import EVERYWHERE, ON_AXIS, is_trusted
 from tecgen.transforms.items.affine import AffineForms
 from tecgen.transforms.items.statements import Local, Nest, Repeat, Write, memory_of, parts_of
 
@@ -215,6 +215,7 @@ class _Finder:
                 rest[axis] = place.operands[0] if applies(place, ON_AXIS) else place
             else:
                 chosen[axis] = self._require_on_axis(index, axis.extent)
+                self._saves_a_test |= not (is_trusted(place) or self._is_fixed(place))
         load = pick.source
         if not isinstance(load, Load) or (
             self._in_vectors and rest and memory_of(load.tensor) in self._changing
