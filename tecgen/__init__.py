@@ -7,6 +7,7 @@ from tecgen import bytecode, former_modules, numpy as numpy, version  # noqa: F4
 from tecgen.export.api import export as export, load as load
 from tecgen.frontend import interop
 from tecgen.frontend.calls.function import Spec as Spec, jit as jit, lower as lower
+from tecgen.frontend.calls.interpreting import interpreted as interpreted
 from tecgen.frontend.tensors.notation import compute as compute, reduce_axis as reduce_axis
 from tecgen.frontend.tensors.tensor import Tensor as Tensor
 from tecgen.ops.products import (

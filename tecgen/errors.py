@@ -4,6 +4,7 @@ import inspect
 import linecache
 import os
 import warnings
+from types import FrameType
 from typing import NamedTuple, Self
 
 PACKAGE = os.path.dirname(__file__) + os.sep
@@ -84,7 +85,9 @@ class DefinitionError(TypeError):
 def raised(kind: type[Exception], where: str, problem: str) -> Exception:
     """For a check that failed when a program ran."""
     if not issubclass(kind, UsageError):
-        return kind(f"{where}: {problem}.")
+        own = kind.__new__(kind)  # a user's class may want other arguments
+        own.args = (f"{where}: {problem}.",)
+        return own
     error = kind(problem)
     error.where = where
     return error
@@ -112,6 +115,11 @@ def users_place() -> SourceLine:
     return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else SourceLine("", 0)
 
 
+def is_tecgens(frame: FrameType) -> bool:
+    """Or NumPy's, or another that a user's line is not looked for in."""
+    return f"{frame.f_globals.get('__name__')}.".startswith(_NOT_THE_USERS)
+
+
 def is_installed(file: str) -> bool:
     """Whether a file is part of Python, or of a library that was installed."""
     is_pythons = file.startswith((os.path.dirname(os.__file__), "<frozen"))
@@ -119,7 +127,16 @@ def is_installed(file: str) -> bool:
 
 
 def users_line() -> str:
-    return str(users_place())
+    """Within an installed library, also the line that called that."""
+    place, frame = users_place(), inspect.currentframe()
+    while frame and (is_tecgens(frame) or is_installed(frame.f_code.co_filename)):
+        frame = frame.f_back
+    outer = SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else place
+    return (
+        f"{place}\n  called from {outer}"
+        if outer != place and is_installed(place.file)
+        else str(place)
+    )
 
 
 def warn(message: str) -> None:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import types
 import zlib
 from pathlib import Path
 
@@ -74,6 +75,12 @@ def assert_close(actual, expected, dtype=None, ulps=20):
 def rules(function, *specs, **options):
     """The names of the schedule rules that a function gets."""
     return re.findall(r"(?m)^# (\w+)\(", tg.lower(function, *specs, **options).schedule)
+
+
+def sourceless(function):
+    """As if its file were gone."""
+    code = function.__code__.replace(co_filename="<gone>")
+    return types.FunctionType(code, function.__globals__, None, None, function.__closure__)
 
 
 def needs(*programs):

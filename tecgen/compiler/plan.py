@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tecgen.codegen.target import Target, host_target
+from tecgen.compiler import printing
 from tecgen.compiler.lifting import lifted
 from tecgen.compiler.pipeline import Chooser, Pipeline
 from tecgen.compiler.shortcut import binder
@@ -17,7 +18,7 @@ from tecgen.compiler.trace import MAX_GRID, Failure, Structure, Trace
 from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT32, DType
-from tecgen.ir.graph import Program
+from tecgen.ir.graph import Node, Program
 from tecgen.runtime.arrays import NUMPY, HostArray, Library, store
 from tecgen.runtime.loader import MAX_BYTES, Artifact, Kernel, checked_scratch, with_pool
 from tecgen.schedules.choose import choose
@@ -69,6 +70,7 @@ class Plan:
                 return pipeline.lowered, pipeline.kernel(load), pipeline.key
 
         load, self._compiled = self._load, compiled
+        self._printers: dict[tuple[Node, ...], Plan] = {}
         self._resize(sizes)
 
     def resized(self, sizes: SizesByName) -> Self:
@@ -111,7 +113,7 @@ class Plan:
 
     @property
     def has_shortcut(self) -> bool:
-        return self._has_work and not self._warnings
+        return self._has_work and not self._warnings and not self._trace.printed
 
     def shortcut(
         self, scalars: Sequence[HostArray], structure: Structure
@@ -209,6 +211,19 @@ class Plan:
                 place = np.unravel_index(np.argmax(codes > 0), codes.shape)
                 found.append((int(place[0]), check.failures[codes[place] - 1]))
         return min(found, key=lambda entry: entry[0])
+
+    def print(self, inputs: Sequence[Any], library: Library) -> None:
+        def compute(nodes: Sequence[Node], room: int) -> list[Any]:
+            sizes = {**self._sizes, printing.ROOM.name: room}
+            if (key := (*nodes,)) not in self._printers:
+                program = Program(self.program.inputs, key).with_constants()
+                self._printers[key] = Plan(self.name, Trace(program, tuple, ()), sizes=sizes)
+            plan = self._printers[key].resized(sizes)
+            plan._launch(inputs, outputs := [np.empty(*form) for form in plan._forms], library)
+            return outputs
+
+        assert self._trace.printed
+        printing.show(self._trace.printed, compute)
 
     def _like(self, trace: Trace) -> "Plan":
         return Plan(self.name, trace, sizes=self._sizes)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tecgen.compiler.printing import Printed
 from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Compute, Input, Node, Program
@@ -78,6 +79,7 @@ class Trace:
     # For each argument that the function writes, the output that has its new values
     written: Mapping[int, int] = field(default_factory=dict)
     views: Mapping[int, View] = field(default_factory=dict)  # by the number of the output
+    printed: Printed | None = None
 
     @property
     def failures(self) -> tuple[Failure, ...]:

@@ -1,5 +1,6 @@
 """Numbers, arrays and nested lists as tensors."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber, is_weak, of_size
 from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.storage import Place, Storage
 from tecgen.frontend.tensors.tensor import (
     Expr,
     Tensor,
@@ -20,10 +22,13 @@ from tecgen.frontend.tensors.tensor import (
     raise_where,
     typed_scalar,
 )
+from tecgen.frontend.tensors.views import window_of
 from tecgen.ir.dtypes import FLOAT64, DType, as_dtype, is_integer
 from tecgen.ir.index import Shape, Term
-from tecgen.ops.shape import broadcast_to
+from tecgen.ops.shape import broadcast_to, concatenate, stack
 from tecgen.runtime import arrays
+
+_MANY_ROWS = 6
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -97,7 +102,41 @@ def for_promotion(value: Any) -> Any:
     return value.dtype if isinstance(value, Expr) else as_operand(value).dtype
 
 
+def joined_rows(items: Any) -> Tensor | None:
+    """A long list as a tensor, if it is mostly the rows of others, as a compiled loop leaves it."""
+    if not isinstance(items, list | tuple) or len(items) < _MANY_ROWS:
+        return None
+    if not any(map(_row_of, leaves(model := items[len(items) // 2]))):
+        return None
+    if isinstance(model, list | tuple):
+        if not all(isinstance(x, list | tuple) and len(x) == len(model) for x in items):
+            return None
+        return stack([as_operand([*column]) for column in zip(*items, strict=True)], 1)  # type: ignore[no-any-return]
+
+    def run_of(entry: tuple[int, Any]) -> Any:
+        return (row := _row_of(entry[1])) and (row[0], row[1] - entry[0])
+
+    parts = []
+    for run, members in itertools.groupby(enumerate(items), run_of):
+        numbers, own = zip(*members, strict=True)
+        if run:
+            parts.append(Tensor(Place(run[0]))[numbers[0] + run[1] : numbers[-1] + run[1] + 1])
+        else:
+            parts.append(as_operand([*own]))
+    return concatenate(parts).copy()  # type: ignore[no-any-return]
+
+
+def _row_of(x: Any) -> tuple[Storage, int] | None:
+    window = x._place.window if isinstance(x, Tensor) else None
+    if not window or not window.walks or type(number := window.walks[0].start) is not int:
+        return None
+    storage = x._place.storage
+    return (storage, number) if window == window_of((number,), storage.shape) else None
+
+
 def _assembled(nested: Any, dtype: Any) -> Tensor:
+    if (whole := joined_rows(nested)) is not None:
+        return whole if dtype is None else whole.astype(dtype)
     parts: dict[tuple[int, ...], Tensor] = {}
 
     def shape_of(value: Any, place: tuple[int, ...]) -> Shape:

@@ -12,9 +12,10 @@ from tecgen.errors import IndexingError, KindError, ShapeError
 from tecgen.frontend.tensors import checks, constants, views
 from tecgen.frontend.tensors.elements import as_place
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
-from tecgen.frontend.tensors.numbers import Limits, WeakNumber, limits_of
+from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, limits_of
 from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
 from tecgen.frontend.tensors.sharing import is_row_major
+from tecgen.frontend.tensors.slices import formula_of, slicer
 from tecgen.frontend.tensors.tensor import (
     Expr,
     Tensor,
@@ -32,7 +33,7 @@ from tecgen.frontend.transforms.jacobians import stop_gradient
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, BYTE, INT32, INT64, working
 from tecgen.ir.graph import Node, position
-from tecgen.ir.index import Var, product
+from tecgen.ir.index import Var, product, row_major_strides
 from tecgen.ir.scalar import Pick, Reducer, Scalar, cast, identity, load
 from tecgen.ir.updates import ON_AXIS, Destination, as_data, updated
 from tecgen.numpy.conversion import as_operand, as_stored, assignable, promoted, require_storable
@@ -40,6 +41,7 @@ from tecgen.numpy.registry import depends_on_data, implements, require_default
 from tecgen.ops.elementwise import where
 from tecgen.ops.shape import broadcast_to
 from tecgen.runtime import arrays
+from tecgen.transforms.moving import moves
 
 # Writes at this many fixed places are made one by one, which costs nothing in lanes.
 _MAX_SINGLE_WRITES = 32
@@ -48,12 +50,12 @@ _MAX_SINGLE_WRITES = 32
 class _Selection:
     """``x[key]`` as a ``view`` whose leading axes are indexed by ``indices``, which broadcast.
 
-    NumPy puts the axes of their ``shape`` at ``place`` among the others. A mask that is not
-    constant stays in ``mask`` instead.
+    NumPy puts the axes of their ``shape`` at ``place`` among the others. In one that
+    ``keeps_masks``, a mask that is not constant stays in ``mask`` instead.
     """
 
-    def __init__(self, x: Tensor, key: tuple[Any, ...]) -> None:
-        items = [_as_item(item) for item in key]
+    def __init__(self, x: Tensor, key: tuple[Any, ...], keeps_masks: bool = False) -> None:
+        items, self._keeps_masks = [_as_item(item) for item in key], keeps_masks
         named = sum(_axes_named(item) for item in items)
         marks = [
             n for n, item in enumerate(items) if _axes_named(item) and not isinstance(item, slice)
@@ -91,10 +93,11 @@ class _Selection:
             raise IndexingError(f"a mask of shape {item.extents} does not fit the axes {lengths}")
         if (known := constants.value_of(node_of(item))) is not None:
             self.indices += map(as_operand, known.nonzero())
-        elif self.mask is not None:
-            raise depends_on_data("what two masks choose")
-        else:
+        elif self._keeps_masks and self.mask is None:
             self.mask = item
+        else:
+            self.indices += nonzero(item)
+            self.limits += [(0, n - 1) if isinstance(n, int) else ANY_INTEGER for n in lengths]
 
     def arranged(self, value: Any, shape: Sequence[Any]) -> Tensor:
         """A value to be written, with the axes of the indices, of this ``shape``, first."""
@@ -213,8 +216,6 @@ def _takes_all(item: Any) -> bool:
 
 def _picked(x: Tensor, key: tuple[Any, ...], make: Callable[..., Tensor]) -> Node:
     chosen = _Selection(x, key)
-    if chosen.mask is not None:
-        raise depends_on_data("x[mask]")
     start, stop, view = chosen.place, chosen.place + len(chosen.shape), chosen.view
 
     def element(*at: Any) -> Any:
@@ -234,11 +235,12 @@ def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
         require_storable(value, x.dtype)
     if len(key) == 1 and (mask := _as_item(key[0])).dtype == BOOL and not mask.ndim:
         x, key = x[None], (mask[None],)  # one condition is a mask of a new axis
-    chosen = _Selection(x, key)
-    view, count = chosen.view, product(chosen.shape)
+    chosen = _Selection(x, key, keeps_masks=True)
     if chosen.mask is not None:
-        _set_masked(key, chosen, value)
-        return
+        if not chosen.shape and _set_masked(key, chosen, value):
+            return
+        chosen = _Selection(x, key)
+    view, count = chosen.view, product(chosen.shape)
     values = detached(chosen.arranged(value, chosen.shape))
     if count in range(_MAX_SINGLE_WRITES) and all(
         constants.is_literal(node_of(i)) for i in chosen.indices
@@ -250,13 +252,12 @@ def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
     chosen.write(values)
 
 
-def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> None:
-    if chosen.shape:
-        raise depends_on_data("what a mask and an array choose together")
+def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> bool:
+    """Returns whether it could: the value must be one for all that the mask chooses."""
     try:
         values = chosen.arranged(value, (1,))[0]
     except ShapeError:
-        raise depends_on_data("the value in x[mask] = value, unless it is one for all,") from None
+        return False
     assert chosen.mask is not None
     items = [
         item for item in map(_as_item, key) if _axes_named(item) and not isinstance(item, slice)
@@ -268,6 +269,31 @@ def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> None:
     )
     mask = chosen.mask[(..., *[None] * len(chosen.rest))]
     chosen.view[at] = where(mask, values, chosen.view[at])
+    return True
+
+
+@implements()
+def flatnonzero(a: Tensor) -> Tensor:
+    """Its length is one that data decide. Equal masks give the same length."""
+    flags, known = a.astype(BOOL, copy=False).ravel(), slicer().chosen
+    if moves(*flags.extents):
+        raise depends_on_data("what a mask chooses among the elements that another chose")
+    if (key := formula_of(node_of(a))) not in known:
+        length, ends = flags.extents[0], np.cumsum(flags)
+        places = where(flags, ends - 1, length)
+        order = scattered(np.zeros_like(ends), places, compute(length, lambda i: i))
+        known[key] = node_of(order[: flags.sum()])
+    return Tensor(known[key])
+
+
+@implements()
+def nonzero(a: Tensor) -> tuple[Tensor, ...]:
+    flat, strides = flatnonzero(a), row_major_strides(a.extents)
+    return (
+        (flat,)
+        if a.ndim == 1
+        else (*(flat // n % m for n, m in zip(strides, a.extents, strict=True)),)
+    )
 
 
 def add_at(x: Any, key: Any, value: Any) -> None:
@@ -277,8 +303,6 @@ def add_at(x: Any, key: Any, value: Any) -> None:
         x[key] += value
         return
     chosen = _Selection(x, key)
-    if chosen.mask is not None:
-        raise depends_on_data("x[mask]")
     if x.dtype == (dtype := BYTE if x.dtype == BOOL else working(x.dtype)):
         chosen.write(chosen.arranged(value, chosen.shape), fn.ADD)
         return
@@ -303,8 +327,6 @@ def extreme_at(ufunc: np.ufunc, x: Any, key: Any, value: Any) -> None:
         x[key] = ufunc(x[key], value)
         return
     chosen = _Selection(x, key)
-    if chosen.mask is not None:
-        raise depends_on_data("x[mask]")
     base, values = chosen.view.ravel(), chosen.arranged(value, chosen.shape).ravel()
     if 0 in (*base.extents, *values.extents):
         return
@@ -384,7 +406,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 def _writable(x: Any) -> Tensor:
     if not isinstance(x, Tensor):
-        raise KindError("a NumPy array cannot be changed here", "Make it with tecgen.numpy.")
+        raise KindError("a NumPy array cannot be changed here", "Pass it as an argument.")
     return require_array(x)._as_array()
 
 

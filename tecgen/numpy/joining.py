@@ -10,7 +10,15 @@ from tecgen.frontend.tensors.notation import compute
 from tecgen.frontend.tensors.numbers import is_weak
 from tecgen.frontend.tensors.shapes import one_axis
 from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.numpy.conversion import as_operand, as_stored, assignable, is_symbolic, leaves, promoted
+from tecgen.numpy.conversion import (
+    as_operand,
+    as_stored,
+    assignable,
+    is_symbolic,
+    joined_rows,
+    leaves,
+    promoted,
+)
 from tecgen.numpy.rearranging import along, fixed_places
 from tecgen.numpy.registry import implements, require_default
 from tecgen.ops import shape as moves
@@ -31,8 +39,10 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
 
 
 @implements()
-def stack(arrays: list[Tensor], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return moves.stack(_in_dtype(arrays, dtype), axis)
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if (whole := joined_rows(arrays)) is not None:
+        return np.moveaxis(_in_dtype([whole], dtype)[0], 0, axis)
+    return moves.stack(_in_dtype([*map(as_operand, arrays)], dtype), axis)
 
 
 @implements()
@@ -42,8 +52,10 @@ def hstack(tup: list[Tensor], *, dtype: Any = None) -> Any:
 
 
 @implements()
-def vstack(tup: list[Tensor], *, dtype: Any = None) -> Any:
-    return concatenate([*map(np.atleast_2d, tup)], 0, dtype=dtype)
+def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    if (whole := joined_rows(tup)) is not None and whole.ndim == 2:
+        return _in_dtype([whole], dtype)[0]
+    return concatenate([np.atleast_2d(as_operand(x)) for x in tup], 0, dtype=dtype)
 
 
 @implements()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
+from tecgen.frontend.syntax import calls
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import (
@@ -182,7 +183,14 @@ def _product(*factors: Any) -> Any:
     return _call(np.matmul, *factors) if is_odd or is_constant else matmul(*factors)
 
 
+def _standing_for(function: Any) -> Any:
+    from tecgen.numpy.originals import standing_for
+
+    return standing_for(function)
+
+
 def install() -> None:
+    calls.PACKAGES["numpy"] = _standing_for
     for kind, members in ((Traced, _OfTraced), (Tensor, _OfTensor)):
         for name, member in vars(members).items():
             if callable(member) or isinstance(member, property):

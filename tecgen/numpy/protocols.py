@@ -40,10 +40,11 @@ from tecgen.numpy.conversion import as_operand, is_symbolic, leaves, promoted
 from tecgen.numpy.registry import IMPLEMENTATIONS, Implementation, depends_on_data
 
 _DATA_DEPENDENT = (
-    "nonzero flatnonzero argwhere extract compress unique unique_all unique_counts unique_inverse "
+    "argwhere extract compress unique unique_all unique_counts unique_inverse "
     "unique_values trim_zeros union1d intersect1d setdiff1d setxor1d"
 )
 
+_NEVER_FAIL = "norm vector_norm det slogdet matmul cross outer"
 _SPECIAL = "scipy.special"
 _WRITERS = ("fill_diagonal", "copyto", "put", "putmask", "put_along_axis")
 _TOTALS = (
@@ -87,11 +88,17 @@ def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             raise depends_on_data(f"the result of np.{name}")
         advice = "Write it with other functions, or call it outside the traced function."
         raise KindError(f"{shown} is not implemented for tensors", advice).at_users_line()
+    if name.startswith("linalg.") and name.removeprefix("linalg.") not in _NEVER_FAIL.split():
+        context.current().hazards.append(np.linalg.LinAlgError)
     try:
         with blame(shown):
             return _by_formula(found, original, args, kwargs)
     except UsageError as error:
         raise error.at_users_line() from None
+
+
+def knows(original: Any) -> bool:
+    return _implementation(original) is not None
 
 
 def _name(original: Any) -> str:
@@ -171,7 +178,7 @@ def _by_formula(
     if out is None:
         return result if found.shares else _as_new(result, name, (*args, *kwargs.values()))
     if not isinstance(out, Tensor):
-        advice = "Make it with tecgen.numpy, or write x = x + y for x += y."
+        advice = "Pass it as an argument, or write x = x + y for x += y."
         raise KindError("a tensor cannot be written into a NumPy array", advice)
     if not np.can_cast(result.dtype, out.dtype, given.get("casting", "same_kind")):
         raise KindError(f"the {result.dtype} result cannot be written into {out}")

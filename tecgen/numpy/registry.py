@@ -74,5 +74,5 @@ def require_numbers(x: Tensor) -> None:
 def depends_on_data(what: str) -> KindError:
     return KindError(
         f"the shape of {what} depends on the data, but a traced shape is fixed",
-        "Use np.where(mask, x, 0) to keep the shape; x[mask] = number works too.",
+        "Use np.where(mask, x, 0) to keep the shape, or reduce x[mask].",
     ).at_users_line()

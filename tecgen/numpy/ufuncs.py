@@ -21,7 +21,7 @@ from tecgen.frontend.tensors.tensor import (
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_bfloat16, is_complex, is_integer
 from tecgen.numpy.conversion import as_operand, for_promotion, promoted
-from tecgen.numpy.registry import depends_on_data, implements, require_default
+from tecgen.numpy.registry import implements, require_default
 
 _choose = functools.partial(elementwise, fn.WHERE)
 
@@ -174,7 +174,7 @@ for _ufunc, _formula in FORMULAS.items():
 @implements()
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
-        raise depends_on_data("np.where(condition) with no other arguments")
+        return np.nonzero(as_operand(condition))
     return _choose(_strongly(condition), _weakly(x), _weakly(y))
 
 

@@ -7,11 +7,12 @@ from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.function import as_tensors
+from tecgen.frontend.syntax.statements import traceable
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.tensor import Tensor, fresh, node_of
 from tecgen.frontend.tracing import effects, tracer
-from tecgen.frontend.transforms.carries import require_function
+from tecgen.frontend.tracing.carries import require_function
 from tecgen.frontend.transforms.control import on_arrays_too
 from tecgen.frontend.transforms.custom import custom_vjp
 from tecgen.frontend.transforms.gradients import vjp
@@ -34,10 +35,14 @@ def custom_root(f: Function, x0: Any, solve: Function) -> Any:
     with blame("custom_root"):
         require_function(f, "f")
         require_function(solve, "solve")
-    found, structure = tracer.flatten(solve(f, as_tensors(trees.copied(x0), "x0")), "the root")
+    found, structure = tracer.flatten(
+        traceable(solve)(f, as_tensors(trees.copied(x0), "x0")), "the root"
+    )
     unknowns = [loops.placeholder(node, "the root") for node in found]
     with context.inside(), effects.none_in(f, "the equation of custom_root"):
-        residuals, _ = tracer.flatten(f(structure(map(fresh, unknowns))), "the result of f")
+        residuals, _ = tracer.flatten(
+            traceable(f)(structure(map(fresh, unknowns))), "the result of f"
+        )
     with blame("custom_root"), at_users_line():
         _require_a_square_system(unknowns, residuals)
     equation, given = loops.closed(unknowns, residuals, loops.steps_from(unknowns, residuals))

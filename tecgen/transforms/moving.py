@@ -49,7 +49,7 @@ def _most(size: Index) -> Index:
 
 def refusal(what: str) -> KindError:
     return KindError(
-        f"{what} has a length that data decide, from a slice with a tensor for a bound",
+        f"{what} has a length that data decide, from a mask or the bound of a slice",
         "Reduce it, write it into an array, or give the slice a fixed length.",
     ).at_users_line()
 

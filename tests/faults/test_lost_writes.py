@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from mock_gpu import arrays as mock_arrays
 from numpy.testing import assert_array_equal
-from support import LAYOUTS, assert_as_undecorated, needs, run
+from support import LAYOUTS, assert_as_undecorated, needs, run, sourceless
 
 import tecgen as tg
 import tecgen.numpy as tnp
@@ -179,8 +179,9 @@ def test_a_write_to_a_real_array_that_is_still_in_use_is_refused(convert):
         convert(grid)[...] = x.sum()
         return grid + x.sum()
 
+    assert_array_equal(tg.jit(function)(np.ones(2)), function(np.ones(2)))
     with pytest.raises(TypeError, match="cannot write to an array that it did not get"):
-        tg.jit(function)(np.ones(2))
+        tg.jit(sourceless(function))(np.ones(2))
 
 
 def test_a_converted_array_shows_later_writes_and_can_be_written_once_it_is_alone():

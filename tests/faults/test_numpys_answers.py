@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from beside_numpy import assert_acts_as_numpy, interpreted_with_checks, with_the_import_changed
 from numpy.testing import assert_allclose
-from support import random
+from support import random, sourceless
 
 import tecgen as tg
 import tecgen.numpy as tnp
@@ -122,7 +122,7 @@ def test_a_constant_that_numpy_returns_as_it_is_stays_the_same_tensor():
 
 def test_a_write_to_numpys_own_view_of_a_constant_is_refused():
     with pytest.raises(ValueError, match="read-only"):
-        tg.lower(lambda: np.asarray(tnp.ones(3)).fill(2))
+        tg.lower(sourceless(lambda: np.asarray(tnp.ones(3)).fill(2)))
 
 
 @pytest.mark.parametrize(

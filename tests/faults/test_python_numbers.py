@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import assert_as_undecorated, interpreted, needs
+from support import assert_as_undecorated, interpreted, needs, sourceless
 
 import tecgen as tg
 import tecgen.numpy as tnp
@@ -70,7 +70,7 @@ def swallowing(x):
 )
 def test_a_handler_cannot_hide_a_refusal(function, message):
     with pytest.raises(TypeError, match=message):
-        tg.lower(function, tg.Spec("n", "float64"))
+        tg.lower(sourceless(function), tg.Spec("n", "float64"))
 
 
 BODIES = [

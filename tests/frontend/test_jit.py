@@ -119,13 +119,13 @@ def test_jitted_functions_nest_and_pickle():
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda x: x if x.sum() > 0 else -x, TypeError, r"tg\.where"),
-        (lambda x: np.asarray(x), TypeError, "no data for NumPy"),
+        (lambda x: x if x.sum() > 0 else x[0], TypeError, "for some data"),
+        (lambda x: np.ma.asarray(x), TypeError, "no data for NumPy"),
         (lambda x: "text", TypeError, "must return a tensor"),
         (lambda x: x[3], ValueError, "index 3 is off axis 0"),
         (lambda x: x[0, 0], ValueError, "too many indices"),
         (lambda x: x[[0, 3]], IndexError, "off its axis, whose length is 3"),
-        (lambda x: x[x > 0], TypeError, "depends on the data"),
+        (lambda x: x[x > 0], TypeError, "a length that data decide"),
         (lambda x: x.mT, ValueError, "two axes"),
         (lambda x: tg.compute((3, 3), lambda i: x[i]), ValueError, "must take 2 indices"),
         (lambda x: tg.compute(-1, lambda i: x[i]), ValueError, "must not be negative"),

@@ -10,6 +10,7 @@ from support import SEED, assert_is_gradient, interpreted, random, rules
 import tecgen as tg
 import tecgen.numpy as tnp
 from tecgen.frontend.calls.function import trace_specs
+from tecgen.ir import graph
 
 
 def function_of(source):
@@ -170,7 +171,7 @@ def chain_of(count):
 def test_a_program_grows_as_its_assignments_do(wrap):
     def size(count):
         program = trace_specs(wrap(chain_of(count)), [np.ones((99, 7))]).program
-        return sum(len(step.parts) for step in program.steps)
+        return sum(len(x.parts) for step in program.all_steps for x in graph.expressions(step))
 
     assert size(200) <= 4.2 * size(50)
 

@@ -8,10 +8,11 @@ import array_api_strict
 import dask.array
 import numpy as np
 import pytest
-from support import interpreted
+from support import interpreted, sourceless
 
 import tecgen as tg
 import tecgen.numpy as tnp
+from tecgen.numpy import matrices  # noqa: F401
 from tecgen.numpy.registry import IMPLEMENTATIONS
 
 X = np.arange(1.0, 4)
@@ -38,7 +39,7 @@ def test_each_function_of_the_standard_is_present_or_refused_for_a_reason():
     linalg = standard_functions(array_api_strict.linalg)
     assert len(names) > 120 and len(linalg) > 20
     for name in SHAPE_DEPENDS_ON_DATA:
-        with pytest.raises(TypeError, match=rf"np.{name} depends on the data.*np.where"):
+        with pytest.raises(TypeError, match=rf"np.{name} depends on the data|a length that data"):
             tg.lower(getattr(tnp, name), X)
     functions = [getattr(tnp, name) for name in set(names) - SHAPE_DEPENDS_ON_DATA - NEED_NO_TENSOR]
     functions += [getattr(tnp.linalg, name) for name in linalg]
@@ -82,22 +83,17 @@ def test_constants_stay_concrete():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda t: float(t[0]), r"no Python number.*astype\(float\)"),
-        (lambda t: math.sqrt(t[0]), "np.sqrt for math.sqrt"),
-        (lambda t: t if t[0] > 0 else -t, r"neither true nor false.*np.where"),
-        (lambda t: f"{t[0]:.2f}", "no digits to format.*Return it"),
-        (lambda t: t[t > 0], r"x\[mask\] depends on the data.*np.where"),
-        (lambda t: np.where(t > 0), "depends on the data"),
+        (lambda t: math.gamma(t[0]), "math.gamma is not implemented"),
+        (lambda t: {x for x in range(3) if t[0]}, r"neither true nor false.*np.where"),
+        (lambda t: t[t > 0], "a length that data decide.*Reduce it"),
+        (lambda t: np.where(t > 0), "a length that data decide"),
         (lambda t: np.fft.fft(t), "np.fft.fft is not implemented"),
         (lambda t: np.gcd.reduce(t), "np.gcd.reduce is not implemented"),
-        (lambda t: np.asarray(t), "tecgen.numpy"),
-        (lambda t: np.array([t[0], t[1]]), "tecgen.numpy"),
-        (lambda t: X[t.argmax()], "make that a tensor"),
-        (lambda t: tnp.zeros(t.argmax()), "must be fixed"),
-        (lambda t: t[t.argmax() :], r"write x\[i \+ np.arange\(n\)\]"),
-        (lambda t: tnp.float32(t), r"x.astype\(np.float32\)"),
+        (lambda t: np.ma.array(t), "no data for NumPy"),
+        (lambda t: tnp.zeros(t.argmax()), "must not depend on the data"),
+        (lambda t: t[t.argmax() :], "a length that data decide"),
         (lambda t: t.view(int), "cannot be viewed as another type"),
-        (lambda t: np.add(t, 1, out=X), "tecgen.numpy"),
+        (lambda t: np.add(t, 1, out=X), "Pass it as an argument"),
         (lambda t: t[t], "must be an integer, not float64"),
         (lambda t: np.sin(t, order="F"), "keyword order= is not supported"),
         (lambda t: np.pad(t, 1, "mean"), "mode='mean' is not supported"),
@@ -110,12 +106,12 @@ def test_an_error_names_the_line_the_cause_and_what_to_write(function, message):
         tg.lower(function, X)
 
 
-def test_a_tensor_cannot_be_stored_in_a_numpy_array():
+def test_with_no_source_a_tensor_cannot_be_stored_in_a_numpy_array():
     def function(t):
         np.zeros(3)[0] = t[0]
 
-    with pytest.raises(TypeError, match=r"tecgen\.numpy"):
-        tg.lower(function, X)
+    with pytest.raises(TypeError, match=r"source is missing.*tecgen\.numpy"):
+        tg.lower(sourceless(function), X)
 
 
 @pytest.mark.parametrize("function", [tg.norm, tg.jit(np.sin)])

@@ -9,7 +9,10 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tecgen.frontend.calls import interpreting
 from tecgen.frontend.calls.bridges import is_read_by_dynamo
+from tecgen.frontend.syntax import sources
+from tecgen.frontend.tracing.captures import Captures
 from tecgen.runtime.signatures import signature_of
 
 Function = Callable[..., Any]
@@ -25,7 +28,7 @@ class Compiled:
         """``entry``, named for ``function``, as the result of ``maker(function, *options)``."""
         functools.update_wrapper(self, function)
         vars(self).pop("_renamed", None)
-        self.entry = entry
+        self.entry = self.in_python = entry
         inner = function if isinstance(function, Compiled) else None
         # The arguments of a call -> the axis that vmap maps, for each array by its name
         self.mapped_axes: Callable[..., Any] = inner.mapped_axes if inner else lambda _: {}
@@ -33,6 +36,8 @@ class Compiled:
         self._recipe: Recipe = [*(inner._recipe if inner else []), (maker, *options)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if interpreting.is_in_use and interpreting.is_on():
+            return self.in_python(*args, **kwargs)
         return self.entry(*args, **kwargs)
 
     @property
@@ -52,11 +57,19 @@ class Compiled:
         for name in getattr(self._original, "__qualname__", "").split("."):
             holder = getattr(holder, name, None)
         if not isinstance(holder, Compiled) or holder._original is not self._original:
-            return _Remade(self._original, self._recipe).__reduce__()
+            return *_Remade(self._original, self._recipe).__reduce__(), self._sources()
         # Another process can import a module, but may not have this one's main script.
         if holder is self and self.__module__ != "__main__":
             return self._original.__qualname__
-        return _Remade(holder._renamed, self._recipe).__reduce__()
+        return *_Remade(holder._renamed, self._recipe).__reduce__(), self._sources()
+
+    def _sources(self) -> dict[sources.NameAndLine, str]:
+        """The text of the user's functions that it reaches."""
+        places = Captures({"": self._original}).places.values()
+        return sources.excerpts([x.value for x in places if x.name == "__code__"])
+
+    def __setstate__(self, texts: dict[sources.NameAndLine, str]) -> None:
+        sources.remember(texts)
 
     @functools.cached_property
     def _renamed(self) -> Function:

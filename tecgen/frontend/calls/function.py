@@ -17,6 +17,7 @@ from tecgen.frontend.calls.dispatch import Dispatcher, is_compiled, is_traced
 from tecgen.frontend.calls.promotions import promotion_report
 from tecgen.frontend.calls.scheduling import UserSchedules
 from tecgen.frontend.calls.traces import Specialization, Traces
+from tecgen.frontend.syntax.statements import traceable
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.shapes import as_size, as_tuple
@@ -43,12 +44,13 @@ def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
     ``schedule`` gets a ``tvm.s_tir.Schedule`` whose blocks are the named stages, and arranges their
     loops. A dict gives one for ``"cpu"`` and one for ``"cuda"``. Given alone, it makes a decorator.
     """
-    if schedule is None:
-        return Compiled(Call(function, "jit").dispatcher().entry(), jit, function)
-    schedules = scheduling.by_target(schedule)
-    if function is None:
+    schedules = None if schedule is None else scheduling.by_target(schedule)
+    if schedules is not None and function is None:
         return functools.partial(jit, schedule=schedules)
-    return Compiled(Call(function, "jit", schedules).dispatcher().entry(), jit, function, schedules)
+    entry = Call(function, "jit", schedules).dispatcher().entry()
+    made = Compiled(entry, jit, function, *([] if schedules is None else [schedules]))
+    made.in_python = function
+    return made
 
 
 class Call:
@@ -99,7 +101,7 @@ class Call:
     def _invoked(self, values: Mapping[str, Any]) -> Any:
         args = [value for name, value in values.items() if not name.endswith("=")]
         kwargs = {name[:-1]: value for name, value in values.items() if name.endswith("=")}
-        run = functools.partial(context.rebound(self.function), *args, **kwargs)
+        run = functools.partial(traceable(context.rebound(self.function)), *args, **kwargs)
         return scheduling.scheduled(run, self._schedules) if self._schedules else run()
 
 

@@ -28,6 +28,8 @@ class Resolved(NamedTuple):
             with blame(flat.name):
                 writes.require_apart(trace, given, guards.arrays)
                 targets = writes.destinations(trace, given, library)
+        if trace.printed:
+            plan.print(inputs, library)
         if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
             kept = writes.kept_for_backward(trace, given)
             outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
@@ -40,6 +42,8 @@ class Resolved(NamedTuple):
     def run_into(self, out: Any) -> Any:
         if self.library.is_torch and bridges.of("torch").is_recording([*self.given, out]):
             raise KindError("out= cannot be used with tensors that require a gradient")
+        if self.traced.flat.trace.printed:
+            self.plan.print(self.inputs, self.library)
         self.plan.run_into(self.inputs, devices.writable(out, "out", self.library), self.library)
         arrays.note_write(out)
         return out

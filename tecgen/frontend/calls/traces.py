@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.compiler.trace import Trace
-from tecgen.errors import ShapeError
+from tecgen.errors import ShapeError, UsageError
 from tecgen.frontend.calls import writes
 from tecgen.frontend.calls.flat import Flat
 from tecgen.frontend.tensors import context
@@ -122,7 +122,8 @@ class Traces:
             )
         else:
             roots = {"": self._source} | arguments.statics
-            made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
+            with effects.silent_in(must_repeat or "a GPU's program" * bool(library.device)):
+                made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
             made = writes.with_lasting_views(made, state.captures.arrays.values())
             found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
@@ -143,7 +144,7 @@ class Traces:
         library: Library,
         exact: Flat,
     ) -> Specialization | None:
-        if state.captures.tells_types:
+        if state.captures.tells_types or exact.trace.printed:
             return None
         places = state.captures.places
         found = {
@@ -209,9 +210,11 @@ def _standing_for(value: Any, x: Tensor) -> Tensor:
 
 
 def _outline(trace: Trace) -> tuple[Any, ...]:
-    """A stand-in must not become the bound of a slice, which would add a loop or a check."""
-    loops = sum(isinstance(step, graph.Loop) for step in trace.program.all_steps)
-    checks = [failure for failure in trace.failures if failure.kind is ShapeError]
+    """A stand-in must not become a bound or the test of a raise: that adds a loop or a check."""
+    loops = [step.name for step in trace.program.all_steps if isinstance(step, graph.Loop)]
+    checks = [
+        x for x in trace.failures if x.kind is ShapeError or not issubclass(x.kind, UsageError)
+    ]
     return trace.written, trace.warnings, loops, checks
 
 

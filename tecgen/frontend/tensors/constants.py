@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
 
-from tecgen.ir import index as ix, scalar
+from tecgen.ir import graph, index as ix, scalar
 from tecgen.ir.dtypes import DType, as_dtype
 from tecgen.ir.graph import Compute, Independent, Input, Node, Program
 from tecgen.ir.index import Index, Var
@@ -15,6 +16,7 @@ from tecgen.runtime.arrays import HostArray
 
 # A larger constant is left for the kernel to compute, which then need not keep it.
 _MAX_FOLDED = 4096
+_unknown: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class Literal(Input):
@@ -65,10 +67,25 @@ def value_of(node: Node) -> HostArray | None:
 
     if isinstance(node, Input):
         return node.value
+    if _needs_an_argument(node):
+        return None
     program = Program((), (node,)).with_constants()
     if any(x.value is None for x in program.inputs) or any(map(_varies, program.steps)):
         return None
     return None if program.symbols else interpret(program, [])[0]
+
+
+def _needs_an_argument(node: Node) -> bool:
+    """It stops at the first that it finds, so that a long program's tests take linear time."""
+    waiting, seen = [node], {node}
+    while waiting:
+        if (own := waiting.pop()) in _unknown or (isinstance(own, Input) and own.value is None):
+            _unknown.add(node)
+            return True
+        new = [x for step in graph.producers([own]) for x in graph.reads(step) if x not in seen]
+        seen.update(new)
+        waiting += new
+    return False
 
 
 def _varies(step: object) -> bool:

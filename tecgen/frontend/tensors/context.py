@@ -26,6 +26,13 @@ class SecondTrace:
     has_strong_floats: bool = False  # a Python float was used as NumPy's float64 is
 
 
+class Journal(dict[Any, Any]):
+    """The earlier state of each storage that has been written ``since`` a serial number."""
+
+    def __init__(self) -> None:
+        self.since = origins.next_serial()
+
+
 @dataclass
 class Context:
     warnings: list[str] = field(default_factory=list)
@@ -33,8 +40,18 @@ class Context:
     checks: list[Check] = field(default_factory=list)
     # A condition outside which the present code has no effect, as in a branch
     active: Node | None = None
+    start: int = -1  # the serial number at which the trace began
     # The serial number at which the innermost loop, branch or map began
+    since: int = -1
+    # The same for the innermost that may not write to what is older
     floor: int = -1
+    loop_floor: int = -1  # and for the innermost such loop
+    active_at_start: Node | None = None  # of the innermost loop
+    # The arrays that data may have made the same as others
+    aliases: tuple[Any, ...] = ()
+    journals: list[Journal] = field(default_factory=list)
+    # What Python would raise for some floats, where the program goes on with NaN or inf
+    hazards: list[type[Exception]] = field(default_factory=list)
     # The trace ends in the first of these, whatever the function does about them.
     refusals: list[Exception] = field(default_factory=list)
     # For each loop by its place among the loops, what the numbers in its carry have become
@@ -42,6 +59,9 @@ class Context:
     place: Hashable = ()
     loops: Iterator[int] = field(default_factory=itertools.count)
     trial: SecondTrace | None = None
+    transcript: Any = None  # of what is printed, by the function or by one item of a map
+    sourceless: set[str] = field(default_factory=set)  # files that a function was not found in
+    learned: dict[Hashable, Any] = field(default_factory=dict)  # of Python's loops, by their code
     slicers: list[Fixer] = field(default_factory=list)  # one, once a slice's bound was a tensor
 
 
@@ -62,20 +82,39 @@ def current() -> Context:
 
 
 @contextmanager
-def inside(active: Node | None = None, loop: Hashable = None) -> Iterator[list[Check]]:
+def inside(
+    active: Node | None = None, loop: Hashable = None, may_write: bool = False
+) -> Iterator[list[Check]]:
     """For a body that runs otherwise than once. Its checks are for the caller to bring out."""
-    outer = current()
-    inner = replace(outer, checks=[], active=active or outer.active, floor=origins.next_serial())
+    outer, since = current(), origins.next_serial()
+    floor = outer.floor if may_write else since
+    inner = replace(outer, checks=[], active=active or outer.active, since=since, floor=floor)
     if loop is not None:
-        inner.place, inner.loops = loop, itertools.count()
+        inner.place, inner.loops, inner.active_at_start = loop, itertools.count(), inner.active
+        inner.loop_floor = outer.loop_floor if may_write else since
     with entered(inner):
         yield inner.checks
+
+
+@contextmanager
+def journal() -> Iterator[Journal]:
+    (journals := current().journals).append(Journal())
+    try:
+        yield journals[-1]
+    finally:
+        journals.pop()
 
 
 def refused(error: Exception) -> Exception:
     """An error to raise, which no handler in the traced function can hide."""
     current().refusals.append(error)
     return error
+
+
+def may_not_run_once() -> bool:
+    """Whether the present code is in a compiled branch or loop, or in a map."""
+    now = current()
+    return now.active is not None or now.since != now.start
 
 
 def refuse_in_a_trial(what: str) -> None:

@@ -17,18 +17,22 @@ MAX_INDEX_PARTS = 128
 MAX_INTEGER = 2**63 - 1
 MAX_TENSORS = 50_000
 MAX_REDUCTIONS = 5_000
-_ADVICE = "A Python loop is unrolled: use tg.scan or tg.fori_loop, or jit its body."
+_ADVICE = "Recursion, and a loop over a list or an iterator, are unrolled: loop over an array."
 
-_made: ContextVar[Iterator[int] | None] = ContextVar("tensors made", default=None)
+_made: ContextVar[list[int] | None] = ContextVar("tensors made", default=None)
 
 
 @contextmanager
 def counting() -> Iterator[None]:
-    token = _made.set(itertools.count(1))
+    token = _made.set([0])
     try:
         yield
     finally:
         _made.reset(token)
+
+
+def tensors_made() -> int:
+    return (_made.get() or [0])[0]
 
 
 def check_tensor(shape: ix.Shape) -> None:
@@ -36,7 +40,8 @@ def check_tensor(shape: ix.Shape) -> None:
         raise LimitError(f"a tensor has {len(shape)} axes, but the limit is {MAX_RANK}")
     if math.prod(size for size in shape if isinstance(size, int)) > MAX_INTEGER // 16:
         raise LimitError(f"a tensor of shape {shape} is too large for any memory")
-    if (made := _made.get()) and next(made) > MAX_TENSORS:
+    (count := _made.get() or [0])[0] += 1
+    if count[0] > MAX_TENSORS:
         raise LimitError(f"the program makes more than the limit of {MAX_TENSORS} tensors", _ADVICE)
 
 

@@ -16,6 +16,7 @@ from tecgen.errors import KindError, OptionError, RangeError
 from tecgen.frontend.tensors import checks, context, sizes
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.slices import Bound
+from tecgen.frontend.tensors.storage import Place
 from tecgen.frontend.tensors.tensor import Expr, Tensor, is_number, mapped, node_of
 from tecgen.ir import functions as fn, graph, index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
@@ -29,6 +30,7 @@ ANY_INTEGER: Limits = -(1 << 63), (1 << 63) - 1
 _COMPARISONS = (op.lt, op.le, op.eq, op.ne, op.gt, op.ge)
 _LOGICAL = (op.and_, op.or_, op.xor)
 _SHIFTS = (op.lshift, op.rshift)
+_DIVISIONS = (op.truediv, op.floordiv, op.mod)
 
 
 def _method(combine: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:
@@ -65,10 +67,15 @@ class WeakNumber(Tensor):
     __abs__, __invert__ = _method(op.abs), _method(op.invert)
     __lt__, __le__, __eq__, __ne__, __gt__, __ge__ = map(_method, _COMPARISONS)
 
-    def __init__(self, node: Node, limits: Limits = ANY_INTEGER, is_negated: bool = False) -> None:
-        super().__init__(node)
-        self.node, self.limits = self._place.node, (0, 1) if node.dtype == BOOL else limits
-        self._is_negated = is_negated
+    def __init__(
+        self, source: Node | Place, limits: Limits = ANY_INTEGER, is_negated: bool = False
+    ) -> None:
+        super().__init__(source)
+        self.limits, self._is_negated = (0, 1) if self.dtype == BOOL else limits, is_negated
+
+    @property
+    def node(self) -> Node:
+        return self._place.node
 
     @property
     def _node(self) -> Node:
@@ -177,6 +184,10 @@ def _among_numbers(combine: Callable[..., Any], given: Sequence[Any]) -> WeakNum
         for x, kind in zip(values, kinds, strict=True)
     ]
     if combine is op.truediv or any(kind.kind in "fc" for kind in kinds):
+        if combine in _DIVISIONS and (isinstance(values[1], Tensor) or not values[1]):
+            context.current().hazards.append(ZeroDivisionError)
+        if combine is op.pow:
+            context.current().hazards += ZeroDivisionError, OverflowError
         if combine is op.pow and kinds[1].kind == "f" and kinds[0].kind != "c":
             _require_a_real_power(values[0], values[1], limits_of(given[0]))
         return WeakNumber(node_of(combine(*values)))

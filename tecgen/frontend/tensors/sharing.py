@@ -22,7 +22,7 @@ def is_written(x: Tensor) -> bool:
 def like_an_argument(x: Tensor, is_scalar: bool, is_dense: bool, is_immutable: bool) -> None:
     """Gives a new tensor the ways of the array that it stands for."""
     x._is_array, x._place.storage.owner.is_immutable = not is_scalar, is_immutable
-    x._place.storage.is_row_major = is_dense
+    x._place.storage.is_row_major, x._is_the_callers = is_dense, True
 
 
 def is_immutable(value: Any) -> bool:

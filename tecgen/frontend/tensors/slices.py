@@ -39,6 +39,7 @@ class Slicer(Fixer):
         super().__init__()
         self._lengths: dict[Hashable, Moving] = {}
         self._names: dict[Hashable, Symbol] = {}
+        self.chosen: dict[Hashable, Any] = {}  # the places that each mask chooses
         self._form = functools.cache(self._form_of)
 
     def sliced(self, start: Any, stop: Any, step: int, extent: Index) -> tuple[Index, Index]:
@@ -109,6 +110,15 @@ class Slicer(Fixer):
 
     def _name(self, key: Hashable) -> Symbol:
         return self._names.setdefault(key, Symbol(f"#bound{len(self._names)}"))
+
+
+def formula_of(node: Node, depth: int = 8) -> Hashable:
+    """The same for tensors that are computed alike from the same others."""
+    if isinstance(node, Input) and node.value is not None:
+        return node.shape, node.dtype, node.value.tobytes()
+    if not isinstance(node, Compute) or not depth:
+        return graph.original(node)
+    return printer.show_step(node), *(formula_of(x, depth - 1) for x in graph.reads(node))
 
 
 def slicer() -> Slicer:

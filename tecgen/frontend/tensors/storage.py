@@ -62,6 +62,9 @@ class Storage(ABC):
     def owner(self) -> Owned:
         """The storage that its writes may end in."""
 
+    def is_changed_by(self, written: Owned) -> bool:
+        return written is self
+
     @abstractmethod
     def taken_from(self, node: Node) -> Node | None:
         """What it would show if its owner held ``node``. ``None`` unless it is surely a view."""
@@ -75,8 +78,9 @@ class Owned(Storage):
         self.is_row_major = is_row_major
         # Real arrays that NumPy would have made views of this, and that no write can reach
         self.lent: list[weakref.ref[Any]] = []
-        self._writes, self._serial = 0, origins.next_serial()
-        self._error: Exception | None = None
+        self._writes, self.serial = 0, origins.next_serial()
+        self.active = context.current().active  # it means nothing to the other items
+        self.error: Exception | None = None
         self._axes: tuple[int, ...] = ()
         self._cells: dict[CellKey, Element] = {}
 
@@ -92,11 +96,23 @@ class Owned(Storage):
         return node
 
     def doubt(self, error: Exception) -> None:
-        self._writes, self._error = self._writes + 1, error
+        self._will_change()
+        self.error = error
+
+    def hold(self, node: Node) -> None:
+        """Unlike a write, this is for all items and reaches no other storage."""
+        self._will_change()
+        self._node, self._axes, self._cells = node, (), {}
+
+    def _will_change(self) -> None:
+        for journal in context.current().journals:
+            if self not in journal:
+                journal[self] = {**vars(self), "_cells": {**self._cells}}
+        self._writes = origins.next_serial()  # never that of a write which was taken back
 
     def read(self, window: Window | None) -> Node:
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error
         if window and self._cells and self._count(window, self._axes) <= _MAX_CELLS:
             moving = sorted(window.walks[a].axis for a in self._axes if window.length(a) != 1)
             keys = itertools.product(*(range(ix.estimate(window.shape[a])) for a in moving))
@@ -113,7 +129,7 @@ class Owned(Storage):
         if self.is_immutable:
             advice = "Write to a copy, and return that."
             raise KindError("an argument that JAX holds is immutable", advice).at_users_line()
-        if self._serial < context.current().floor:
+        if self.serial < context.current().floor:
             raise KindError(
                 "a function, or the body of a loop, a branch or a map, writes to a tensor "
                 "from outside it",
@@ -122,9 +138,14 @@ class Owned(Storage):
         if any(array() is not None for array in self.lent):
             raise KindError(
                 "a write to this tensor cannot reach the array that NumPy made of it",
-                "Make that with np.array, which copies, or with tecgen.numpy's asarray.",
+                "Give the library that made it a copy.",
             ).at_users_line()
-        self._writes += 1
+        self._will_change()
+        self._write(window, value)
+        for alias in context.current().aliases:
+            alias.follow(self)
+
+    def _write(self, window: Window, value: Node) -> None:
         axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)
         if (
             self._cells
@@ -190,10 +211,10 @@ class Borrowed(Owned):
 
     @property
     def version(self) -> object:
-        if isinstance(self._array, np.ndarray) and not self._error:
+        if isinstance(self._array, np.ndarray) and not self.error:
             assert isinstance(self._node, Input)
             if (now := self._read(self._array)).value is not self._node.value:
-                self._node, self._writes = now, self._writes + 1
+                self._node, self._writes = now, origins.next_serial()
         return self._writes
 
     def read(self, window: Window | None) -> Node:
@@ -215,9 +236,8 @@ class Borrowed(Owned):
 
 def _unreachable() -> KindError:
     return KindError(
-        "a traced function cannot write to an array that it did not get as an argument, or "
-        "make with tecgen.numpy",
-        "Pass it as an argument, or write to a copy from tecgen.numpy's array.",
+        "a traced function cannot write to an array that it did not get as an argument, or make",
+        "Pass it as an argument, or write to a copy.",
     ).at_users_line()
 
 
@@ -248,6 +268,11 @@ class Derived(Storage):
     @property
     def owner(self) -> Owned:
         return self.parent.storage.owner
+
+    def is_changed_by(self, written: Owned) -> bool:
+        if self._shares() is not True and written is self._own:
+            return True
+        return self.parent.storage.is_changed_by(written)
 
     def taken_from(self, node: Node) -> Node | None:
         whole = self.parent.taken_from(node) if self._shares() is True else None
@@ -335,10 +360,21 @@ class Place:
             if found and (is_wanted or not all(map(_is_fixed, found.places))):
                 new = updated(found, grid, scalar.load(value, at), is_unique=True)
                 return Place(owner)._overwrite(new)
+        if (active := context.current().active) not in (None, owner.active):
+            value = chosen(active, value, self.node)
         self._overwrite(value)
 
     def _overwrite(self, value: Node) -> None:
         self.storage.write(self.window or Window.whole(self.shape), value)
+
+
+def chosen(condition: Node, yes: Node, no: Node) -> Node:
+    if yes is no:
+        return yes
+    test = scalar.load(condition, ())
+    return graph.compute(
+        yes.shape, lambda *at: scalar.where(test, scalar.load(yes, at), scalar.load(no, at))
+    )
 
 
 def _is_fixed(place: Scalar) -> bool:
@@ -350,7 +386,7 @@ def updated(destination: Destination, grid: Sequence[Var], value: Scalar, **how:
     if active := context.current().active:
         destination = destination.only_where(scalar.load(active, ()))
     update = slicers[0].updated if (slicers := context.current().slicers) else updates.updated
-    return constants.folded(update(destination, grid, value, floor=context.current().floor, **how))
+    return constants.folded(update(destination, grid, value, floor=context.current().since, **how))
 
 
 def _seen(node: Node, at: Sequence[Index], through_views: bool = False) -> Scalar:

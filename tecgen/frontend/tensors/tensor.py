@@ -65,6 +65,12 @@ def _operator(row: str, swap: bool = False) -> Callable[..., Any]:
 
 
 def _unknown(what: str, advice: str) -> KindError:
+    if users_place().file in context.current().sourceless:
+        advice = (
+            "The function's source is missing, or its file has changed since it was imported, so "
+            "its own if, loops, math and NumPy calls cannot be compiled. Define it in a file or a "
+            "notebook, or write it with tecgen.numpy, tg.cond and tg.while_loop."
+        )
     error = KindError(f"a traced value {what} until the program runs", advice).at_users_line()
     # A library may ask in order to tell a lazy array. The user's own handler would hide it.
     if context.current().trial or not is_installed(users_place().file):
@@ -118,8 +124,8 @@ class Traced:
 
     def __bool__(self) -> bool:
         advice = (
-            "Use np.where(condition, a, b), tg.where, tg.cond or tg.while_loop, "
-            "and combine conditions with &, | and ~."
+            "Only an if, a while, and, or and not can ask that, outside a generator and the test "
+            "of a comprehension. Write it with those, or with np.where."
         )
         return bool(self._known("is neither true nor false", advice))
 
@@ -133,18 +139,11 @@ class Traced:
         return complex(self.item())
 
     def __index__(self) -> int:
-        advice = (
-            "A shape and a range must be fixed. "
-            "To index by it, make the array a tensor: "
-            "pass it as an argument, or use tecgen.numpy's asarray or take."
-        )
+        advice = "A shape, an axis and the length of a list must not depend on the data."
         return operator.index(self._known("is no Python integer", advice))
 
     def item(self) -> Any:
-        advice = (
-            "Keep it a tensor: use np.sqrt for math.sqrt, .astype(float) for float, and "
-            "tecgen.numpy's zeros or array for an array that is to hold it."
-        )
+        advice = "What asks for one here cannot be compiled: use NumPy's or math's functions."
         return self._known("is no Python number", advice).item()
 
     def __format__(self, spec: str) -> str:
@@ -154,11 +153,7 @@ class Traced:
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        advice = (
-            "Write `import tecgen.numpy as np`, whose array and asarray take tensors. "
-            "To index an array by one, make that a tensor too, with its asarray. "
-            "For np.float32(x) and its like, write x.astype(np.float32)."
-        )
+        advice = "What asks for it here cannot be compiled: call it outside the function."
         return np.array(self._known("has no data for NumPy", advice), dtype)
 
     @property
@@ -209,6 +204,7 @@ class Tensor(Traced):
     """An array inside a traced function: it has a shape and a dtype, and as yet no values."""
 
     device = "cpu"  # for the array API: a program is the same on every device
+    _is_the_callers = False
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __imatmul__ = _in_place(operator.mul), _in_place(operator.matmul)
@@ -252,6 +248,21 @@ class Tensor(Traced):
     def shape(self) -> tuple[Any, ...]:
         is_fixed = builtins.all(type(size) is int for size in self.extents)
         return self.extents if is_fixed else sizes.Sizes(map(sizes.for_user, self.extents))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        now, place = context.current(), require_array(self)._place
+        since = max([now.since, *(journal.since for journal in now.journals)])
+        if (
+            self._is_the_callers
+            or place.storage.owner.serial < since
+            or now.active is not place.storage.owner.active
+        ):
+            problem = (
+                "an argument, or an array from outside a branch or a loop, cannot change its shape"
+            )
+            raise KindError(problem, "Use x = x.reshape(...).").at_users_line()
+        self._place = reshaped(self, shape, must_share=True)._place
 
     @property
     def dtype(self) -> DType:
@@ -400,8 +411,9 @@ class Tensor(Traced):
 
     def __len__(self) -> int:
         if not self.extents or not isinstance(self.extents[0], int):
-            error = KindError(f"{self} has no fixed length")
-            raise context.refused(error) if self.extents else error
+            if not self.extents:
+                raise TypeError(f"{self} has no fixed length")
+            raise context.refused(KindError(f"{self} has no fixed length"))
         return self.extents[0]
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -513,7 +525,7 @@ def assign(x: Tensor, key: tuple[Any, ...], value: Callable[[Shape], Tensor]) ->
 
 def require_array(x: Tensor) -> Tensor:
     if not x._is_array:
-        advice = "Make it an array with tecgen.numpy's asarray, or bind its name to the new value."
+        advice = "Make it an array with np.array, or bind its name to the new value."
         raise KindError("a scalar cannot be written to, as in NumPy", advice).at_users_line()
     return x
 

@@ -242,6 +242,8 @@ class Captures:
 
     def _look_into_foreign(self, value: Any, package: str, is_users: bool) -> None:
         """An object of a library's class."""
+        if package == "tecgen":
+            self._reach(getattr(value, "__dict__", {}).get("_reads"), None, is_users)
         if package in ownership.MACHINERY or isinstance(value, MethodType | partial):
             return
         if isinstance(value, Iterator):
@@ -272,7 +274,7 @@ class Captures:
         for name in sorted({*names.globals, *(_ordinary(table) if reads_any else ())}):
             self._note_entry(table, name, function, is_users, reads_any)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._note(cell, None, partial(_cell_contents, cell), function, is_users, name)
+            self._note(cell, None, partial(cell_contents, cell), function, is_users, name)
 
     # Each of these returns whether it has watched the holder whole.
 
@@ -395,7 +397,7 @@ def _item(items: Any, number: int) -> Any:
     return items[number] if number < len(items) else MISSING
 
 
-def _cell_contents(cell: CellType) -> Any:
+def cell_contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

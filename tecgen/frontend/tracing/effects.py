@@ -5,17 +5,17 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import CellType
 from typing import Any, NamedTuple
 
 from tecgen.compiler.trace import Trace
-from tecgen.errors import ForeignTensorError, KindError
+from tecgen.errors import ForeignTensorError, KindError, LimitError
 from tecgen.frontend import trees
-from tecgen.frontend.tensors import constants
+from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.tensor import node_of
-from tecgen.frontend.tracing import ownership
+from tecgen.frontend.tracing import ownership, snapshots
 from tecgen.frontend.tracing.captures import MISSING, Captures, Members, Probe, Reading
 from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
@@ -25,6 +25,13 @@ from tecgen.runtime import arrays
 _OF_SIZE = {"itemsize", "nbytes"}
 _OF_PRECISION = _OF_SIZE | {"eps", "epsneg", "nmant", "precision", "resolution"}
 _in_bodies: ContextVar[list[Exception]] = ContextVar("changes in bodies")
+_outside: ContextVar[Mapping[int, bool]] = ContextVar("holders older than the trace")
+# The steps of each loop that was compiled by choice, and 0 for each of NumPy's arrays that was made
+# as a tensor. `None` forbids both.
+_liberties: ContextVar[list[int] | None] = ContextVar("liberties")
+_silent: ContextVar[str] = ContextVar("what cannot print")
+_with_files: ContextVar[list[str]] = ContextVar("input and output")
+_MAX_UNROLLED_AFTER_ALL = 1_000_000
 
 
 class Watched(NamedTuple):
@@ -42,6 +49,10 @@ class _Watch:
         self._generators = [*self.before.captures.generators, *generators]
         self._draws = [*map(ownership.generator_state, self._generators)]
         self._progress = [*map(_progress, self.before.captures.iterators)]
+
+    def has_new_tensors(self) -> bool:
+        earlier = {*map(id, self.before.captures.tensors)}
+        return not earlier.issuperset(map(id, Captures(self._roots).tensors))
 
     def changes(self) -> tuple[State, list[Reading]]:
         """The state now, and the places that changed. It raises for what may never happen."""
@@ -69,10 +80,10 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
     memo: a second trace changes nothing, and gives the same program.
     """
     watch, tests, errors = _Watch(roots), list[Probe](), list[Exception]()
-    token = _in_bodies.set(errors)
-    try:
+    outside, files = snapshots.holders_of(watch.before.captures), list[str]()
+    with _setting(_in_bodies, errors), _setting(_outside, outside), _setting(_with_files, files):
         with noting_tensors(tests):
-            made = trace()
+            made, trace = _boldly_first(trace, watch, errors)
         state, changed = watch.changes()
         _require_no_question_about_bfloat16(made, state.captures.names)
         errors += [_changing(changed[0], must_repeat)] if changed and must_repeat else []
@@ -84,13 +95,87 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
             state, changed = watch.changes()
             if changed or len(errors) > count or not is_same_program:
                 raise errors[0] if errors else _drawing()
-    finally:
-        _in_bodies.reset(token)
+    if must_repeat and (written := [name for name in files if name != "open"]):
+        raise KindError(f"the function calls {written[0]}, which {must_repeat} cannot do each time")
     if must_repeat and state.captures.reads_a_clock:
         problem = f"the function reads a clock, which {must_repeat} cannot do each time"
         raise KindError(problem, "Pass the time as an argument.").at_users_line()
-    is_steady = state.captures.is_complete and not state.captures.reads_a_clock
+    is_steady = state.captures.is_complete and not state.captures.reads_a_clock and not files
     return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed))
+
+
+def _boldly_first(
+    trace: Callable[[], Trace], watch: _Watch, errors: list[Exception]
+) -> tuple[Trace, Callable[[], Trace]]:
+    """The trace, and how to repeat it. A function that needs the values which a compiled loop
+    hides, or real arrays from NumPy, is traced again with those."""
+
+    def run(liberties: list[int] | None) -> Trace:
+        with _setting(_liberties, liberties):
+            return trace()
+
+    (survey := snapshots.Survey({})).extend(watch.before.captures)
+    state, taken = survey.snapshot(), list[int]()
+    try:
+        made = run(taken)
+        if not taken or not watch.has_new_tensors():
+            return made, lambda: run([])
+        first = None
+    except Exception as error:
+        is_modest = taken and not _with_files.get() and max(taken) <= _MAX_UNROLLED_AFTER_ALL
+        if not is_modest or isinstance(error, LimitError) or not snapshots.can_be_restored(state):
+            raise
+        first = error
+    snapshots.restore(state)
+    errors.clear()
+    try:
+        return run(None), lambda: run(None)
+    except Exception as error:
+        raise first or error from None
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def silent_in(what: str) -> AbstractContextManager[None]:
+    return _setting(_silent, what)
+
+
+def cannot_print() -> str:
+    """Names the kind of program that is being traced, if that has no Python to print for it."""
+    return _silent.get("")
+
+
+def note_input_or_output(name: str) -> None:
+    """Such as a write to a file. The trace then serves one call, so that each call does it."""
+    context.current().learned["effects"] = object()
+    if (noted := _with_files.get(None)) is not None:
+        noted.append(name)
+
+
+def is_cautious() -> bool:
+    return _liberties.get([]) is None
+
+
+def note_a_liberty(steps: int = 0) -> None:
+    if (taken := _liberties.get(None)) is not None:
+        taken.append(steps)
+
+
+def outside() -> Mapping[int, bool]:
+    return _outside.get({})
+
+
+def changed_in_a_body(error: Exception, may_be_a_memo: bool) -> None:
+    if (errors := _in_bodies.get(None)) is None or not may_be_a_memo:
+        raise context.refused(error)
+    errors.append(error)
 
 
 @contextmanager
@@ -101,10 +186,7 @@ def none_in(
     watch = _Watch({"": function, "*": statics})
     yield watch.before.captures
     for place in watch.changes()[1]:
-        errors = _in_bodies.get(None)
-        if errors is None or (may_not_run and not _was_empty(place)):
-            raise _changing(place, body)
-        errors.append(_changing(place, body))
+        changed_in_a_body(_changing(place, body), not may_not_run or _was_empty(place))
 
 
 @contextmanager

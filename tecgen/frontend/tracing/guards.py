@@ -27,7 +27,7 @@ class State:
 
     def __init__(self, captures: Captures) -> None:
         self.captures = captures
-        self.contents = {key: _contents_test(x) for key, x in captures.arrays.items()}
+        self.contents = {key: contents_test(x) for key, x in captures.arrays.items()}
 
     def has_moved(self, key: Hashable) -> bool:
         """Whether a place has another value now, or an array there other contents."""
@@ -89,7 +89,7 @@ def _has_form(read: Probe, form: Hashable) -> bool:
     return bool(form_of(read()) == form)
 
 
-def _contents_test(array: Any) -> Probe | None:
+def contents_test(array: Any) -> Probe | None:
     """Whether it still holds what it does now. ``None`` is for one that cannot change."""
     if isinstance(array, np.ndarray):
         return None if _is_read_only_file(array) else _host_test(array)

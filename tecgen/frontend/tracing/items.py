@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 
+from tecgen.compiler.printing import Printed
 from tecgen.compiler.trace import Check
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor
@@ -23,10 +24,15 @@ class Items:
         """To be made within the body, which may then write to them."""
         return {name: Tensor(item) for name, item in self._items.items()}
 
-    def batched(self, outputs: Sequence[Node], checks: Sequence[Check]) -> Batching:
-        """The checks that were made for one item are made for all."""
+    def batched(
+        self, outputs: Sequence[Node], checks: Sequence[Check], printed: Printed | None = None
+    ) -> Batching:
+        """The checks that were made for one item are made for all, and so is what it printed."""
         wholes: dict[Node, Node] = {self._items[name]: x for name, x in self.wholes.items()}
-        batch = mapped(wholes, [*outputs, *(check.codes for check in checks)])
+        tables = [x for part in (printed.flat() if printed else ()) for x in part[:3]]
+        batch = mapped(wholes, [*outputs, *(check.codes for check in checks), *tables])
+        if printed:
+            context.current().transcript.add(printed.moved(batch.whole))
         for codes, failures, _ in checks:
             own = self if batch.is_mapped(codes) else None
             context.current().checks.append(Check(batch[codes], failures, own))

@@ -19,7 +19,8 @@ from tecgen.frontend.tensors.context import Context, SecondTrace
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import is_written, view_among
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
-from tecgen.ir import origins
+from tecgen.frontend.tensors.transcripts import Transcript
+from tecgen.ir import index as ix, origins
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Shape
@@ -61,8 +62,9 @@ def trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | Non
 
 @float_mode.standard()
 def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None) -> Trace:
-    start = Context(floor=origins.next_serial(), trial=trial)
+    start = Context(start=(now := origins.next_serial()), since=now, floor=now, trial=trial)
     with context.entered(start) as noted, limits.counting(), _outside_jax():
+        noted.transcript = Transcript()
         try:
             result = function(tensors := [Tensor(node) for node in inputs])
             outputs, structure = flatten(result)
@@ -80,9 +82,13 @@ def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | No
     fault = checks.combined(noted.checks) if noted.checks else None
     warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
     made = Trace(
-        program, structure, warnings, margins, (*noted.checks,), fault, written=written, views=views
-    )
+        program, structure, warnings, margins, (*noted.checks,), fault,
+        written=written, views=views, printed=noted.transcript.printed(),
+    )  # fmt: skip
     captured = made.checked.inputs[len(inputs) :]
+    if made.printed:
+        tables = (x for part in made.printed.flat() for x in part[:3])
+        captured += Program(program.inputs, (*tables,)).with_constants().inputs[len(inputs) :]
     escapes.refuse_placeholders(captured)
     if any(node.value is None for node in captured):
         advice = "Pass it as an argument."
@@ -144,7 +150,9 @@ def node_of_value(leaf: Any, name: str) -> Node:
         return leaf.node
     node = node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
     if moving.moves(*node.shape):
-        raise moving.refusal(name)
+        sizes = (x for n in node.shape for x in ix.atoms(n) if isinstance(x, moving.Moving))
+        (error := moving.refusal(name)).line = str(next(sizes).node.place)
+        raise error
     return node
 
 

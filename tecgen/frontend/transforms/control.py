@@ -13,33 +13,35 @@ import numpy as np
 
 from tecgen.errors import CarryShapeError, KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
+from tecgen.frontend.calls import interpreting
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import as_tensors
+from tecgen.frontend.syntax.statements import traceable
 from tecgen.frontend.tensors import checks, constants, context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, is_weak, limits_of, of_size
 from tecgen.frontend.tensors.shapes import as_size
 from tecgen.frontend.tensors.sizes import as_index
+from tecgen.frontend.tensors.storage import chosen
 from tecgen.frontend.tensors.tensor import Tensor, fresh, is_number, mapped, node_of
 from tecgen.frontend.tracing import effects, tracer
-from tecgen.frontend.transforms.carries import (
+from tecgen.frontend.tracing.branches import first_version, skipping, while_active
+from tecgen.frontend.tracing.carries import (
     Carries,
     Faults,
     as_condition,
     converted,
     require_function,
 )
+from tecgen.frontend.transforms import in_python
 from tecgen.frontend.transforms.mapping import common_length
-from tecgen.ir import functions as fn, graph, index as ix, loops, scalar, versions
+from tecgen.ir import functions as fn, index as ix, loops, origins, versions
 from tecgen.ir.dtypes import INT64, DType, is_integer
-from tecgen.ir.graph import Node, Primitive, Program
+from tecgen.ir.graph import Node, Program
 from tecgen.ir.index import Index, Term, Var
-from tecgen.ir.scalar import Apply
 from tecgen.transforms import moving
 
-# A branch with less arithmetic than this is quicker computed than skipped.
-_MIN_SKIPPED = 200
 _MAX_STEPS = 1 << 50  # no loop lives to take more
 _FEW_STEPS = 1024  # its gradient can keep every one of so many
 _JAX_KEYWORDS = {"cond_fun": "cond", "body_fun": "body", "init_val": "init", "fun": "function"}
@@ -64,7 +66,12 @@ def on_arrays_too(formula: Function) -> Function:
 
     @functools.wraps(formula)
     def public(*args: Any, **kwargs: Any) -> Any:
-        kwargs = {_JAX_KEYWORDS.get(name, name): value for name, value in kwargs.items()}
+        kwargs = {_JAX_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+        found = (
+            getattr(in_python, name)(*args, **kwargs) if interpreting.is_on() else NotImplemented
+        )
+        if found is not NotImplemented:
+            return found
         return (formula if context.is_tracing() else entry)(*args, **kwargs)
 
     return public
@@ -97,7 +104,9 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
         with context.inside(loop=carries.place) as noted:
             with effects.none_in(f, "a compiled loop"):
-                result = f(carries.tree(entered), tracer.with_tensors(xs, map(fresh, slices)))
+                result = traceable(f)(
+                    carries.tree(entered), tracer.with_tensors(xs, map(fresh, slices))
+                )
             with _checking(kind):
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise KindError(f"f must return (carry, y), not {trees.described(result)}")
@@ -157,7 +166,7 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
         if is_from_data:  # an item that has stopped must keep within the limits too
             i = node_of(mapped(lambda x: fn.MAXIMUM(fn.MINIMUM(x, limits[1]), least), Tensor(i)))
         with effects.none_in(body, "a compiled loop"):
-            return _Counted(following, body(WeakNumber(i, limits), state.carry))
+            return _Counted(following, traceable(body)(WeakNumber(i, limits), state.carry))
 
     start = _Counted(of_size(lower) if isinstance(lower, Term) else lower, init)
     if is_from_data:
@@ -213,10 +222,10 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
 
     def holds(nodes: Sequence[Node]) -> Node:
         with context.inside() as noted, effects.none_in(test, "a compiled loop"):
-            value = test(carries.tree(nodes))
+            value = traceable(test)(carries.tree(nodes))
         context.current().checks.extend(noted)
         with _checking(kind):
-            return _while_active(as_condition(value, "the result of cond"))
+            return while_active(as_condition(value, "the result of cond"))
 
     following = None
     while following is None:
@@ -225,7 +234,7 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
         entered = carries.entered(body)
         with context.inside(going, carries.place) as noted:
             with effects.none_in(step, "a compiled loop"):
-                result = step(carries.tree(entered))
+                result = traceable(step)(carries.tree(entered))
             with _checking(kind):
                 following = carries.following(result)
             flag = None if following is None else holds(following)
@@ -235,28 +244,12 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
     faults = Faults(body, noted)
     flag = faults.unless_found(flag)
     kept = (
-        new if old in versions.earlier(new, body.since) else _chosen(going, new, old)
+        new if old in versions.earlier(new, body.since) else chosen(going, new, old)
         for new, old in zip(following, entered, strict=True)
     )
     results = body.results([flag, *kept, *faults.following], None, tests=True, most_steps=most)
     faults.note(results[1 + len(entered) :])
     return carries.tree(results[1 : 1 + len(entered)])
-
-
-def _while_active(condition: Node) -> Node:
-    """So an item that has stopped, or took another branch, holds up no inner loop."""
-    if (active := context.current().active) is None:
-        return condition
-    return graph.filled((), scalar.load(condition, ()) & scalar.load(active, ()))
-
-
-def _chosen(condition: Node, yes: Node, no: Node) -> Node:
-    if yes is no:
-        return yes
-    test = scalar.load(condition, ())
-    return graph.compute(
-        yes.shape, lambda *at: scalar.where(test, scalar.load(yes, at), scalar.load(no, at))
-    )
 
 
 @on_arrays_too
@@ -284,46 +277,27 @@ def _branch(
 ) -> tuple[Any, dict[Node, Node]]:
     """The function's result, which means nothing unless the branch is ``taken``, and the latest
     version of each tensor from outside that it updates. It reads what is ``moved`` instead."""
-    taken, body = _while_active(taken), loops.Body()
+    taken, since = while_active(taken), origins.next_serial()
     with (
         context.inside(taken) as noted,
         effects.none_in(function, "a compiled branch", operands, may_not_run=True),
     ):
-        result = function(*as_tensors(trees.copied(tuple(operands)), "operands"))
+        result = traceable(function)(*as_tensors(trees.copied(tuple(operands)), "operands"))
     tensors = [x for x in tracer.tensors_in(result) if type(x) is Tensor]
     outputs = [
         *(tracer.node_of_value(x, "a result of a branch") for x in tensors),
         *(check.codes for check in noted),
     ]
     if moved:
-        steps = loops.made_since(body.since, outputs)
+        steps = loops.made_since(since, outputs)
         outputs = [*Program((), (*outputs,)).rebuilt(steps, {**moved}).outputs]
-    firsts = ((_first_version(node, body.since), node) for node in outputs)
+    outputs = [*skipping(taken, since, outputs)]
+    firsts = ((first_version(node, since), node) for node in outputs)
     updated = {old: new for old, new in firsts if old and old is not new}
-    if not updated and _is_worth_skipping(loops.made_since(body.since, outputs)):
-        flag = body.carry(taken)
-        for node in outputs:
-            body.carry(graph.zeros_like(node))
-        outputs = [*body.results([flag, *outputs], Var(1), tests=True)[1:]]
     found = iter(outputs)
     result = trees.mapped(lambda x: Tensor(next(found)) if type(x) is Tensor else x, result)
     context.current().checks.extend(check._replace(codes=next(found)) for check in noted)
     return result, updated
-
-
-def _first_version(node: Node, since: int) -> Node | None:
-    """The tensor from before a branch that ``node`` equals where the branch is not taken."""
-    return next((x for x in versions.earlier(node, since) if x.serial < since), None)
-
-
-def _is_worth_skipping(steps: Sequence[graph.Step]) -> bool:
-    work = 0
-    for step in steps:
-        if isinstance(step, Primitive):
-            return True
-        terms = ix.product([*step.shape, *(reduction.length for reduction in step.reductions)])
-        work += ix.estimate(terms) * sum(x.op.cost for x in step.parts if isinstance(x, Apply))
-    return work >= _MIN_SKIPPED
 
 
 def _either(test: Node, name: str, yes: Any, no: Any, settled: Mapping[Any, Node]) -> Any:
@@ -343,9 +317,9 @@ def _either(test: Node, name: str, yes: Any, no: Any, settled: Mapping[Any, Node
     )
     dtype = np.result_type(*kinds)
     pair = tuple(_as_dtype(x, y, dtype) for x, y in ((yes, a), (no, b)))
-    chosen = settled.get(pair) or _chosen(test, *pair)
+    node = settled.get(pair) or chosen(test, *pair)
     lows, highs = zip(limits_of(yes), limits_of(no), strict=True)
-    return WeakNumber(chosen, (min(lows), max(highs))) if all(weak) else fresh(chosen)
+    return WeakNumber(node, (min(lows), max(highs))) if all(weak) else fresh(node)
 
 
 def _as_dtype(leaf: Any, x: Tensor, dtype: DType) -> Node:

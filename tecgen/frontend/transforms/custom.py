@@ -18,6 +18,7 @@ from tecgen.frontend import trees
 from tecgen.frontend.calls.compiled import Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import Call, as_tensors
+from tecgen.frontend.syntax.statements import traceable
 from tecgen.frontend.tensors import checks, context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.numbers import WeakNumber
@@ -25,9 +26,9 @@ from tecgen.frontend.tensors.shapes import as_int, as_tuple
 from tecgen.frontend.tensors.sharing import is_written
 from tecgen.frontend.tensors.tensor import Tensor, as_array, is_number, node_of
 from tecgen.frontend.tracing import tracer
+from tecgen.frontend.tracing.carries import require_function
 from tecgen.frontend.tracing.pullbacks import variable
 from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
-from tecgen.frontend.transforms.carries import require_function
 from tecgen.ir import graph, loops, origins, scalar
 from tecgen.ir.graph import Form, Node, Primitive, Program, Structural
 from tecgen.runtime.signatures import signature_of
@@ -111,7 +112,7 @@ class custom_vjp:
         given, since = [node_of(variable(Tensor(x))) for x in nodes], origins.next_serial()
         copies = self._merged(_with(own, given), fixed)
         pairs = [*zip(trees.leaves([*values.values()]), trees.leaves(copies), strict=True)]
-        outputs, structure = tracer.flatten(self._function(*copies))
+        outputs, structure = tracer.flatten(traceable(self._function)(*copies))
         for original, copy in pairs:
             if type(copy) is Tensor and is_written(copy):
                 as_array(original, "an argument")[...] = copy
@@ -146,7 +147,7 @@ class custom_vjp:
     ) -> tuple[Program, list[Node]]:
         """From the arguments, the results and their cotangents, and what else the sides read."""
         assert self._sides
-        (fwd, bwd), name = self._sides, self._call.name
+        (fwd, bwd), name = map(traceable, self._sides), self._call.name
         inputs = [loops.placeholder(x, "an argument of fwd") for x in nodes]
         results = [loops.placeholder(x, "a result of fwd") for x in outputs]
         given = [loops.placeholder(x, "a cotangent of bwd") for x in outputs]

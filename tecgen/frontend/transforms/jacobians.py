@@ -13,9 +13,9 @@ from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import Tensor, detached, mapped, node_of
 from tecgen.frontend.tracing import items, tracer
+from tecgen.frontend.tracing.carries import require_function
 from tecgen.frontend.tracing.pullbacks import Linearized, variable
 from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
-from tecgen.frontend.transforms.carries import require_function
 from tecgen.frontend.transforms.control import on_arrays_too
 from tecgen.frontend.transforms.gradients import (
     Derivative,

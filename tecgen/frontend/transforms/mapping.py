@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
@@ -22,9 +25,10 @@ from tecgen.frontend.tensors.sharing import (
     may_overlap,
 )
 from tecgen.frontend.tensors.tensor import Tensor, as_array, fresh, node_of
+from tecgen.frontend.tensors.transcripts import Transcript
 from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.tracing.items import Items
-from tecgen.ir import graph
+from tecgen.ir import graph, index as ix
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index
 from tecgen.transforms.batching import Batching
@@ -41,12 +45,15 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     call = Dispatcher(
         own.name, own.prepare, own.trace, function, own.axes, is_implicit=True, has_stand_ins=True
     )
-    made = Compiled(call.entry(), vmap, function, in_axes, out_axes)
-    made.mapped_axes = own.axes
+    own.compiled = call.entry()
+    made = Compiled(own.compiled, vmap, function, in_axes, out_axes)
+    made.mapped_axes, made.in_python = own.axes, own.in_python
     return made
 
 
 class _Mapped:
+    compiled: Function
+
     def __init__(self, function: Function, in_axes: Any, out_axes: Any) -> None:
         self._call, self._in_axes, self._out_axes = Call(function, "vmap"), in_axes, out_axes
         self.name = self._call.name
@@ -75,6 +82,36 @@ class _Mapped:
                         found[name] = _on(axis, len(getattr(leaf, "shape", ())), name)
         return found
 
+    def in_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = self.prepare(args, kwargs)[0]
+        axes = self.axes(values)
+        leaves = dict(x for name, tree in values.items() for x in trees.named_leaves(tree, name))
+        wholes = {
+            name: np.moveaxis(np.asarray(leaves[name]), axis, 0) for name, axis in axes.items()
+        }
+        with blame("vmap"):
+            count = common_length(wholes, "the mapped axes") if wholes else 0
+        if not count:  # only a trace can tell the results' shapes
+            return self.compiled(*args, **kwargs)
+
+        def result(number: int) -> Any:
+            def item(name: str, leaf: Any) -> Any:
+                return wholes[name][number] if name in wholes else leaf
+
+            own = [trees.mapped_with_names(item, tree, name) for name, tree in values.items()]
+            found = self._call.function(
+                *own[: len(args)], **dict(zip(kwargs, own[len(args) :], strict=True))
+            )
+            return trees.mapped(copy.copy, found)
+
+        results = [*map(result, range(ix.estimate(count)))]
+        columns = zip(*map(tracer.tensors_in, results), strict=True)
+        pairs = zip(
+            columns, _with_axes(self._out_axes, results[0], "the result", "out"), strict=True
+        )
+        stacks = (own[0] if axis is None else np.stack(own, axis) for own, (*_, axis) in pairs)
+        return tracer.with_tensors(results[0], stacks)
+
     def trace(self, values: dict[str, Any]) -> Any:
         axes = self.axes(values)
         leaves = dict(x for name, tree in values.items() for x in trees.named_leaves(tree, name))
@@ -88,6 +125,7 @@ class _Mapped:
             n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
         }
         with context.inside() as checks:
+            context.current().transcript = transcript = Transcript()
             for name, item in items.tensors.items():
                 is_dense = not axes[name] and is_row_major(leaves[name])
                 like_an_argument(item, not item.ndim, is_dense, is_immutable(leaves[name]))
@@ -99,7 +137,7 @@ class _Mapped:
         with blame("vmap"), at_users_line():
             outputs, structure = tracer.flatten(result)
             written = {name: node_of(x) for name, x in items.tensors.items() if is_written(x)}
-            batch = items.batched([*outputs, *written.values()], checks)
+            batch = items.batched([*outputs, *written.values()], checks, transcript.printed())
             for name in written:
                 for other, leaf in [
                     *leaves.items(),
@@ -138,7 +176,7 @@ def _on(axis: int, ndim: int, name: str) -> int:
 
 
 def common_length(
-    wholes: Mapping[str, Node], what: str, detail: Callable[[str], str] = lambda _: ""
+    wholes: Mapping[str, Any], what: str, detail: Callable[[str], str] = lambda _: ""
 ) -> Index:
     """Of the first axes."""
     (first, model), *others = wholes.items()
@@ -148,7 +186,7 @@ def common_length(
                 f"{what} disagree: {first} has {model.shape[0]}{detail(first)}, "
                 f"but {name} has {node.shape[0]}{detail(name)}".replace("=", "")
             )
-    return model.shape[0]
+    return model.shape[0]  # type: ignore[no-any-return]
 
 
 def _placed(batch: Batching, node: Node, name: str, axis: int | None) -> Node:

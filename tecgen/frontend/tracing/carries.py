@@ -36,7 +36,7 @@ class Carries:
         self.first = {name: tracer.node_of_value(x, name) for name, x in named}
         self._arrays = {name for name, x in named if not is_scalar(x)}
         self._numbers = {name: x for name, x in named if is_weak(x)}
-        self._weak = {name: _as_carried(limits_of(x)) for name, x in self._numbers.items()}
+        self._weak = {name: as_carried(limits_of(x)) for name, x in self._numbers.items()}
         outer = context.current()
         self.place, self._refusals = (outer.place, next(outer.loops)), len(outer.refusals)
         self._settled = outer.settled.setdefault(self.place, {})
@@ -66,7 +66,7 @@ class Carries:
                     raise trees.mismatch(name, shown, new, "the body's result")
                 continue
             first, node = self.first[name], tracer.node_of_value(new, name)
-            limits = _as_carried(limits_of(new)) if is_weak(new) else None
+            limits = as_carried(limits_of(new)) if is_weak(new) else None
             is_open = name in self._weak or name in self._recalled
             if limits and _rank(node.dtype) <= _rank(first.dtype):
                 if self._weak.get(name) == _MODEST != limits and is_integer(first.dtype):
@@ -99,7 +99,7 @@ class Carries:
             self._weak[name] = limits
 
 
-def _as_carried(limits: Limits) -> Limits:
+def as_carried(limits: Limits) -> Limits:
     return _MODEST if max(map(abs, limits)) <= _MODEST[1] + _SMALL_STEP else ANY_INTEGER
 
 
@@ -127,10 +127,12 @@ class Faults:
     """Brings the checks out of a body, as one more carry: the first fault's code."""
 
     def __init__(self, body: loops.Body, noted: Sequence[Check]) -> None:
+        self.carries: list[Node] = []
         self.following: list[Node] = []
         if noted:
             code, self._failures, _ = checks.combined(noted)
-            earlier = scalar.load(body.carry(graph.filled((), scalar.const(0, INT32))), ())
+            self.carries.append(body.carry(graph.filled((), scalar.const(0, INT32))))
+            earlier = scalar.load(self.carries[0], ())
             own = scalar.where(earlier > 0, earlier, graph.element(code, ()))
             if not any(check.codes.shape for check in noted):  # a sound step then only tests them
                 are_sound = (scalar.equal(scalar.load(check.codes, ()), 0) for check in noted)

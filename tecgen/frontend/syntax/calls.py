@@ -1,0 +1,122 @@
+"""What rewritten code calls in place of a function: its twin, or ours from the table."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from tecgen.errors import PACKAGE, is_installed
+from tecgen.frontend import trees
+from tecgen.frontend.syntax.functions import rewritten
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.tensor import Traced
+from tecgen.frontend.tracing import effects, ownership
+from tecgen.frontend.tracing.captures import cell_contents
+
+StandIn = Callable[..., Any]
+# By the id of a real function, what stands for it
+TABLE: dict[int, StandIn] = {}
+# For each of these packages, a function from any callable of theirs to what stands for it
+PACKAGES: dict[str, Callable[[Any], StandIn]] = {}
+# They know tensors, or have their own ways to tell a lazy array.
+_LEFT_ALONE = ownership.STATELESS.union(["os", "array_api_compat", "array_api_extra", "numba"])
+
+
+def stands_for(*originals: Any) -> Callable[[StandIn], StandIn]:
+    def register(function: StandIn) -> StandIn:
+        TABLE.update(dict.fromkeys(map(id, originals), function))
+        return function
+
+    return register
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, Traced | Size) for leaf in trees.leaves(value))
+
+
+def callee(function: Any) -> Any:
+    if (ours := TABLE.get(id(function))) or not context.is_tracing():
+        return ours if ours and context.is_tracing() else function
+    kind = type(function)
+    if kind is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if kind is MethodType:
+        return MethodType(callee(function.__func__), function.__self__)
+    if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):
+        return callee(function.py_func)
+    package = _package(function)
+    if package == "numba" and getattr(function, "__name__", "") == "prange":
+        return callee(range)
+    if package in PACKAGES and (kind is not FunctionType or not _is_users(function)):
+        return PACKAGES[package](function)
+    if kind is FunctionType:
+        return _twin(function)
+    if kind is type and type(function.__init__) is FunctionType and _may_be_read(function.__init__):
+        return functools.partial(_made, function)
+    own = method(function, "__call__")
+    return functools.partial(own, function) if own else function
+
+
+def _package(function: Any) -> str:
+    owner = getattr(function, "__self__", None) if inspect.isbuiltin(function) else None
+    if owner is not None and not inspect.ismodule(owner):
+        return ownership.package_of(type(owner))
+    is_code = isinstance(function, FunctionType | type) or inspect.isbuiltin(function)
+    return ownership.package_of(function if is_code else type(function))
+
+
+def _is_users(function: Any) -> bool:
+    file = function.__code__.co_filename
+    return not file.startswith(PACKAGE) and not is_installed(file)
+
+
+def _may_be_read(function: Any) -> bool:
+    if _is_users(function):
+        return True
+    return ownership.package_of(function) not in _LEFT_ALONE and not effects.is_cautious()
+
+
+def _twin(function: Any) -> Any:
+    if _is_users(function):
+        return rewritten(function)
+    return functools.partial(_in_a_library, function) if _may_be_read(function) else function
+
+
+def _in_a_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Its code is read only if it may meet a tensor."""
+    given = [*args, *kwargs.values(), *map(cell_contents, function.__closure__ or ())]
+    given += [getattr(x, "__dict__", None) for x in args[:1] if not isinstance(x, type)]
+    if not any(map(_leads_to_tensors, given)):
+        return function(*args, **kwargs)
+    effects.note_a_liberty()
+    return rewritten(function)(*args, **kwargs)
+
+
+def _leads_to_tensors(value: Any) -> bool:
+    items = (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else [value]
+    )
+    return any(isinstance(x, Traced) or (type(x) is FunctionType and _is_users(x)) for x in items)
+
+
+def _made(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_plain = kind.__new__ is object.__new__
+    made = object.__new__(kind) if is_plain else kind.__new__(kind, *args, **kwargs)
+    if isinstance(made, kind):
+        callee(made.__init__)(*args, **kwargs)
+    return made
+
+
+def method(of: Any, name: str) -> Any:
+    """The twin of a special method that was written in Python, if ``of`` has one."""
+    found = getattr(type(of), name, None)
+    is_plain = type(found) is FunctionType and inspect.getattr_static(type(of), name) is found
+    return _twin(found) if is_plain and _may_be_read(found) else None

@@ -1,0 +1,62 @@
+"""All that rewritten code calls, and the way into such code."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tecgen.frontend.syntax import calls, functions, maths, walks  # noqa: F401
+from tecgen.frontend.syntax.branches import (
+    and_ as and_,
+    branch as branch,
+    choice as choice,
+    not_ as not_,
+    or_ as or_,
+    truth as truth,
+)
+from tecgen.frontend.syntax.builtins import Generated as Generated, listed as listed
+from tecgen.frontend.syntax.calls import callee as callee
+from tecgen.frontend.syntax.frames import Exit as Exit, Frame as Frame
+from tecgen.frontend.syntax.handlers import (
+    caught as caught,
+    cleaned_up as cleaned_up,
+    handling as handling,
+    managed as managed,
+    matched as matched,
+)
+from tecgen.frontend.syntax.loops import for_ as for_, while_ as while_
+from tecgen.frontend.syntax.operators import (
+    assign as assign,
+    binary as binary,
+    compare as compare,
+    in_place as in_place,
+    indexed as indexed,
+    owner as owner,
+    writable as writable,
+)
+from tecgen.frontend.syntax.texts import formatted as formatted, joined as joined
+from tecgen.frontend.syntax.values import read as read
+from tecgen.frontend.tensors import context
+from tecgen.frontend.tracing.captures import MISSING
+
+functions.statements.cell_contents = sys.modules[__name__]
+
+
+def unset() -> Any:
+    return MISSING
+
+
+def walker(function: Any) -> Any:
+    return (context.is_tracing() and walks.WALKERS.get(id(function))) or callee(function)
+
+
+def traceable(function: Any) -> Callable[..., Any]:
+    """``function``, for a transform to call. The items that raise within are still active after."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        active = (now := context.current()).active
+        try:
+            return callee(function)(*args, **kwargs)
+        finally:
+            now.active = active
+
+    return call
