@@ -40,17 +40,16 @@ def row(function, what, make, target, is_mapped):
     data, ours = make(), (tg.vmap if is_mapped else tg.jit)(function)
     start = time.perf_counter()
     result, first = ours(*data), time.perf_counter() - start
-    theirs = compiled(getattr(loop_programs, f"{function.__name__}_in_numba"))
-    theirs = in_numba(theirs, data, result) if is_mapped else theirs
-    np.testing.assert_allclose(result, theirs(*data), rtol=1e-9, atol=1e-9)
-    turns = [
-        [best_time(lambda f=f: f(*data), SECONDS) for f in (ours, theirs)] for _ in range(ROUNDS)
-    ]
-    own, peer = np.min(turns, axis=0)
+    theirs = in_numba(compiled(function), data, result) if is_mapped else compiled(function)
+    np.testing.assert_allclose(result, theirs(*data), rtol=1e-8, atol=1e-8)
+    everyone = [ours, theirs, *[function] * (function in loop_programs.ON_SLICES)]
+    turns = [[best_time(lambda f=f: f(*data), SECONDS) for f in everyone] for _ in range(ROUNDS)]
+    own, *peers = np.min(turns, axis=0)
+    peer = min(peers)
     return {
         "program": f"`{function.__name__}`, {what}",
         "tecgen": duration(own),
-        "Numba": duration(peer),
+        "Numba": duration(peer) + " (NumPy)" * int(peer < peers[0]),
         "speed-up": f"{peer / own:.2g}",
         "target": str(target),
         "first call": duration(first),
@@ -58,7 +57,11 @@ def row(function, what, make, target, is_mapped):
 
 
 if __name__ == "__main__":
-    os.environ["TECGEN_NUM_THREADS"] = "1"
+    alone = dict.fromkeys(("OPENBLAS_NUM_THREADS", "TECGEN_NUM_THREADS"), "1")
+    if not alone.items() <= os.environ.items():  # BLAS reads its setting when it is loaded
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | alone)
+    for helper in loop_programs.HELPERS:
+        numba.extending.register_jitable(error_model="numpy")(helper)
     tg.jit(np.negative)(np.ones(1))
     cases = [(*case, True) for case in loop_programs.MAPPED]
     cases += [(*case, False) for case in loop_programs.WHOLE]

@@ -7,6 +7,7 @@ import sys
 
 import mpmath
 import numpy as np
+import scipy.special
 
 import tecgen as tg
 from tecgen.tools.table import markdown
@@ -20,6 +21,9 @@ def _floor_mod(x, y):
 REAL = {
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "erf": mpmath.erf,
+    "erfc": mpmath.erfc,
+    "gamma": mpmath.gamma,
+    "gammaln": lambda x: mpmath.loggamma(x).real,
     "sinc": mpmath.sincpi,
     "deg2rad": mpmath.radians,
     "rad2deg": mpmath.degrees,
@@ -41,7 +45,7 @@ ALSO_COMPLEX = {
 TRUTHS = ALSO_COMPLEX | REAL
 BINARY = ("arctan2", "hypot", "power", "remainder")
 # Beyond this the result is 0 or inf, and mpmath takes long to say so.
-GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "tanh", "erf"}
+GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "gamma"}
 
 
 def points(dtype, count, seed):
@@ -73,6 +77,9 @@ def operands(name, dtype, count):
             else (x, y)
         )
         return [(x + 1j * y).astype(dtype)]
+    if name.startswith("gamma"):  # the logarithm's error is absolute near its negative zeros
+        x = abs(x) if name == "gammaln" else x.clip(-180.5, 180)
+        return [x[(x > 0) | (x % 1 != 0)]]
     if name == "power":  # over the whole range of the result too
         reach = np.random.default_rng(2).uniform(-1, 1, len(x)) * np.log(np.finfo(dtype).max)
         with np.errstate(all="ignore"):
@@ -84,7 +91,8 @@ def operands(name, dtype, count):
 def worst(name, dtype, count):
     """The error, and where it is."""
     arrays, limits = operands(name, dtype, count), np.finfo(dtype)
-    found = tg.jit(tg.erf if name == "erf" else lambda *x: getattr(np, name)(*x))(*arrays)
+    function = getattr(np if hasattr(np, name) else scipy.special, name)
+    found = tg.jit(lambda *x: function(*x))(*arrays)
     errors = []
     for ours, *given in zip(found.tolist(), *(x.tolist() for x in arrays), strict=True):
         # The complex formulas of mpmath cancel as many digits as the parts are apart.

@@ -274,9 +274,14 @@ def _as_in_scipy(x: Any) -> Any:
     return x.astype(float) if x.dtype.kind in "biu" else x
 
 
-@implements("scipy.special.erf")
-def erf(x: Any, /) -> Any:
-    return elementwise(fn.ERF, _as_in_scipy(x))
+def _register_special(name: str) -> None:
+    @implements(f"scipy.special.{name}")
+    def special(x: Any, /) -> Any:
+        return elementwise(getattr(fn, name.upper()), _as_in_scipy(x))
+
+
+for _special in ("erf", "erfc", "gamma", "gammaln"):
+    _register_special(_special)
 
 
 @implements("scipy.special.expit")

@@ -71,8 +71,8 @@ def test_scipys_erf_and_expit_take_tensors():
     assert_acts_as_numpy(lambda x: (special.erf(x), special.expit(x)), x, run=interpreted)
     slope = interpreted(tg.grad(lambda x: special.expit(x).sum()))(x)
     np.testing.assert_allclose(slope, special.expit(x) * special.expit(-x))
-    with pytest.raises(TypeError, match=r"scipy\.special\.gammaln is not implemented"):
-        tg.lower(lambda x: special.gammaln(x), x)
+    with pytest.raises(TypeError, match=r"scipy\.special\.zetac is not implemented"):
+        tg.lower(lambda x: special.zetac(x), x)
 
 
 def test_a_row_chosen_by_data_leaves_a_body_after_a_write_to_its_array():
@@ -87,3 +87,15 @@ def test_a_row_chosen_by_data_leaves_a_body_after_a_write_to_its_array():
         lambda *xs: tg.scan(lambda c, p: (c, function(*p)), 0, xs)[1],
     ):
         assert interpreted(mapped)(x, i).tolist() == [[7, 7], [1, 1]]
+
+
+@pytest.mark.parametrize("name", ["erfc", "gamma", "gammaln"])
+def test_special_functions_keep_their_tails_and_poles(name):
+    function = getattr(pytest.importorskip("scipy.special"), name)
+    x = np.array([-170.5, -30.25, -3, -0.7, -0.2, 1e-300, 0.4, 1, 2, 7.7, 20, 26, 171.5])
+    x = np.append(x, [0, 172, 1e300, np.inf, np.nan])
+    np.testing.assert_allclose(tg.jit(lambda x: function(x))(x), function(x), rtol=1e-12)
+    smooth = np.array([-2.6, -0.3, 0.2, 1.1, 5, 13.5])
+    slope = (function(smooth + 1e-6) - function(smooth - 1e-6)) / 2e-6
+    found = interpreted(tg.grad(lambda x: function(x).sum()))(smooth)
+    np.testing.assert_allclose(found, slope, rtol=1e-6, atol=1e-12)

@@ -83,7 +83,7 @@ def test_constants_stay_concrete():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda t: math.gamma(t[0]), "math.gamma is not implemented"),
+        (lambda t: math.frexp(t[0]), "math.frexp is not implemented"),
         (lambda t: {x for x in range(3) if t[0]}, r"neither true nor false.*np.where"),
         (lambda t: t[t > 0], "a length that data decide.*Reduce it"),
         (lambda t: np.where(t > 0), "a length that data decide"),

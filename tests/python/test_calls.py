@@ -17,6 +17,8 @@ import tecgen as tg
 ROWS, TABLE = random((9, 12)), np.arange(10.0) ** 2
 EXPRESSIONS = [
     lambda x: (min(x[0], x[1], 0.0), max(x), min(x, key=abs), max((x[0], 1), (x[1], 2))),
+    lambda x: ((int(x[0]), 1) == (0, 1), [int(x[0]), x[1]] < [0, 0], (int(x[0]),) in [(0,), (1,)]),
+    lambda x: (math.remainder(x[0] * 9, 2), math.ulp(x[0]), math.lcm(int(x[0] * 9), 6)),
     lambda x: (min(np.nan, x[0]), min(x[0], np.nan), max(x[:0], default=3)),
     lambda x: (sum(x), sum([x[0], 1], 2), sum(x > 0), any(x > 2), all([x[0], x[1] > 0])),
     lambda x: (int(x[0] * 9), float(x[1]), bool(x[2] > 0), round(x[3] * 9), round(x[4], 2)),
@@ -29,6 +31,7 @@ EXPRESSIONS = [
     lambda x: [hasattr(x, "__len__"), hasattr(x[0], "__len__"), isinstance(x[0], int | str)],
     lambda x: [f(x[0]) for f in (math.exp, math.atan, math.erf, math.fabs, math.tanh, math.modf)],
     lambda x: [f(x[0] * 9) for f in (math.floor, math.ceil, math.trunc, math.isnan, math.isinf)],
+    lambda x: [f(x[0] * 9) for f in (math.erfc, math.gamma, math.lgamma)],
     lambda x: [f(x[0], x[1]) for f in (math.atan2, math.hypot, math.copysign, math.fmod)],
     lambda x: (math.log(abs(x[0]), 3), math.pow(2, x[1]), math.isclose(x[0], x[0] + 1e-12)),
     lambda x: (math.fsum([1e100, x[0], -1e100]), math.prod(x), math.dist(x[:2], x[2:4])),

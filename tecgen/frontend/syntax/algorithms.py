@@ -61,14 +61,12 @@ def listed(items: Any, element: OfItem, test: OfItem) -> list[Any]:
     return found
 
 
-def is_less(a: Any, b: Any) -> Any:
-    """For tuples too."""
-    if not isinstance(a, tuple | list):
-        return a < b
+def compared(a: Any, b: Any, holds: Callable[[Any, Any], Any]) -> Any:
+    """Tuples and lists, by the first items that differ."""
     for x, y in zip(a, b, strict=False):
-        if x != y:
-            return is_less(x, y)
-    return len(a) < len(b)
+        if x is not y and x != y:
+            return bool(holds(x, y))
+    return holds(len(a), len(b))
 
 
 def in_order(items: list[Any], key: OfItem, reverse: bool) -> list[Any]:
@@ -76,7 +74,7 @@ def in_order(items: list[Any], key: OfItem, reverse: bool) -> list[Any]:
     for sweep in range(len(items)):
         for n in range(sweep % 2, len(items) - 1, 2):
             a, b = items[n], items[n + 1]
-            if is_less(key(a), key(b)) if reverse else is_less(key(b), key(a)):
+            if key(a) < key(b) if reverse else key(b) < key(a):
                 items[n], items[n + 1] = b, a
     return items
 

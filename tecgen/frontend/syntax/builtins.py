@@ -15,6 +15,7 @@ from tecgen.frontend.syntax.algorithms import NOTHING
 from tecgen.frontend.syntax.branches import choice, not_, truth
 from tecgen.frontend.syntax.calls import callee, is_traced, stands_for
 from tecgen.frontend.syntax.functions import rewritten
+from tecgen.frontend.syntax.operators import binary
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import Size, for_user
@@ -171,15 +172,10 @@ def _extreme(original: Any, *args: Any, key: Any = None, default: Any = NOTHING)
     options = {"key": key} | ({} if default is NOTHING else {"default": default})
     if not args or (is_concrete(items) and key is None):
         return original(*args, **options)
-    is_less, measure = rewritten(algorithms.is_less), callee(key) if key else lambda x: x
+    measure = callee(key) if key else walks.as_number
 
     def is_better(new: Any, old: Any) -> Any:
-        a, b = (measure(x) for x in ((new, old) if original is min else (old, new)))
-        return (
-            is_less(a, b)
-            if isinstance(a, tuple | list)
-            else walks.as_number(a) < walks.as_number(b)
-        )
+        return binary("Lt" if original is min else "Gt", measure(new), measure(old))
 
     if len(args) == 1:
         return rewritten(algorithms.best)(*parts_of(items), is_better, default)

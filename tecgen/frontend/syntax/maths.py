@@ -18,55 +18,17 @@ from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import Tensor, elementwise, node_of
 from tecgen.ir import functions as fn
 
-_INVERSES = {
-    f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]
-}
-_NUMPYS = {"pow": "power", "phase": "angle", **_INVERSES} | {
-    name: name
-    for name in [
-        "sqrt",
-        "cbrt",
-        "exp",
-        "exp2",
-        "expm1",
-        "log2",
-        "log10",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "fabs",
-        "fmod",
-        "copysign",
-        "degrees",
-        "radians",
-        "isnan",
-        "isinf",
-        "isfinite",
-        "modf",
-    ]
-}
-_NEVER_RAISE = [
-    "fabs",
-    "copysign",
-    "degrees",
-    "radians",
-    "isnan",
-    "isinf",
-    "isfinite",
-    "modf",
-    "atan",
-    "atan2",
-    "tanh",
-    "asinh",
-    "cbrt",
-    "erf",
-    "hypot",
-    "isclose",
-]
+_INVERSES = {f"a{x}": f"arc{x}" for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")}
+_TOTAL = "cbrt tanh fabs copysign degrees radians isnan isinf isfinite modf"
+_PARTIAL = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh fmod nextafter"
+_NUMPYS = {"pow": "power", "phase": "angle", **_INVERSES}
+_NUMPYS |= {name: name for name in f"{_TOTAL} {_PARTIAL}".split()}
+_NEVER_RAISE = f"{_TOTAL} atan atan2 asinh erf erfc hypot isclose".split()
+
+
+def _nearest_rest(x: Any, y: Any) -> Any:
+    """It is exact for an ``x`` that is less than twice as large."""
+    return x - np.where(abs(x) > abs(y) / 2, y * np.rint(x / y), 0)
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -78,6 +40,11 @@ _ON_FLOATS: dict[str, StandIn] = {
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "hypot": lambda *xs: functools.reduce(np.hypot, xs) if xs[1:] else abs(xs[0]),
     "erf": lambda x: elementwise(fn.ERF, x),
+    "erfc": lambda x: elementwise(fn.ERFC, x),
+    "gamma": lambda x: elementwise(fn.GAMMA, x),
+    "lgamma": lambda x: elementwise(fn.GAMMALN, x),
+    "remainder": lambda x, y: _nearest_rest(np.fmod(x, 2 * y), y),
+    "ulp": lambda x: np.nextafter(abs(x), np.inf) - abs(x),
     "isclose": _is_close,
     cmath.polar.__name__: lambda z: (abs(z), np.angle(z)),
     "rect": lambda r, angle: r.real * np.exp(1j * angle.real),
@@ -131,6 +98,7 @@ _OTHERS: dict[str, StandIn] = {
     "ceil": _whole(np.ceil),
     "trunc": as_int,
     "gcd": lambda *args: abs(functools.reduce(_gcd, args)),
+    "lcm": lambda *args: abs(functools.reduce(lambda a, b: a // _gcd(a, b + (b == 0)) * b, args)),
     "isqrt": _of_integers(algorithms.isqrt),
     "factorial": _of_integers(algorithms.factorial),
     "comb": _of_integers(algorithms.comb),

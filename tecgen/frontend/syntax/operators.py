@@ -12,9 +12,10 @@ import numpy as np
 
 from tecgen.errors import KindError
 from tecgen.frontend import trees
-from tecgen.frontend.syntax import values
+from tecgen.frontend.syntax import algorithms, values
 from tecgen.frontend.syntax.branches import Thunk, and_, not_, truth
 from tecgen.frontend.syntax.calls import callee, is_traced, method
+from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.syntax.texts import text
 from tecgen.frontend.syntax.values import Join, Kind, Partial
 from tecgen.frontend.syntax.walks import as_count, as_number
@@ -33,6 +34,7 @@ _NAMES = {
     "Gt": "gt", "GtE": "ge",
 }  # fmt: skip
 _PLAIN = frozenset([int, float, bool, complex, Tensor, WeakNumber, np.ndarray, np.float64])
+_COMPARISONS = ("Eq", "NotEq", "Lt", "LtE", "Gt", "GtE")
 _MAX_CHOICES = 64
 
 
@@ -41,6 +43,9 @@ def binary(kind: str, a: Any, b: Any) -> Any:
     if not _PLAIN.issuperset((type(a), type(b))) and context.is_tracing():
         if kind == "Mod" and isinstance(a, str):
             return text(operator.mod, a, b)
+        is_sequence = all(isinstance(x, tuple) for x in (a, b)) or type(a) is type(b) is list
+        if kind in _COMPARISONS and is_sequence and is_traced((a, b)):
+            return rewritten(algorithms.compared)(a, b, functools.partial(binary, kind))
         a, b = _as_operand(a), _as_operand(b)
         goes_first = type(b) is type(a) or not isinstance(b, type(a))
         if goes_first and (own := method(a, name)) and (found := own(a, b)) is not NotImplemented:
@@ -103,8 +108,9 @@ def _is_in(item: Any, container: Any) -> Any:
             (item >= ends[0]) & (item <= ends[1]) & ((item - ends[0]) % container.step == 0)
         )
     is_small = type(container) in (list, tuple, set, frozenset) and len(container) <= _MAX_CHOICES
-    if is_small and values.is_data(item) and is_traced((item, *container)):
-        tests = (truth(item == x) for x in container if values.is_data(x))
+    if is_small and is_traced((item, *container)):
+        alike = (x for x in container if values.is_data(x) == values.is_data(item))
+        tests = (x is item or truth(binary("Eq", item, x)) for x in alike)
         return functools.reduce(operator.or_, tests, False)
     return item in container
 

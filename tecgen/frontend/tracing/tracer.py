@@ -20,7 +20,7 @@ from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import is_written, view_among
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
 from tecgen.frontend.tensors.transcripts import Transcript
-from tecgen.ir import index as ix, origins
+from tecgen.ir import graph, index as ix, origins
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Shape
@@ -151,7 +151,8 @@ def node_of_value(leaf: Any, name: str) -> Node:
     node = node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
     if moving.moves(*node.shape):
         sizes = (x for n in node.shape for x in ix.atoms(n) if isinstance(x, moving.Moving))
-        (error := moving.refusal(name)).line = str(next(sizes).node.place)
+        (step,), error = graph.producers([next(sizes).node]), moving.refusal(name)
+        error.line = str(step.place)  # where it got that length
         raise error
     return node
 

@@ -21,6 +21,7 @@ _LATER = (
     "hyperbolic",
     "arcs",
     "special",
+    "gammas",
     "bfloat",
 )
 

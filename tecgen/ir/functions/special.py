@@ -1,4 +1,4 @@
-"""The error function, and sinc."""
+"""The error functions, and sinc."""
 
 import math
 
@@ -30,6 +30,15 @@ _SCALED_ERFC = {
         1.8596747731144528e-05, 7.499735050763299e-06, -2.2328516517555215e-06,
         -1.587633893127344e-06),
 }  # fmt: skip
+# (1 + 2x) * erfc(x) * exp(x²) in (x - 4) / (x + 4), from `benchmarks/fit_coefficients.py`
+_WHOLE_ERFC = (
+    1.2329951186255526, -0.13962111684056297, 0.015379652102619957, 0.06809705425474379,
+    -0.10103906603630544, 0.09373283499660764, -0.06633036581261621, 0.03716751556478551,
+    -0.016197734046222295, 0.005031969742475732, -0.0007577734290918752, -0.00019925547625368394,
+    0.00015062260395566957, -2.4403126396024696e-05, -1.1225687327701487e-05, 5.717454177646323e-06,
+    3.0264975325506897e-07, -8.341113439095622e-07, 6.17872573161624e-08, 1.1419479690113647e-07,
+    -7.617021349101117e-09, -1.3176711200332887e-08, -1.6642343729235416e-09,
+)  # fmt: skip
 _SINC_TERMS = 8
 
 
@@ -39,6 +48,15 @@ def _vector_erf(x: Vector) -> Vector:
     scaled = polynomial((size - 2.5) / (size + 2.5), _SCALED_ERFC[x.dtype.itemsize])
     far = (-scaled).multiply_add(vector_exp(-(size * size)), x.like(1))
     return (size < 1).select(near, far).intrinsic("copysign", x)
+
+
+def _vector_erfc(given: Vector) -> Vector:
+    x = given.cast(np.dtype(float))
+    size = abs(x).clipped(0, 28)
+    scaled = polynomial((size - 4) / (size + 4), _WHOLE_ERFC) / (size * 2 + 1)
+    square = size * size  # the exponential would magnify its rounding
+    tail = (-scaled).multiply_add(size.product_error(size, square), scaled) * vector_exp(-square)
+    return (x < 0).select(x.like(2) - tail, tail).cast(given.dtype)
 
 
 def _sinc(x: Scalar) -> Scalar:
@@ -55,7 +73,7 @@ def _sinc_slope(out: Scalar, x: Scalar) -> Scalar:
     return where(abs(x) < 0.25, series * angle * math.pi, (COS(angle) - out) / x)
 
 
-def _as_float(op: ScalarFunction, x: Scalar) -> Scalar:
+def as_float(op: ScalarFunction, x: Scalar) -> Scalar:
     x = x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
     if x.dtype.kind not in op.dtypes:
         raise KindError(f"{op.name} does not take {x.dtype} numbers")
@@ -63,11 +81,15 @@ def _as_float(op: ScalarFunction, x: Scalar) -> Scalar:
 
 
 ERF = ScalarFunction(
-    "erf", dtypes="f", reference=np.vectorize(math.erf, [float]), build=_as_float, cost=DEAR,
+    "erf", dtypes="f", reference=np.vectorize(math.erf, [float]), build=as_float, cost=DEAR,
     vector=_vector_erf, pullback=lambda g, out, x: (g * (2 / math.sqrt(math.pi)) * EXP(-x * x),),
     doc="The error function, of real numbers.",
 )  # fmt: skip
+ERFC = ScalarFunction(
+    "erfc", dtypes="f", reference=np.vectorize(math.erfc, [float]), build=as_float, cost=DEAR,
+    vector=_vector_erfc, pullback=lambda g, out, x: (g * (-2 / math.sqrt(math.pi)) * EXP(-x * x),),
+)  # fmt: skip
 SINC = ScalarFunction(
-    "sinc", dtypes=INEXACT, reference=np.sinc, build=_as_float, real=_sinc, complex=_sinc,
+    "sinc", dtypes=INEXACT, reference=np.sinc, build=as_float, real=_sinc, complex=_sinc,
     pullback=lambda g, out, x: (g * _sinc_slope(out, x).conj(),),
 )  # fmt: skip
