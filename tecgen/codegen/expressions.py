@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -40,6 +42,19 @@ class ExpressionBuilder(Builder, ABC):
 
     @abstractmethod
     def reduced(self, reduction: Reduce, at: Point, known: Known) -> Value: ...
+
+    def places(self, index: Value, extent: Index | None) -> Sequence[Index]:
+        """Each lane of an index from data, brought onto an axis of that extent. Gathers of the
+        fields of one record share them."""
+
+        def each() -> list[Index]:
+            place = index
+            if extent is not None:
+                length = self.number(extent)
+                place = (place < 0).select(place + length, place).minimum(length - 1).maximum(0)
+            return [self.as_index(shuffle([place], [n])) for n in range(place.lanes)]
+
+        return self.once((index, extent), each)
 
     def evaluate(self, root: Scalar, at: Point, known: Known | None = None) -> Value:
         """``root`` at a point. ``known`` gives values for parts of it."""
@@ -108,31 +123,47 @@ def _one_cell(k: ExpressionBuilder, node: Apply, at: Point, done: Known) -> Valu
 
 
 def _picked(k: ExpressionBuilder, node: Pick, at: Point, done: Known) -> Value:
-    places, lane = [], lane_of(*(at[axis] for axis in node.free))
-    for axis, index in zip(node.axes, node.indices, strict=True):
-        place, length = done[index], k.number(axis.extent)
-        if not applies(index, ON_AXIS):
-            place = (place < 0).select(place + length, place).minimum(length - 1).maximum(0)
-        places.append(place)
+    lane, pairs = (
+        lane_of(*(at[axis] for axis in node.free)),
+        zip(node.axes, node.indices, strict=True),
+    )
+    indices = [done[index] for index in node.indices]
+    extents = [None if applies(index, ON_AXIS) else axis.extent for axis, index in pairs]
+    tested = [(x, extent) for x, extent in zip(indices, extents, strict=True) if extent is not None]
+    is_uniform = all(index.lanes == 1 for index in indices)
 
-    def read(point: Point, own: Sequence[Value]) -> Value:
-        chosen = dict(zip(node.axes, map(k.as_index, own), strict=True))
-        return k.evaluate(node.source, {**point, **chosen})
+    def gathered(limits: Sequence[Index | None]) -> Value:
+        places = [*map(k.places, indices, limits)]
 
+        def read(point: Point, number: int) -> Value:
+            chosen = {a: own[number % len(own)] for a, own in zip(node.axes, places, strict=True)}
+            return k.evaluate(node.source, {**point, **chosen})
+
+        if lane is None or is_uniform:
+            return read(at, 0)
+        needed = {axis: at[axis] for axis in node.source.free if axis in at}
+        each = (
+            read({axis: ix.substitute(index, {lane: n}) for axis, index in needed.items()}, n)
+            for n in range(lane.width)
+        )
+        return shuffle([*each], range(lane.width))
+
+    size = ix.product([extent for _, extent in tested])
+    if not tested or (isinstance(size, int) and size and not is_uniform):
+        return gathered(extents)
     result = k.variable(k.constant(0, node.dtype, lane.width if lane else 1))
-    pairs = zip(node.axes, node.indices, strict=True)
-    with k.when(k.at_least(ix.product([a.extent for a, i in pairs if not applies(i, ON_AXIS)]), 1)):
-        if lane is None or all(place.lanes == 1 for place in places):
-            result.value = read(at, places)
-        else:
-            each = (
-                read(
-                    {axis: ix.substitute(index, {lane: n}) for axis, index in at.items()},
-                    [shuffle([place], [n % place.lanes]) for place in places],
-                )
-                for n in range(lane.width)
-            )
-            result.value = shuffle([*each], range(lane.width))
+    if not is_uniform:
+        for index, extent in zip(indices, extents, strict=True):
+            k.places(index, extent)
+        with k.when(k.at_least(size, 1)):
+            result.value = gathered(extents)
+        return result.value
+    # One branch that is predicted costs less than wrapping and clamping.
+    is_plain = functools.reduce(operator.and_, (k.is_within(*pair) for pair in tested))
+    with k.when(~is_plain, is_rare=True), k.when(k.at_least(size, 1)):
+        result.value = gathered(extents)
+    with k.otherwise():
+        result.value = gathered([None] * len(extents))
     return result.value
 
 

@@ -50,7 +50,7 @@ class NativeFunction(Builder):
         return self.parameters[-1]
 
     def integer(self, expr: Tir) -> Value:
-        return Value(self, [expr], INT64, 1)
+        return Value(self, [self.bind(expr)], INT64, 1)
 
     def integers(self, name: str, pointer: Tir) -> Array:
         """The int64 array at ``pointer``."""
@@ -69,6 +69,13 @@ class NativeFunction(Builder):
         value = tirx.const(0, "int32") if result is None else result.parts[0]
         body = self.with_helpers([*self.statements(), tirx.Return(value)])
         return tirx.PrimFunc(self.parameters, body, value.ty)
+
+    def apart(self, name: str) -> Any:
+        """Like ``function``, with pointers that do not alias. With any, it is never inlined."""
+        body = self.with_helpers(self.statements())
+        body = tirx.AttrStmt(0, "compute_scope", ir.StringImm(name), body)
+        statements = [body, tirx.Return(tirx.const(0, "int32"))]
+        return tirx.PrimFunc(self.parameters, sequence(statements), ir.PrimType("int32"))
 
     def call(self, name: str, *arguments: Tir) -> Value:
         """Call a function of the C library that returns an int."""

@@ -7,16 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tecgen.codegen.builder import lane_of
+from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.lanes.packing import Group, store_turned
 from tecgen.codegen.lanes.problem import LaneProblem, problems
+from tecgen.codegen.lanes.sweeps import SweepWriter
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
 from tecgen.codegen.serial import SerialProblem
 from tecgen.codegen.stage_builder import StageBuilder
+from tecgen.codegen.target import GpuTarget
 from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
 from tecgen.ir import functions as fn, index as ix, scalar
@@ -25,6 +27,7 @@ from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
 from tecgen.ir.updates import Update
+from tecgen.transforms.items.folding import masked_product
 from tecgen.transforms.items.statements import (
     ItemCode,
     Local,
@@ -36,11 +39,22 @@ from tecgen.transforms.items.statements import (
     Write,
     memory_of,
 )
+from tecgen.transforms.items.sweeps import sweep_of
 
 # The terms that are added up before they join the total: narrow ones, and any.
 _NARROW_BLOCK, _BLOCK = 16, 1024
 # A loop with no more steps or operations than these cannot keep anybody waiting.
 _FEW_STEPS, _WORK_OF_A_RUN, _BRIEF_WORK = 32, 1 << 14, 1 << 26
+_MIN_ROW = 16  # for vectors along it
+
+
+def _is_long(extent: Index) -> bool:
+    return not isinstance(extent, int) or extent >= _MIN_ROW
+
+
+def _runs_along(term: Scalar, axis: Var) -> bool:
+    """Whether no load steps from row to row along it."""
+    return all(axis not in ix.variables(*load.indices[:-1]) for load in scalar.loads(term))
 
 
 class ItemBuilder(StageBuilder):
@@ -88,6 +102,8 @@ class GroupWriter:
     def __init__(self, k: ItemBuilder, code: ItemCode, width: int) -> None:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
+        # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
+        self._has_spare_lanes = width == 1 and not isinstance(k.target, GpuTarget)
 
     def run(
         self, statements: Sequence[Statement], first: Index, lookahead: Lookahead | None = None
@@ -95,6 +111,9 @@ class GroupWriter:
         """For the items from ``first`` on. The last of the batch stands in for any past its end."""
         code, lane = self._code, self._k.lane(self._width)
         at = {code.lane: lane, code.item: ix.minimum(first + lane, code.item.extent - 1)}
+        for local, result in code.in_place.items():
+            corner = (first, *(0 for _ in result.shape[1:]))
+            self._k.place(local, self._k.array(result).shifted(*corner))
         parts = min(len(statements), 8)
         with self._scope():
             for part in range(parts):
@@ -138,19 +157,36 @@ class GroupWriter:
             if node.operands and node.free <= at.keys():
                 self._value(node, at)
 
+    def _points(self, axes: Sequence[Var], values: Sequence[Scalar]) -> Iterator[Shape]:
+        """A grid, in vectors along its last axis if there are lanes for these ``values``."""
+        k, spans = self._k, [Span.whole(axis.extent) for axis in axes]
+        width = min((k.target.lanes(value.dtype) for value in values), default=1)
+        if not self._has_spare_lanes or width == 1 or not _is_long(axes[-1].extent):
+            yield from k.grid(spans)
+            return
+        for outer in k.grid(spans[:-1]):
+            yield from ((*outer, last) for last in k.vectors(spans[-1], min(width, _MIN_ROW)))
+
     def _nest(self, nest: Nest, at: Point) -> None:
         if not nest.axes:
             self._at_point(nest, at)
             return
         self._hoist([store.value for store in nest.stores], at)
-        for indices in self._k.grid([Span.whole(axis.extent) for axis in nest.axes]):
+        last, stores = nest.axes[-1], nest.stores
+        is_along = all(store.indices[-1:] == (last,) for store in stores)
+        is_along = is_along and all(_runs_along(total.source, last) for total in nest.sums)
+        for indices in self._points(nest.axes, [x.value for x in stores] if is_along else ()):
             with self._scope():
                 self._at_point(nest, {**at, **dict(zip(nest.axes, indices, strict=True))})
 
     def _write(self, update: Write, at: Point) -> None:
         k, target = self._k, self._k.array(update.tensor)
         self._hoist(update.operands, at)
-        for indices in k.grid([Span.whole(axis.extent) for axis in update.axes]):
+        value, _, *places = update.operands
+        moving = [x for x in places if update.axes and update.axes[-1] in x.free]
+        is_along = len(moving) == 1 and moving[0] is places[-1] and isinstance(moving[0], Position)
+        is_along = is_along and ix.stride(moving[0].index, update.axes[-1]) == 1  # type: ignore[attr-defined]
+        for indices in self._points(update.axes, [value] if is_along else ()):
             point = {**at, **dict(zip(update.axes, indices, strict=True))}
             with self._scope():
                 value_of = functools.partial(self._value, at=point)
@@ -159,6 +195,9 @@ class GroupWriter:
     def _at_point(self, nest: Nest, at: Point) -> None:
         by_axes: dict[tuple[Var, ...], list[Reduce]] = defaultdict(list)
         for total in nest.sums:
+            last = total.axes[-1]
+            if self._has_spare_lanes and _is_long(last.extent) and _runs_along(total.source, last):
+                self._value(total, at)
             by_axes[total.axes] += [total] * (total not in self._done)
         for sums in filter(None, by_axes.values()):
             self._sums(sums, at)
@@ -202,6 +241,9 @@ class GroupWriter:
         if node.reducer is Reducer.SUM and applies(node.source, fn.MUL):
             left, right = (self._value(side, at) for side in node.source.operands)
             return left.multiply_add(right, total)
+        if masked := masked_product(node):
+            left, right = (self._value(side, at) for side in masked.product.operands)
+            return self._value(masked.is_unused, at).select(total, left.multiply_add(right, total))
         return self._k.fold(node).combine(total, self._value(node.source, at))
 
     def _call(self, call: Solve) -> None:
@@ -236,47 +278,60 @@ class GroupWriter:
         for place in k.grid([*map(Span.whole, source.shape)]):
             target(0)[place] = source[place]
 
-    def _count(self, loop: Repeat, count: Index, at: Point) -> None:
-        """In runs of plain steps, which LLVM sees through, and between which Ctrl-C can end it."""
-
-        def run(start: Index, stop: Index) -> None:
-            for turn in k.loop(start, stop):
-                with self._scope():
-                    self._statements(loop.body, {**at, loop.time: turn})
-
-        k, steps = self._k, max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
-        if isinstance(count, int) and count <= max(steps, _FEW_STEPS):
-            return run(0, count)
-        time = k.variable(k.number(0))
-        with k.repeat(going := k.variable(time.value < k.number(count))):
-            start, stop = time.value, (time.value + steps).minimum(k.number(count))
-            run(k.as_index(start), k.as_index(stop))
-            time.value = stop
-            going.value = (stop < k.number(count)) & k.is_wanted(steps * loop.work)
-
     def _repeat(self, loop: Repeat, at: Point) -> None:
         k = self._k
         for value in loop.given:
             self._value(value, at)
-        if loop.test is None and loop.count is not None:
-            self._count(loop, loop.count, at)
-            return
-
-        def holds(time: Value) -> Value:
-            with self._scope():
-                going = self._value(loop.test, at).any() if loop.test else k.constant(True, BOOL)
-            return going if loop.count is None else going & (time < k.number(loop.count))
-
-        is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
+        sweep = sweep_of(loop, k.target.lanes) if self._has_spare_lanes else None
+        steps = _FEW_STEPS if sweep else max(_WORK_OF_A_RUN // max(loop.work, 1), 1)
         time = k.variable(k.number(0))
-        going = k.variable(holds(time.value))
-        with k.when(going.value) if loop.count == 1 else k.repeat(going):
+        is_short = isinstance(loop.count, int) and loop.count <= max(steps, _FEW_STEPS)
+        is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
+        if not sweep and (is_short or is_brief):
+            self._run(loop, at, time, None)
+            if is_brief:
+                k.is_wanted(time.value * loop.work)
+            return
+        # In runs of plain steps, which LLVM sees through, and between which Ctrl-C can end it.
+        with k.repeat(going := k.variable(self._holds(loop, at, time.value))):
+            start = time.value
+            if sweep:
+                left = None if loop.count is None else k.number(loop.count) - start
+                now = {**at, loop.time: k.as_index(start)}
+                time.value = start + SweepWriter(k, sweep, now, self._done).run(left)
+            self._run(loop, at, time, time.value + steps)
+            is_wanted = k.is_wanted((time.value - start) * loop.work)
+            going.value = self._holds(loop, at, time.value) & is_wanted
+
+    def _run(self, loop: Repeat, at: Point, time: Variable, stop: Value | None) -> None:
+        """Steps from ``time`` on, until the loop ends or ``stop`` is reached."""
+        k = self._k
+
+        def step(turn: Index) -> None:
             with self._scope():
-                self._statements(loop.body, {**at, loop.time: k.as_index(time.value)})
-            if loop.count != 1:
-                time.value = time.value + 1
-                going.value = holds(time.value)
-                if not is_brief:
-                    going.value = going.value & k.is_wanted(loop.work)
-        if is_brief:
-            k.is_wanted(time.value * loop.work)
+                self._statements(loop.body, {**at, loop.time: turn})
+
+        def holds() -> Value:
+            going = self._holds(loop, at, time.value)
+            return going if stop is None else going & (time.value < stop)
+
+        if loop.test is None and loop.count is not None:
+            first: Index = 0
+            end = loop.count
+            if stop is not None:
+                last = stop.minimum(k.number(end))
+                first, end, time.value = k.as_index(time.value), k.as_index(last), last
+            for turn in k.loop(first, end):
+                step(turn)
+            return
+        going = k.variable(holds())
+        with k.when(going.value) if loop.count == 1 else k.repeat(going):
+            step(k.as_index(time.value))
+            time.value = time.value + 1
+            going.value = holds()
+
+    def _holds(self, loop: Repeat, at: Point, time: Value) -> Value:
+        k = self._k
+        with self._scope():
+            going = self._value(loop.test, at).any() if loop.test else k.constant(True, BOOL)
+        return going if loop.count is None else going & (time < k.number(loop.count))
