@@ -21,7 +21,7 @@ from tecgen.frontend.tensors.tensor import (
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_bfloat16, is_complex, is_integer
 from tecgen.numpy.conversion import as_operand, for_promotion, promoted
-from tecgen.numpy.registry import depends_on_data, implements, require_default
+from tecgen.numpy.registry import implements, require_default
 
 _choose = functools.partial(elementwise, fn.WHERE)
 
@@ -174,7 +174,7 @@ for _ufunc, _formula in FORMULAS.items():
 @implements()
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
-        raise depends_on_data("np.where(condition) with no other arguments")
+        return np.nonzero(as_operand(condition))
     return _choose(_strongly(condition), _weakly(x), _weakly(y))
 
 
@@ -274,9 +274,14 @@ def _as_in_scipy(x: Any) -> Any:
     return x.astype(float) if x.dtype.kind in "biu" else x
 
 
-@implements("scipy.special.erf")
-def erf(x: Any, /) -> Any:
-    return elementwise(fn.ERF, _as_in_scipy(x))
+def _register_special(name: str) -> None:
+    @implements(f"scipy.special.{name}")
+    def special(x: Any, /) -> Any:
+        return elementwise(getattr(fn, name.upper()), _as_in_scipy(x))
+
+
+for _special in ("erf", "erfc", "gamma", "gammaln"):
+    _register_special(_special)
 
 
 @implements("scipy.special.expit")
