@@ -4,13 +4,13 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
-from tecgen.codegen.builder import Builder, lane_of
+from tecgen.codegen.builder import Builder
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.memory import Array
 from tecgen.codegen.values import Value, shuffle
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL
-from tecgen.ir.index import Index, Shape
+from tecgen.ir.index import Index, Lane, Shape
 from tecgen.ir.scalar import Position, Scalar, ScalarFunction
 from tecgen.ir.updates import is_trusted
 
@@ -47,8 +47,7 @@ def write(
             here = tuple(k.as_index(x) if isinstance(x, Value) else x for x in indices)
             store(here, value, [x for x in tests if x.lanes > 1])
         return
-    lane, is_stored = lane_of(*(x for x in indices if not isinstance(x, Value))), _all(tests)
-    assert lane
+    lane, is_stored = Lane(max(x.lanes for x in indices if isinstance(x, Value))), _all(tests)
     for n in range(lane.width):
         with k.when(_in_lane(is_stored, n)):
             own = (

@@ -47,6 +47,7 @@ def drawn(rng):
             [
                 f"{target} = {value()}",
                 f"{target} += {value()}",
+                f"y[abs(keys[i]) % (20 + p) - q // 12] {rng.choice(['=', '+=', '+='])} {value()}",
                 f"{name} = control.cond({test}, {put.format(value())}, lambda a: a, {name})",
                 f"{name} = control.cond({test}, {put.format(value())}, {put.format(1)}, {name})",
                 f"count = count + ({test})",

@@ -89,8 +89,8 @@ class SweepWriter:
                 going.value = k.constant(False, BOOL)
             with k.otherwise():
                 self._act(at, value_of)
-                for test in sweep.tests:
-                    goes_on.value &= value_of(test)
+                if sweep.tests:
+                    goes_on.value = functools.reduce(operator.and_, map(value_of, sweep.tests))
                 for own, total, neutral in zip(sweep.totals, totals, neutrals, strict=True):
                     term = value_of(own.term)
                     if sweep.may_overrun:

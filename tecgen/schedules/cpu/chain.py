@@ -8,10 +8,10 @@ from tecgen.codegen.hints import Array, CpuBuilder, CpuModule
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import MAX_RECORD, Span
 from tecgen.codegen.target import Target
-from tecgen.ir import graph, index as ix
+from tecgen.ir import functions as fn, graph, index as ix
 from tecgen.ir.graph import Compute, Loop, Node, Step
 from tecgen.ir.index import Index
-from tecgen.ir.scalar import Apply
+from tecgen.ir.scalar import Apply, applies
 from tecgen.ir.updates import Update
 from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
@@ -129,7 +129,9 @@ def _goes_lane_by_lane(chain: Chain) -> bool:
     mapped = [x for step in inner for x in graph.expressions(step) if x.shape[:1] == (chain.batch,)]
     updates = [x for x in inner if isinstance(x, Update) and x.operands[1] in mapped]
     apart = sum(any(x.axes[0] in x.body.free for x in step.operands[3:]) for step in updates)
-    together = sum(part.op.cost for x in mapped for part in x.parts if isinstance(part, Apply))
+    # The code of a check does not count: it is an integer's rescue.
+    working = [x for x in mapped if not applies(x.body, fn.RESCUE) or x.dtype.kind != "i"]
+    together = sum(part.op.cost for x in working for part in x.parts if isinstance(part, Apply))
     return together < _WORK_OF_A_SCATTER * apart
 
 

@@ -92,9 +92,9 @@ class AffineForms:
     def _gap(self, low: Scalar, high: Scalar) -> Index:
         """``high - low``, or any number with its sign."""
         for x, other, sign in ((low, high, -1), (high, low, 1)):
-            if isinstance(x, Const) and x.dtype == INT64 and abs(x.value) >> 62:  # type: ignore[operator]
-                self._form(other)
-                return sign * (1 if x.value.real > 0 else -1)
+            if isinstance(x, Const) and x.dtype == INT64:
+                # No form comes near this.
+                return sign * (max(min(int(x.value.real), 1 << 62), -1 << 62) - self._form(other))
         return self._form(high) - self._form(low)
 
     def _implying(self, test: Scalar, truth: bool) -> list[Index]:

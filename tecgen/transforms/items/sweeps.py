@@ -29,7 +29,7 @@ from tecgen.ir.scalar import (
     applies,
 )
 from tecgen.ir.tables import TABLE
-from tecgen.ir.updates import EVERYWHERE, ON_AXIS, is_trusted
+from tecgen.ir.updates import EVERYWHERE, ON_AXIS, as_data, is_trusted
 from tecgen.transforms.items.affine import AffineForms
 from tecgen.transforms.items.statements import Local, Nest, Repeat, Write, memory_of, parts_of
 
@@ -217,9 +217,7 @@ class _Finder:
                 chosen[axis] = self._require_on_axis(index, axis.extent)
                 self._saves_a_test |= not (is_trusted(place) or self._is_fixed(place))
         load = pick.source
-        if not isinstance(load, Load) or (
-            self._in_vectors and rest and memory_of(load.tensor) in self._changing
-        ):
+        if not isinstance(load, Load):
             raise _Declined
         # A symbol's sign is not known to the arithmetic of indices.
         if any(atom.operands for index in load.indices for atom in ix.atoms(index)):
@@ -284,10 +282,22 @@ class _Finder:
             is_settled = isinstance(places[axis], Position) and self._is_fixed(places[axis])
             if not is_settled and (index := self._forms.of(places[axis])) is not None:
                 places[axis] = Position(self._require_on_axis(index, extent))
-        are_known = all(isinstance(place, Position) for place in places)
-        if self._in_vectors and not (are_known and any(self._sweep.step in x.free for x in places)):
+        write = Write((), tensor, [value, mask, *places], combiner)
+        if self._in_vectors and not any(self._sweep.step in place.free for place in places):
             raise _Declined
-        return Write((), tensor, [value, mask, *places], combiner)
+        return self._scattered(write) if self._in_vectors and _is_scatter(write) else write
+
+    def _scattered(self, write: Write) -> Write:
+        """Its lanes are stored in order. It reads nothing itself if it only adds to its places."""
+        value, mask, *places = write.operands
+        combiner = write.combiner
+        if not combiner and applies(value, fn.ADD) and _reads_place_of(value.operands[0], write):
+            value, combiner = value.operands[1], fn.ADD
+        for axis, extent in enumerate(write.tensor.shape):
+            if not isinstance(place := places[axis], Position):
+                self._expect((place >= 0) & (place < Position(extent)), True)
+                places[axis] = ON_AXIS(place)
+        return Write((), write.tensor, [value, mask, *places], combiner)
 
     def _classify_carries(self) -> None:
         sweep, kept = self._sweep, set[Load]()
@@ -307,6 +317,7 @@ class _Finder:
                 sweep.totals.append(total)
             else:
                 sweep.latest[carry] = new
+        _drop_unused_values(sweep)
         loads = (x for x in sweep.parts if isinstance(x, Load) and x not in kept)
         if any(memory_of(load.tensor) in self._unstored for load in loads):
             raise _Declined
@@ -325,16 +336,19 @@ class _Finder:
     def _require_independent(self) -> None:
         sweep, writes = self._sweep, self._sweep.writes
         loads = [x for x in sweep.parts if isinstance(x, Load)]
+        gathered = {x.source for x in sweep.parts if isinstance(x, Pick)}
         for number, write in enumerate(writes):
-            memory, here = memory_of(write.tensor), _places(write)
-            since = {later.tensor for later in writes[number:]}
-            others = [
-                (x.indices, x.tensor not in since) for x in loads if memory_of(x.tensor) is memory
-            ]
-            others += [(_places(x), True) for x in writes[:number] if memory_of(x.tensor) is memory]
-            if any(x.guarded for x in loads if memory_of(x.tensor) is memory):
+            memory, since = memory_of(write.tensor), {later.tensor for later in writes[number:]}
+            reads = [x for x in loads if memory_of(x.tensor) is memory]
+            earlier = [x for x in writes[:number] if memory_of(x.tensor) is memory]
+            is_unknown = any(map(_is_scatter, [write, *earlier]))
+            if ((reads or earlier) and is_unknown) or any(
+                x.guarded or x in gathered for x in reads
+            ):
                 raise _Declined
-            sweep.requirements += ([*_apart(sweep, here, *other)] for other in others)
+            others = [(x.indices, x.tensor not in since) for x in reads]
+            others += [(_places(x), True) for x in earlier]
+            sweep.requirements += ([*_apart(sweep, _places(write), *other)] for other in others)
 
 
 def _terms(x: Scalar, op: ScalarFunction) -> Iterator[Scalar]:
@@ -344,6 +358,33 @@ def _terms(x: Scalar, op: ScalarFunction) -> Iterator[Scalar]:
 
 def _places(write: Write) -> Shape:
     return tuple(place.index for place in write.operands[2:] if isinstance(place, Position))
+
+
+def _drop_unused_values(sweep: Sweep) -> None:
+    """Any part of one that is still needed keeps its turn."""
+    actions, sweep.actions = sweep.actions, [*sweep.writes]
+    needed, sweep.actions = set(sweep.parts), []
+    for action in actions:
+        if isinstance(action, Write):
+            sweep.actions.append(action)
+        else:
+            parts = scalar.postorder([action], scalar.always_computed)
+            sweep.actions += filter(needed.__contains__, parts)
+
+
+def _is_scatter(write: Write) -> bool:
+    return not all(isinstance(place, Position) for place in write.operands[2:])
+
+
+def _reads_place_of(read: Scalar, write: Write) -> bool:
+    if not isinstance(read, Pick) or not isinstance(load := read.source, Load):
+        return False
+    chosen: dict[Index, Scalar] = dict(zip(read.axes, read.indices, strict=True))
+    places = [chosen.get(index) or Position(index) for index in load.indices]
+    return memory_of(load.tensor) is memory_of(write.tensor) and all(
+        given in (place, as_data(place), ON_AXIS(place))
+        for place, given in zip(places, write.operands[2:], strict=True)
+    )
 
 
 def _as_total(carry: Load, new: Scalar, is_unordered: bool) -> Total | None:
@@ -401,6 +442,6 @@ def _pays(sweep: Sweep, moving: Sequence[Scalar]) -> bool:
     gathers = sum(
         isinstance(x, Pick) or (isinstance(x, Load) and is_scattered(x.indices)) for x in moving
     )
-    scatters = sum(is_scattered(_places(write)) for write in sweep.writes)
+    scatters = sum(_is_scatter(write) or is_scattered(_places(write)) for write in sweep.writes)
     in_vectors = operations + (gathers + scatters) * _COST_OF_A_LANE * sweep.width
     return in_vectors < 0.6 * operations * sweep.width

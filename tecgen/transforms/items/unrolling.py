@@ -92,7 +92,7 @@ class _Writer:
 
     def code(self) -> ItemCode:
         results, in_place = {}, dict[Node, Node]()
-        for step in self._steps(self._work.steps, (), self._work.stored):
+        for step in self._steps(self._work.steps, (), self._work.stored, {}):
             for node in graph.writes(step):
                 if node in self._work.staged:
                     results[node] = self._in_memory(self._tensors.held(node))
@@ -111,16 +111,25 @@ class _Writer:
         return self._grouping.is_single and isinstance(held.local, Local) and is_whole
 
     def _steps(
-        self, steps: Sequence[Step], carries: Iterable[Node], outputs: Iterable[Node]
+        self,
+        steps: Sequence[Step],
+        carries: Iterable[Node],
+        outputs: Iterable[Node],
+        replaced: Mapping[Node, Node],
     ) -> Iterator[Step]:
-        """Each, once it is written. It may overwrite a carry or a result that none reads again."""
+        """Each, once it is written. It may overwrite a carry or a result that none reads again.
+
+        ``replaced`` has, for each of a body's new carries, the old one.
+        """
         readers = Counter([*outputs, *(node for step in steps for node in graph.reads(step))])
         own = {*carries, *(node for step in steps for node in graph.writes(step))}
         for step in steps:
             olds = versions.overwritten(step).items()
             spare = {n: node for n, node in olds if node in own and readers[node] == 1}
             if isinstance(step, Compute):
-                self._tensors[step] = self._stage(step, item_axis(step, self._batch))
+                old = replaced.get(step)
+                is_last = old is not None and 0 < readers[old] == graph.reads(step).count(old)
+                self._tensors[step] = self._stage_over(step, old if is_last else None)
             elif isinstance(step, Loop):
                 self._loop(step, spare)
             elif isinstance(step, Update):
@@ -164,6 +173,20 @@ class _Writer:
         else:
             self._out += Nest((), (), sums), Nest((), stores)
         return replace(held, fixed=tuple(map(own.index, layout.fixed)), cells=cells)
+
+    def _stage_over(self, stage: Compute, spare: Node | None) -> Held:
+        """In the memory of a ``spare`` carry, if each element reads only its own place there."""
+        axis, own_place = item_axis(stage, self._batch), tuple(map(graph.position, stage.axes))
+        own = [a for n, a in enumerate(stage.axes) if n != axis]
+        is_elementwise = all(x.indices == own_place for x in stage.loads if x.tensor is spare)
+        if not spare or not is_elementwise or not laid_out(stage, own, self._limit).loops:
+            return self._stage(stage, axis)
+        old = self._tensors.held(spare)
+        home = memory_of(old.local)
+        assert isinstance(home, Local)
+        self._tensors.forget_values(home)
+        into = Held(replace(home, home=home), old.front, axis)
+        return replace(self._stage(stage, axis, into), fixed=(), cells={})
 
     def _in_memory(self, held: Held) -> Local:
         if not isinstance(held.local, Local):  # a primitive's result
@@ -286,7 +309,13 @@ class _Writer:
             if is_one:  # a step runs only if it holds
                 self._tensors[body.inputs[0]] = replace(carries[0], cells={(): EVERYWHERE})
             tables = (body.inputs[number] for number in versions.tables(loop))
-            for _ in self._steps(versions.readers_first(body.steps), tables, body.outputs):
+            pairs = zip(body.outputs[: loop.carried], body.inputs, strict=False)
+            replaced: dict[Node, Node] = {
+                new: old for new, old in pairs if body.outputs.count(new) == 1
+            }
+            for _ in self._steps(
+                versions.readers_first(body.steps), tables, body.outputs, replaced
+            ):
                 pass
             for number, stack in enumerate(stacks):
                 self._stack(loop, number, stack, time)
