@@ -2,8 +2,9 @@
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 # Denavit-Hartenberg parameters: each link's offset, and the cosine and the sine of its twist
 LINKS = [(0.34, 0, -1), (0, 0, 1), (0.4, 0, 1), (0, 0, -1), (0.4, 0, -1), (0, 0, 1), (0.126, 1, 0)]
@@ -27,16 +28,11 @@ def run(goal):
     def error(angles):
         return (hand(angles) - goal)[:3].ravel()
 
-    def step(state):
-        angles, _, count = state
+    angles, cost, count = REST, 1.0, 0
+    while cost > TOLERANCE and count < MAX_STEPS:
         e, J = error(angles), tg.jacfwd(error)(angles)
-        move = np.linalg.solve(J.T @ J + (DAMPING + e @ e / 10) * np.eye(7), J.T @ e)
-        return angles - move, e @ e, count + 1
-
-    def is_far(state):
-        return (state[1] > TOLERANCE) & (state[2] < MAX_STEPS)
-
-    angles, _, count = tg.while_loop(is_far, step, (REST, 1.0, 0))
+        cost, count = e @ e, count + 1
+        angles = angles - np.linalg.solve(J.T @ J + (DAMPING + cost / 10) * np.eye(7), J.T @ e)
     return angles, count
 
 

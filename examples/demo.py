@@ -30,7 +30,7 @@ def vector_loop(assembly: str) -> list[str]:
 
 
 def show_a_bank_of_filters() -> None:
-    print(kalman.__doc__, "\n", inspect.getsource(kalman.step), sep="\n", flush=True)
+    print(kalman.__doc__, "\n", inspect.getsource(kalman.run), sep="\n", flush=True)
     peers.compare(kalman)
 
 

@@ -2,8 +2,9 @@
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 MU, LAMBDA = 3.0, 7.0
 

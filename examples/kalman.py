@@ -2,8 +2,9 @@
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 DT = 0.1
 F = np.eye(6) + DT * np.eye(6, k=3)
@@ -12,18 +13,16 @@ Q = np.diag([1e-4] * 3 + [1e-2] * 3)
 R = 0.25 * np.eye(3)
 
 
-def step(state, z):
-    x, P = state
-    x, P = F @ x, F @ P @ F.T + Q
-    K = np.linalg.solve(H @ P @ H.T + R, H @ P).T
-    x, P = x + K @ (z - H @ x), P - K @ (H @ P)
-    return (x, P), x
-
-
 @tg.vmap
 def run(x, P, zs):
     """The estimate after each measurement."""
-    return tg.scan(step, (x, P), zs)[1]
+    estimates = []
+    for z in zs:
+        x, P = F @ x, F @ P @ F.T + Q
+        K = np.linalg.solve(H @ P @ H.T + R, H @ P).T
+        x, P = x + K @ (z - H @ x), P - K @ (H @ P)
+        estimates.append(x)
+    return np.array(estimates)
 
 
 def data(count=5_000, steps=100):

@@ -5,8 +5,9 @@ With a folder, as in `python learn_noise.py tracker`, it then exports the filter
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 F = np.array([[1.0, 1], [0, 1]])  # position and velocity
 KICK = np.array([0.5, 1])  # what a random acceleration does to them in one step
@@ -15,16 +16,16 @@ KICK = np.array([0.5, 1])  # what a random acceleration does to them in one step
 def track(log_noise, zs):
     """The estimates, and how unlikely the measurements are."""
     process, measurement = np.exp(2 * log_noise)
-
-    def step(state, z):
-        x, P = F @ state["x"], F @ state["P"] @ F.T + process * np.outer(KICK, KICK)
+    x, P = np.zeros(2), np.eye(2)
+    estimates, cost = np.empty((len(zs), 2)), 0.0
+    for t, z in enumerate(zs):
+        x, P = F @ x, F @ P @ F.T + process * np.outer(KICK, KICK)
         surprise, variance = z - x[0], P[0, 0] + measurement
         gain = P[:, 0] / variance
         x, P = x + gain * surprise, P - np.outer(gain, P[0])
-        return {"x": x, "P": P}, (x, np.log(variance) + surprise**2 / variance)
-
-    estimates, costs = tg.scan(step, {"x": np.zeros(2), "P": np.eye(2)}, zs)[1]
-    return estimates, costs.mean() / 2
+        estimates[t] = x
+        cost += np.log(variance) + surprise**2 / variance
+    return estimates, cost / len(zs) / 2
 
 
 tracks = tg.vmap(track, in_axes=(None, 0))

@@ -2,15 +2,16 @@
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 
 def normal(points, neighbours):
     patch = points[neighbours]
     patch = patch - patch.mean(0)
     direction = np.linalg.eigh(patch.T @ patch)[1][:, 0]
-    return np.where(direction[2] < 0, -direction, direction)
+    return -direction if direction[2] < 0 else direction
 
 
 run = tg.vmap(normal, in_axes=(None, 0))

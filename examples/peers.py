@@ -1,7 +1,7 @@
 """Checks a program for one item, and times it beside C++ and JAX, on one core each.
 
-The program's module has ``run``, ``data`` and ``check``. JAX runs the same source. The C++ is in
-``eigen/``, and needs g++ and Eigen 3, whose folder EIGEN_INCLUDE names if it is not the usual one.
+The program's module has ``run``, ``data`` and ``check``. Its twin for JAX is in ``in_jax.py``. The
+C++ is in ``eigen/``, and needs g++ and Eigen 3, whose folder EIGEN_INCLUDE may name.
 """
 
 import ctypes
@@ -11,7 +11,6 @@ import os
 import runpy
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -48,22 +47,9 @@ def _with_jax(path, inputs, _):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    stand_in = types.ModuleType("tecgen")
-    vars(stand_in).update(vars(jax.lax), vmap=jax.vmap, grad=jax.grad, jacfwd=jax.jacfwd)
-    stand_in.numpy = sys.modules["tecgen.numpy"] = _NumpyInJax("numpy")
-    sys.modules["tecgen"] = stand_in
-    run, inputs = jax.jit(runpy.run_path(path)["run"]), jax.device_put(inputs)
-    stand_in.numpy.is_tracing = True
+    programs = runpy.run_path(str(Path(path).with_name("in_jax.py")))
+    run, inputs = jax.jit(programs[Path(path).stem]), jax.device_put(inputs)
     return lambda: jax.block_until_ready(run(*inputs))
-
-
-class _NumpyInJax(types.ModuleType):
-    """Like ``tecgen.numpy``, it is NumPy itself while the module's constants are made."""
-
-    is_tracing = False
-
-    def __getattr__(self, name):
-        return getattr(sys.modules["jax"].numpy if self.is_tracing else np, name)
 
 
 def _with_eigen(path, inputs, like):

@@ -2,8 +2,9 @@
 
 import sys
 
+import numpy as np
+
 import tecgen as tg
-import tecgen.numpy as np
 
 Y, X = np.indices((7, 7), float).reshape(2, -1)
 TOLERANCE, MAX_STEPS = 1e-8, 40
@@ -21,20 +22,19 @@ def run(patch):
     def residuals(p):
         return model(p) - patch.ravel()
 
-    def step(state):
-        p, damping, _, count = state
+    p, damping = np.array([patch.max() - patch.min(), 3.0, 3.0, 1.2, patch.min()]), 1e-2
+    for _ in range(MAX_STEPS):
         r, J = residuals(p), tg.jacfwd(residuals)(p)
         A = J.T @ J
         trial = p - np.linalg.solve(A + damping * np.diag(np.diag(A)), J.T @ r)
         gain = 1 - np.sum(residuals(trial) ** 2) / np.sum(r**2)
-        p, damping = np.where(gain > 0, trial, p), np.where(gain > 0, damping / 10, damping * 10)
-        return p, damping, np.abs(gain), count + 1
-
-    def is_moving(state):
-        return (state[2] > TOLERANCE) & (state[3] < MAX_STEPS)
-
-    start = np.array([patch.max() - patch.min(), 3.0, 3.0, 1.2, patch.min()])
-    return tg.while_loop(is_moving, step, (start, 1e-2, 1.0, 0))[0]
+        if gain > 0:
+            p, damping = trial, damping / 10
+        else:
+            damping *= 10
+        if not abs(gain) > TOLERANCE:
+            break
+    return p
 
 
 def data(count=20_000):

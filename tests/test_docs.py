@@ -14,9 +14,10 @@ SNIPPETS = [
 
 
 @pytest.mark.parametrize("code", SNIPPETS)
-def test_the_assertions_in_a_snippet_hold(code):
+def test_the_assertions_in_a_snippet_hold(code, tmp_path):
     assert "assert " in code
-    exec(code, {"__name__": "__main__"})
+    (path := tmp_path / "snippet.py").write_text(code)
+    exec(compile(code, path, "exec"), {"__name__": "__main__"})
 
 
 def test_every_public_name_is_documented():

@@ -35,7 +35,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gives_the_interpreters_result(name, is_mapped):
     data, function = PROGRAMS[name](), getattr(loop_programs, name)
-    expected = getattr(loop_programs, f"{name}_in_numba")(*data)
+    expected = function(*data)
     batch = [np.stack([x] * 3) for x in data]
     assert_allclose(
         tg.vmap(function)(*batch)[2] if is_mapped else tg.jit(function)(*data), expected
