@@ -28,9 +28,11 @@ def laid_out(stage: Compute, axes: Sequence[Var], limit: int) -> Layout:
     """``axes`` are the stage's own within one item. Its code gets up to ``limit`` operations."""
     sums = [r for r in stage.reductions if r.reducer in COMBINERS and isinstance(r.length, int)]
     whole = Layout(axes, (), sums)
-    if all(isinstance(axis.extent, int) for axis in axes) and _cost(stage, whole) <= min(
-        _TINY, 2 * limit
-    ):
+    # Gathers that are written out are shared with other stages, and so run once.
+    is_tiny = all(isinstance(axis.extent, int) for axis in axes) and (
+        _cost(stage, whole, gather=0) <= _TINY and _cost(stage, whole) <= 2 * limit
+    )
+    if is_tiny:
         return whole
     table = table_of(stage)
     layout = Layout([*table.axes] if table else [], (), [r for r in sums if r.is_short])
@@ -54,10 +56,10 @@ def _count(axes: Collection[Var]) -> int:
     return ix.estimate(ix.product([axis.extent for axis in axes]))
 
 
-def _cost(stage: Compute, layout: Layout) -> int:
+def _cost(stage: Compute, layout: Layout, gather: int = _GATHER) -> int:
     fixed = {*layout.fixed, *(axis for r in layout.written_out for axis in r.axes)}
     table = table_of(stage)
     fixed -= set(table.axes if table else ())
     weights = ((x, weight(x.op)) for x in stage.parts if isinstance(x, Apply))
-    gathers = ((x, _GATHER) for x in stage.parts if isinstance(x, Pick))
+    gathers = ((x, gather) for x in stage.parts if isinstance(x, Pick))
     return _count(layout.fixed) + sum(n * _count(x.free & fixed) for x, n in (*weights, *gathers))
