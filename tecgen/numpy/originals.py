@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tecgen.frontend.syntax.calls import callee
-from tecgen.frontend.tracing import effects
+from tecgen.frontend.syntax.growing import Growing
+from tecgen.frontend.tracing import attempts
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import protocols
 from tecgen.numpy.conversion import as_operand, is_symbolic, leaves
@@ -55,13 +56,14 @@ def _has_tensors(args: Any, kwargs: Any) -> bool:
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
+    args = (*(x.as_array() if type(x) is Growing else x for x in args),)
     is_public = any(vars(module).get(name) is function for module in (np, np.linalg))
     if not is_public or isinstance(function, type):
         return function(*args, **kwargs)
     if not _has_tensors(args, kwargs):
-        if name not in _MAKERS or effects.is_cautious():
+        if name not in _MAKERS or attempts.is_cautious():
             return function(*args, **kwargs)
-        effects.note_a_liberty()
+        attempts.note_a_liberty()
     elif not protocols.knows(function):
         return function(*args, **kwargs)
     return protocols.call(function, args, kwargs)
@@ -74,9 +76,9 @@ def _method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _has_tensors(args, kwargs):
         return getattr(as_operand(array), method.__name__)(*args, **kwargs)
     made = method(*args, **kwargs)
-    if method.__name__ not in _COPIERS or made is array or effects.is_cautious():
+    if method.__name__ not in _COPIERS or made is array or attempts.is_cautious():
         return made
-    effects.note_a_liberty()
+    attempts.note_a_liberty()
     return as_operand(made) if is_supported(made.dtype) else made
 
 

@@ -62,12 +62,18 @@ class Fixer:
 
     def fixed(self, node: Node) -> Node:
         """An equal tensor in whose formulas no size moves, unless its own shape does."""
-        if node.serial < self._since or moves(*node.shape):
-            return node
-        if node not in self._done:
-            self._done[node] = made = self._made(node)
-            self._done[made] = made
-        return self._done[node]
+
+        def is_open(own: Node) -> bool:
+            return own.serial >= self._since and own not in self._done and not moves(*own.shape)
+
+        def sources(own: Node) -> list[Node]:
+            return [*filter(is_open, graph.reads(own))] if isinstance(own, Compute) else []
+
+        for own in [*scalar.postorder([node], sources)] if is_open(node) else ():
+            if own not in self._done:
+                self._done[own] = made = self._made(own)
+                self._done[made] = made
+        return self._done.get(node, node)
 
     def _made(self, node: Node) -> Node:
         if isinstance(node, Result) and any(moves(*x.shape) for x in node.primitive.operands):
@@ -126,8 +132,8 @@ class Fixer:
 
     def _picked(self, pick: Pick, chosen: Mapping[Var, Scalar]) -> Scalar:
         indices, load = [self._element(x, chosen) for x in pick.indices], pick.source
-        assert isinstance(load, Load)
-        if not moves(*load.tensor.shape, *load.indices) and load.free.isdisjoint(chosen):
+        sizes = (n for x in scalar.loads(load) for n in (*x.tensor.shape, *x.indices))
+        if not moves(*sizes) and load.free.isdisjoint(chosen):
             return scalar.with_operands(pick, [*indices, self._element(load)])
         places = {
             axis: where(i < 0, i + self.number(axis.extent), i)

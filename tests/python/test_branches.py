@@ -228,7 +228,7 @@ def two_shapes(x):
 def a_longer_list(x):
     found = []
     if x[0] > 0:
-        found.append(1)
+        found.append("one")
     return len(found)
 
 

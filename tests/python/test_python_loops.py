@@ -1,5 +1,6 @@
 """``for`` and ``while``: what they carry, how they end, and when they are compiled."""
 
+import collections
 import itertools
 import math
 from types import SimpleNamespace
@@ -240,6 +241,58 @@ def a_while_that_starts_with_known_values(x):
     return t, y
 
 
+@compiled
+def a_stack_and_a_queue(x):
+    seen, stack, total = np.zeros(24, bool), [(0, 0)], 0
+    while stack:
+        n, depth = stack.pop()
+        seen[n], total = True, total + depth
+        for m in (n + 1, n + 5):
+            if m < 24 and x[m] > -0.5 and not seen[m]:
+                stack.append((m, depth + 0.5))
+    queue = collections.deque([3])
+    while len(queue) < 9 and queue:
+        n = queue.popleft()
+        total += x[n % 24]
+        if x[n % 24] > -1 and n < 60:
+            queue.extend([n + 2, n + 7])
+    return total + 0.0, len(queue)
+
+
+@compiled
+def lists_of_what_passes_a_test(x):
+    positive, peaks = [v for v in x if v > 0], [0]
+    for i in range(1, 23):
+        if x[i - 1] < x[i] > x[i + 1]:
+            peaks.append(i)
+    for i in peaks:
+        if i % 5 == 1:
+            peaks.append(i + 1)
+    peaks[0] = 2
+    return np.mean(positive), sum(peaks), max(positive), peaks[-1], 7 in peaks, len(peaks)
+
+
+@compiled
+def a_frontier(x):
+    level, count = [0], 0
+    while level:
+        following = []
+        for n in level:
+            for m in (2 * n + 1, 2 * n + 2):
+                if m < 24 and x[m] > -1:
+                    following.append(m)
+        level, count = following, count + len(following)
+    return count
+
+
+@unrolled
+def an_object_from_the_last_step(x):
+    for i in range(12):
+        box = SimpleNamespace(own=np.zeros(2))
+        box.own[0] = x[i]
+    return box.own
+
+
 @unrolled
 def a_counter_that_indexes_a_list(x):
     functions, total = [np.sin, np.cos] * 6, 0.0
@@ -384,6 +437,18 @@ def test_an_item_that_raises_holds_up_no_loop():
         tg.vmap(halvings)(np.array([8, -1, 0]))
 
 
+def test_a_list_that_outgrows_its_room_is_an_error():
+    def counted_down(n):
+        found = []
+        while n > 0:
+            found.append(n := n - 1)
+        return len(found)
+
+    assert tg.jit(counted_down)(np.int64(4096)) == 4096
+    with pytest.raises(ValueError, match="room for 4096 items"):
+        tg.jit(counted_down)(np.int64(4097))
+
+
 def growing(x):
     while x.sum() < 100:
         x = np.concatenate([x, x])
@@ -395,11 +460,11 @@ def collecting(x):
     while x[0] > 0:
         x[0] -= 1
         found.append(x[0])
-    return len(found)
+    return found
 
 
 @pytest.mark.parametrize(
-    ("function", "message"), [(growing, "for some data"), (collecting, "list")]
+    ("function", "message"), [(growing, "for some data"), (collecting, "the length of this list")]
 )
 def test_what_no_loop_can_carry_is_a_type_error(function, message):
     with pytest.raises(TypeError, match=rf"(?s){message}.*test_python_loops.py:\d+"):

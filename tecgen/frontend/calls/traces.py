@@ -23,7 +23,7 @@ from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import like_an_argument
 from tecgen.frontend.tensors.tensor import Tensor, node_of
-from tecgen.frontend.tracing import effects, stand_ins, statics, tracer
+from tecgen.frontend.tracing import attempts, effects, stand_ins, statics, tracer
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.frontend.tracing.captures import Probe
 from tecgen.frontend.tracing.guards import Guards, State
@@ -123,11 +123,14 @@ class Traces:
         else:
             roots = {"": self._source} | arguments.statics
             with effects.silent_in(must_repeat or "a GPU's program" * bool(library.device)):
-                made, state, tests, may_be_kept = effects.watched(trace, roots, must_repeat)
+                made, state, tests, may_be_kept, attempt = effects.watched(
+                    trace, roots, must_repeat
+                )
             made = writes.with_lasting_views(made, state.captures.arrays.values())
             found = Specialization(Flat(self._name, made, lifts=True), Guards(state))
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
-                found = self._general(family, arguments, state, library, found.flat) or found
+                with attempts.like(attempt):
+                    found = self._general(family, arguments, state, library, found.flat) or found
             for test in tests:
                 found.guards.require(test)
             if not may_be_kept:

@@ -53,8 +53,8 @@ def has(items: Any, element: OfItem, test: OfItem, wanted: bool) -> Any:
     return False
 
 
-def listed(items: Any, element: OfItem, test: OfItem) -> list[Any]:
-    found = []
+def listed(make: Any, items: Any, element: OfItem, test: OfItem) -> Any:
+    found = make()
     for item in items:
         if test(item):
             found.append(element(item))

@@ -9,6 +9,7 @@ from tecgen.errors import ShapeError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.syntax import masks, values
 from tecgen.frontend.syntax.frames import Exit, Frame, Route, Suite
+from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import Tensor, node_of
@@ -24,6 +25,7 @@ Thunk = Callable[[], Any]
 
 def truth(value: Any) -> Truth:
     """``bool(value)``, which may come at run time."""
+    value = value.length if type(value) is Growing else value
     if not isinstance(value, Tensor) or not context.is_tracing():
         return bool(value)
     if any(size != 1 for size in value.extents):

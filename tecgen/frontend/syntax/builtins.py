@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from tecgen.errors import KindError, OptionError, RangeError
 from tecgen.frontend.syntax import algorithms, walks
 from tecgen.frontend.syntax.algorithms import NOTHING
+from tecgen.frontend.syntax.appending import Appender
 from tecgen.frontend.syntax.branches import choice, not_, truth
 from tecgen.frontend.syntax.calls import callee, is_traced, stands_for
 from tecgen.frontend.syntax.functions import rewritten
+from tecgen.frontend.syntax.growing import Growing, growable
 from tecgen.frontend.syntax.operators import binary
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber
@@ -45,13 +47,13 @@ def parts_of(iterable: Any) -> tuple[Any, Any, Any]:
     return (iterable if type(iterable) is Generated else Generated(iterable)).parts
 
 
-def listed(generated: Generated) -> list[Any]:
-    return rewritten(algorithms.listed)(*generated.parts)  # type: ignore[no-any-return]
+def listed(generated: Generated, place: Hashable) -> Any:
+    return rewritten(algorithms.listed)(lambda: growable([], place), *generated.parts)
 
 
 def is_concrete(iterable: Any) -> bool:
     """Whether Python's own function will do."""
-    if isinstance(iterable, Tensor | walks.Counted | Iterator):
+    if isinstance(iterable, Tensor | walks.Counted | Growing | Iterator):
         return False
     return not isinstance(iterable, list | tuple) or not is_traced(iterable)
 
@@ -123,7 +125,7 @@ def _item(x: Tensor, *at: Any) -> Any:
 
 @stands_for(len)
 def _len(x: Any) -> Any:
-    if isinstance(x, walks.Counted):
+    if isinstance(x, walks.Counted | Growing):
         return x.length
     return walks.as_count(for_user(x.extents[0])) if isinstance(x, Tensor) and x.ndim else len(x)
 
@@ -137,6 +139,8 @@ def class_of(x: Any) -> type:
         return type(x.dtype.type(0).item())
     if isinstance(x, Tensor):
         return x.dtype.type if is_scalar(x) else np.ndarray
+    if isinstance(x, Growing | Appender):
+        return list
     return int if isinstance(x, Size) else range if isinstance(x, walks.Counted) else type(x)
 
 

@@ -14,7 +14,7 @@ from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Traced
-from tecgen.frontend.tracing import effects, ownership
+from tecgen.frontend.tracing import attempts, ownership
 from tecgen.frontend.tracing.captures import cell_contents
 
 StandIn = Callable[..., Any]
@@ -77,7 +77,7 @@ def _is_users(function: Any) -> bool:
 def _may_be_read(function: Any) -> bool:
     if _is_users(function):
         return True
-    return ownership.package_of(function) not in _LEFT_ALONE and not effects.is_cautious()
+    return ownership.package_of(function) not in _LEFT_ALONE and not attempts.is_cautious()
 
 
 def _twin(function: Any) -> Any:
@@ -92,7 +92,7 @@ def _in_a_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given += [getattr(x, "__dict__", None) for x in args[:1] if not isinstance(x, type)]
     if not any(map(_leads_to_tensors, given)):
         return function(*args, **kwargs)
-    effects.note_a_liberty()
+    attempts.note_a_liberty()
     return rewritten(function)(*args, **kwargs)
 
 

@@ -58,6 +58,7 @@ class Forecast:
         self.hidden: dict[Spot, UsageError] = {}  # whose old values must not be read
         self.doubted: dict[Owned, Exception] = {}
         self.appended: dict[Holder, Spot] = {}  # each list, with a place for its last item
+        self.samples: dict[Holder, list[Any]] = {}  # of what is appended
         # Each variable that gets the array of another. After a `period` all have their own again.
         self.rotation: dict[Spot, Spot] = {}
         self.period, self.may_rotate = 1, True
@@ -79,8 +80,7 @@ class Forecast:
 
 
 def _as_carried(kind: Kind) -> Kind:
-    is_integer = kind.limits and kind.dtype.kind != "b"
-    return replace(kind, limits=as_carried(kind.limits)) if kind.limits and is_integer else kind
+    return kind.with_limits(as_carried)
 
 
 class _Leaf(NamedTuple):
@@ -115,7 +115,7 @@ class Carried:
 
     def _appender(self, holder: Holder, last: Spot) -> Appender:
         if (names := self._frame.names_for(holder.of)) is None or self._body.going:
-            raise self._frame.changing(Spot(holder, WHOLE), "loop")
+            raise self._frame.changing(Spot(holder, WHOLE), "loop", self._plan.samples[holder])
         made = Appender(holder.of, last)
         for slot in names:
             slot.put(made)
@@ -254,7 +254,8 @@ class Carried:
         if any(now is x.items for x in self._appenders):
             return
         if type(now) is not list or len(now) < len(old) or not all(map(is_same, old, now)):
-            raise self._frame.changing(slot, "loop")
+            raise self._frame.changing(slot, "loop", old)
+        self._plan.samples[slot.holder] = now[len(old) :]
         self._plan.appended[slot.holder] = self._frame.survey.cell(CellType(MISSING))
         self._is_mended = True
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tecgen.compiler.trace import Failure
 from tecgen.errors import KindError, SourceLine, UsageError, is_tecgens
-from tecgen.frontend.syntax import masks, values
+from tecgen.frontend.syntax import growing, masks, values
 from tecgen.frontend.syntax.masks import Mask
 from tecgen.frontend.syntax.rewriting import is_rewritten
 from tecgen.frontend.syntax.values import Join, Partial, Unusable
@@ -195,7 +195,7 @@ class Frame:
                 kept = {*map(id, values.containers(joined))}
                 doubtful += ((slot, x) for x in values.containers(pair) if id(x) not in kept)
         for holder, container in doubtful:
-            self._require_unseen(holder, container, way.exit is Exit.RETURN)
+            self._require_unseen(holder, container, way)
 
     def joined(self, slot: Spot, join: Join, yes: Any, no: Any) -> Any:
         name, is_variable = self.name_of(slot), isinstance(slot.holder.of, CellType)
@@ -208,11 +208,20 @@ class Frame:
             raise context.refused(error.at_users_line()) from None
         return joined
 
-    def _require_unseen(self, slot: Spot | None, what: Any, is_over: bool) -> None:
+    def _require_unseen(self, slot: Spot | None, what: Any, way: Way) -> None:
         """For a container that a ``slot`` now has a copy of, or else for one that has another
         length on each way. A variable through which that could be seen becomes unusable."""
+        is_over = way.exit is Exit.RETURN
         if slot is None:
-            names, error = self.names_for(what.holder.of), self.changing(what, "branch")
+            names = self.names_for(what.holder.of)
+            if (
+                is_over
+                and names is not None
+                and self.result not in names
+                and not self._has_closures
+            ):
+                return
+            error = self.changing(what, "branch", way.state[what.holder])
             spoiled = None if names is None or (is_over and self.result in names) else names
         else:
             names = self.names_for(what)
@@ -225,7 +234,8 @@ class Frame:
         for own in spoiled:
             own.put(Unusable(error))
 
-    def changing(self, slot: Spot, statement: str) -> UsageError:
+    def changing(self, slot: Spot, statement: str, items: Any = ()) -> UsageError:
+        """``items`` are those that a list has had besides."""
         advice = "Write into an array that the function makes or gets as an argument."
         if isinstance(slot.holder, snapshots.Irreversible):
             what = "an array that is no tensor, or advances an iterator"
@@ -233,6 +243,7 @@ class Frame:
             what = f"{self.name_of(slot)} outside the function"
         else:
             what = f"the length or the keys of {self.name_of(slot)}"
+            growing.note_growth(slot.holder.of, [*slot.holder.of, *items], self.look().tensors)
         return KindError(f"a compiled {statement} changes {what}", advice).at_users_line()
 
     def _require_a_memo(self, slot: Spot, other: Any) -> None:

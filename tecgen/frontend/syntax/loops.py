@@ -18,7 +18,7 @@ from tecgen.frontend.syntax.frames import Exit, Frame, Suite
 from tecgen.frontend.syntax.steps import Rewind, Steps, Turn
 from tecgen.frontend.tensors import context, limits
 from tecgen.frontend.tensors.numbers import WeakNumber
-from tecgen.frontend.tracing import effects
+from tecgen.frontend.tracing import attempts
 
 # Unrolling finds the zeros of small matrices. It pays for so many steps and tensors at most.
 _MAX_UNROLLED, _MAX_TENSORS = 8, 1500
@@ -33,6 +33,9 @@ def for_(frame: Frame, iterable: Any, body: Suite, orelse: Suite | None) -> Exit
     if (walk := walks.counted(iterable)) is None or not context.is_tracing():
         return _Driver(frame, _drawing(iter(iterable), body)).run(orelse)
     length = walks.as_number(walk.length)
+    if now := walk.length_now:
+        turn = Turn(lambda k: truth(k < now()), lambda k: body(walk.item(k)), body)
+        return _Driver(frame, turn).run(orelse)
     end = None if walk.length is walks.MAX_STEPS else walk.length
     turn = Turn(lambda k: truth(k < length), lambda k: body(walk.item(k)), body, end)
     return _Driver(frame, turn).run(orelse)
@@ -58,7 +61,11 @@ def _drawing(items: Iterator[Any], body: Suite) -> Turn:
 class _Driver:
     def __init__(self, frame: Frame, turn: Turn) -> None:
         self._frame, self._turn, self._first = frame, turn, len(frame.parked)
-        self._done, self._failures, self._is_unrolled = 0, list[Exception](), effects.is_cautious()
+        self._done, self._failures, self._is_unrolled = (
+            0,
+            list[Exception](),
+            attempts.current().unrolls,
+        )
         self._learned, self._start = context.current().learned, _spent()
         self._site = turn.body and turn.body.__code__
 
@@ -155,7 +162,10 @@ class _Driver:
             try:
                 signal = steps.compile(("plan", self._site), may_peel=not self._failures)
             except Exception as error:
-                if isinstance(failure := error, LimitError) or not start.is_possible():
+                is_final = (
+                    isinstance(failure := error, LimitError) or attempts.current().has_learned
+                )
+                if is_final or not start.is_possible():
                     raise context.refused(error)  # noqa: B904
         if failure:
             start.go_back()
@@ -164,7 +174,7 @@ class _Driver:
             return self._step() or self._in_python()
         self._learned["loops"] = self._learned.get("loops", 0) + 1
         if self._going is True:
-            effects.note_a_liberty(self._turn.length or 0)
+            attempts.note_a_liberty(self._turn.length or 1)
         if not steps.left_over:
             return signal
         self._done, self._is_unrolled = self._turn.length - steps.left_over, True

@@ -16,6 +16,7 @@ from tecgen.frontend.syntax import algorithms, values
 from tecgen.frontend.syntax.branches import Thunk, and_, not_, truth
 from tecgen.frontend.syntax.calls import callee, is_traced, method
 from tecgen.frontend.syntax.functions import rewritten
+from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.syntax.texts import text
 from tecgen.frontend.syntax.values import Join, Kind, Partial
 from tecgen.frontend.syntax.walks import as_count, as_number
@@ -23,7 +24,7 @@ from tecgen.frontend.tensors import aliases, checks, constants, context
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Tensor, Traced, borrowed, is_scalar, node_of
-from tecgen.frontend.tracing import effects
+from tecgen.frontend.tracing import attempts, effects
 from tecgen.ir.dtypes import BOOL, is_supported
 from tecgen.transforms.moving import moves
 
@@ -100,6 +101,9 @@ def _is(a: Any, b: Any) -> Any:
 
 
 def _is_in(item: Any, container: Any) -> Any:
+    if isinstance(container, Growing):
+        is_it = functools.partial(binary, "Eq", item)
+        return rewritten(algorithms.has)(container, is_it, lambda _: True, True)
     if isinstance(container, Tensor) or (isinstance(container, np.ndarray) and is_traced(item)):
         return truth((container == item).any())
     if isinstance(container, range) and isinstance(item, Tensor) and is_scalar(item):
@@ -133,10 +137,10 @@ def writable(value: Any) -> Any:
         not is_new
         or not is_supported(value.dtype)
         or not context.is_tracing()
-        or effects.is_cautious()
+        or attempts.is_cautious()
     ):
         return value
-    effects.note_a_liberty()
+    attempts.note_a_liberty()
     return borrowed(value, constants.literal)
 
 

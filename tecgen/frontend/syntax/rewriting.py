@@ -35,7 +35,7 @@ def rewritten(code: CodeType, found: sources.Found) -> CodeType:
         parameter.annotation = None  # type: ignore[attr-defined]
     if not isinstance(root, ast.Lambda):
         root.name, root.decorator_list, root.returns, root.type_params = _BLOCK, [], None, []
-    root = _Rewriter({*scopes.bound_by(ast.walk(root))}).visit(root)
+    root = _Rewriter({*scopes.bound_by(ast.walk(root))}, code.co_filename).visit(root)
     statement = ast.Expr(root) if isinstance(root, ast.Lambda) else root
     outer: Any = _function(".outer", [*code.co_freevars, STATEMENTS], [statement])
     if found.class_name:
@@ -111,17 +111,22 @@ class _Expressions(ast.NodeTransformer):
 
     _scope: Scope
 
-    def __init__(self, assigned: set[str]) -> None:
-        self._assigned = assigned
+    def __init__(self, assigned: set[str], file: str) -> None:
+        self._assigned, self._file = assigned, file
+        self._lists: set[ast.AST] = set()  # the expressions that may make one whose length changes
 
     def visit(self, node: Any) -> Any:
         made = super().visit(node)
+        made = _ours("growable", made, self._place(node)) if node in self._lists else made
         for own in made if isinstance(made, list) else [made]:
             if hasattr(node, "lineno") and not hasattr(own, "lineno"):
                 ast.copy_location(own, node)
                 if isinstance(node, ast.stmt):  # a traceback then shows its first line alone
                     own.end_lineno, own.end_col_offset = node.lineno, node.col_offset
         return made
+
+    def _place(self, node: Any) -> Any:
+        return self._file, node.lineno, node.col_offset
 
     def _test(self, node: Any) -> Any:
         """Only its truth matters, so the operands of ``and`` need not be alike."""
@@ -209,7 +214,7 @@ class _Expressions(ast.NodeTransformer):
     def visit_ListComp(self, node: ast.ListComp) -> Any:
         if not _is_simple(node) or any(isinstance(x, ast.Lambda) for x in ast.walk(node)):
             return self.generic_visit(node)
-        return _ours("listed", _ours("Generated", *self._parts(node)))
+        return _ours("listed", _ours("Generated", *self._parts(node)), self._place(node))
 
     def _parts(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
         """What a comprehension walks, and its element and its test as functions of an item."""
@@ -305,6 +310,13 @@ class _Rewriter(_Expressions):
 
     def visit_Assign(self, node: Any) -> Any:
         is_written = any(ast.unparse(x) in self._scope.written for x in _unpacked(node.targets))
+        pairs = [(node.targets[0], node.value)]
+        if all(isinstance(x, ast.Tuple) for x in pairs[0]):
+            pairs = [*zip(*(x.elts for x in pairs[0]), strict=False)]
+        self._lists.update(
+            value for target, value in pairs
+            if ast.unparse(target) in self._scope.resized and _makes_a_list(value)
+        )  # fmt: skip
         self.generic_visit(node)
         node.value = _ours("writable", node.value) if is_written else node.value
         return node
@@ -391,6 +403,11 @@ class _Rewriter(_Expressions):
 
 def _with(manager: Any, body: Sequence[Any]) -> Any:
     return _node(ast.With, items=[ast.withitem(manager, None)], body=[*body])
+
+
+def _makes_a_list(node: Any) -> bool:
+    called = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.List) or called in ("list", "deque")
 
 
 def _unpacked(targets: Sequence[Any]) -> list[Any]:

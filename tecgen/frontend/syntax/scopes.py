@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_RESIZING = ("append", "extend", "pop", "popleft")
 _SEE_THE_FRAME = ("locals", "eval", "exec")
 
 
@@ -51,6 +52,8 @@ class Scope:
         self.locals = sorted({*self.parameters, *self.bound}.difference(self.nonlocals))
         self.has_closures = any(isinstance(x, Definition | ast.GeneratorExp) for x in nodes)
         self.written = {*map(_root, _targets(nodes))}
+        methods = (x for x in ast.walk(function) if isinstance(x, ast.Attribute))
+        self.resized = {ast.unparse(x.value) for x in methods if x.attr in _RESIZING}
         calls = (x for x in nodes if isinstance(x, ast.Call) and isinstance(x.func, ast.Name))
         self.sees_its_frame = any(
             x.func.id in _SEE_THE_FRAME or (x.func.id in ("vars", "dir") and not x.args)  # type: ignore[attr-defined]

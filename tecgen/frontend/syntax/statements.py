@@ -16,6 +16,7 @@ from tecgen.frontend.syntax.branches import (
 from tecgen.frontend.syntax.builtins import Generated as Generated, listed as listed
 from tecgen.frontend.syntax.calls import callee as callee
 from tecgen.frontend.syntax.frames import Exit as Exit, Frame as Frame
+from tecgen.frontend.syntax.growing import growable as growable
 from tecgen.frontend.syntax.handlers import (
     caught as caught,
     cleaned_up as cleaned_up,

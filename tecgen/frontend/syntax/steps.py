@@ -66,7 +66,9 @@ class Rewind:
 
     def go_back(self, keeps_notes: bool = False) -> None:
         for storage, earlier in self._written.items():
-            vars(storage).update(earlier, _cells={**earlier["_cells"]})
+            # An object that outlives a step may hold a newer one, which must not seem unwritten.
+            if storage.serial < self._written.since:
+                vars(storage).update(earlier, _cells={**earlier["_cells"]})
         snapshots.restore(self._state)
         self._now.active, self._now.aliases, self._frame.parked[:] = self._kept
         for own, length in () if keeps_notes else self._lengths:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,6 +156,10 @@ class Kind(trees.Leaf):
         limits = (min(ends), max(ends)) if dtype.kind in "bi" and ends else ANY_INTEGER
         flags = (self.is_array or other.is_array, self.is_row_major and other.is_row_major)
         return Kind(self.shape, dtype, limits if len(ends) == 4 else None, *flags)
+
+    def with_limits(self, widened: Callable[[Limits], Limits]) -> Kind:
+        is_integer = self.limits and self.dtype.kind != "b"
+        return replace(self, limits=widened(self.limits)) if self.limits and is_integer else self
 
     def node_for(self, leaf: Any) -> Node:
         if leaf is BLANK:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError
+from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, limits_of, of_size
 from tecgen.frontend.tensors.sizes import Size, as_index, for_user
@@ -29,8 +30,9 @@ class Counted:
     ``k`` is an integer, or a number that is below the length's upper limit for every item.
     """
 
-    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
-        self.length, self.item = as_count(length), item
+    def __init__(self, length: Any, item: Callable[[Any], Any], length_now: Any = None) -> None:
+        """``length_now`` gives the length of what may grow while it is walked."""
+        self.length, self.item, self.length_now = as_count(length), item, length_now
 
     def __iter__(self) -> Iterator[Any]:
         if not isinstance(self.length, int):
@@ -133,6 +135,8 @@ def _traced_length(start: Any, stop: Any, step: Any) -> Any:
 def counted(iterable: Any) -> Counted | None:
     if isinstance(iterable, Counted):
         return iterable
+    if isinstance(iterable, Growing):
+        return Counted(iterable.length, iterable.__getitem__, lambda: iterable.length)
     if isinstance(iterable, range):
         start, step = iterable.start, iterable.step
         length = max(-((start - iterable.stop) // step), 0)
@@ -151,7 +155,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if (own := counted(iterable)) is None:
         return enumerate(iterable, start)
     first = as_number(as_count(start))
-    return Counted(own.length, lambda k: (first + k, own.item(k)))
+    return Counted(own.length, lambda k: (first + k, own.item(k)), own.length_now)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
@@ -165,7 +169,16 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     ):
         return zip(*iterables, strict=strict)
     length = functools.reduce(ix.minimum if is_fixed else _lesser, lengths)
-    return Counted(length, lambda k: tuple(x.item(k) for x in parts))
+
+    def length_now() -> Any:
+        return functools.reduce(
+            _lesser, (x.length_now() if x.length_now else x.length for x in parts)
+        )
+
+    may_grow = any(x.length_now for x in parts)
+    return Counted(
+        length, lambda k: tuple(x.item(k) for x in parts), length_now if may_grow else None
+    )
 
 
 def _lesser(a: Any, b: Any) -> Any:
@@ -174,7 +187,7 @@ def _lesser(a: Any, b: Any) -> Any:
 
 
 def _reversed(sequence: Any) -> Any:
-    return reversed(counted(sequence) or sequence)
+    return reversed(sequence if (own := counted(sequence)) is None else own)
 
 
 def _product(*iterables: Any, repeat: int = 1) -> Any:

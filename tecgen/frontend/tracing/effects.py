@@ -11,11 +11,11 @@ from types import CellType
 from typing import Any, NamedTuple
 
 from tecgen.compiler.trace import Trace
-from tecgen.errors import ForeignTensorError, KindError, LimitError
+from tecgen.errors import ForeignTensorError, KindError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.tensor import node_of
-from tecgen.frontend.tracing import ownership, snapshots
+from tecgen.frontend.tracing import attempts, ownership, snapshots
 from tecgen.frontend.tracing.captures import MISSING, Captures, Members, Probe, Reading
 from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
@@ -26,12 +26,8 @@ _OF_SIZE = {"itemsize", "nbytes"}
 _OF_PRECISION = _OF_SIZE | {"eps", "epsneg", "nmant", "precision", "resolution"}
 _in_bodies: ContextVar[list[Exception]] = ContextVar("changes in bodies")
 _outside: ContextVar[Mapping[int, bool]] = ContextVar("holders older than the trace")
-# The steps of each loop that was compiled by choice, and 0 for each of NumPy's arrays that was made
-# as a tensor. `None` forbids both.
-_liberties: ContextVar[list[int] | None] = ContextVar("liberties")
 _silent: ContextVar[str] = ContextVar("what cannot print")
 _with_files: ContextVar[list[str]] = ContextVar("input and output")
-_MAX_UNROLLED_AFTER_ALL = 1_000_000
 
 
 class Watched(NamedTuple):
@@ -39,6 +35,7 @@ class Watched(NamedTuple):
     state: State  # that it holds for
     tests: list[Probe]  # further tests of that
     may_be_kept: bool
+    attempt: attempts.Attempt  # that made it
 
 
 class _Watch:
@@ -81,16 +78,25 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
     """
     watch, tests, errors = _Watch(roots), list[Probe](), list[Exception]()
     outside, files = snapshots.holders_of(watch.before.captures), list[str]()
+    (survey := snapshots.Survey({})).extend(watch.before.captures)
+    start = survey.snapshot()
+
+    def start_again() -> bool:
+        if is_possible := not files and snapshots.can_be_restored(start):
+            snapshots.restore(start)
+            errors.clear()
+        return is_possible
+
     with _setting(_in_bodies, errors), _setting(_outside, outside), _setting(_with_files, files):
         with noting_tensors(tests):
-            made, trace = _boldly_first(trace, watch, errors)
+            made, attempt = attempts.first_to_succeed(trace, start_again, watch.has_new_tensors)
         state, changed = watch.changes()
         _require_no_question_about_bfloat16(made, state.captures.names)
         errors += [_changing(changed[0], must_repeat)] if changed and must_repeat else []
         if errors or (state.captures.may_draw and not changed):
             shared = ownership.global_generators() if state.captures.may_draw else ()
             count, watch = len(errors), _Watch(roots, shared)
-            with _without_entropy(state.captures.may_draw):
+            with _without_entropy(state.captures.may_draw), attempts.like(attempt):
                 is_same_program = _text(trace()) == _text(made)
             state, changed = watch.changes()
             if changed or len(errors) > count or not is_same_program:
@@ -101,37 +107,7 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
         problem = f"the function reads a clock, which {must_repeat} cannot do each time"
         raise KindError(problem, "Pass the time as an argument.").at_users_line()
     is_steady = state.captures.is_complete and not state.captures.reads_a_clock and not files
-    return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed))
-
-
-def _boldly_first(
-    trace: Callable[[], Trace], watch: _Watch, errors: list[Exception]
-) -> tuple[Trace, Callable[[], Trace]]:
-    """The trace, and how to repeat it. A function that needs the values which a compiled loop
-    hides, or real arrays from NumPy, is traced again with those."""
-
-    def run(liberties: list[int] | None) -> Trace:
-        with _setting(_liberties, liberties):
-            return trace()
-
-    (survey := snapshots.Survey({})).extend(watch.before.captures)
-    state, taken = survey.snapshot(), list[int]()
-    try:
-        made = run(taken)
-        if not taken or not watch.has_new_tensors():
-            return made, lambda: run([])
-        first = None
-    except Exception as error:
-        is_modest = taken and not _with_files.get() and max(taken) <= _MAX_UNROLLED_AFTER_ALL
-        if not is_modest or isinstance(error, LimitError) or not snapshots.can_be_restored(state):
-            raise
-        first = error
-    snapshots.restore(state)
-    errors.clear()
-    try:
-        return run(None), lambda: run(None)
-    except Exception as error:
-        raise first or error from None
+    return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed), attempt)
 
 
 @contextmanager
@@ -157,15 +133,6 @@ def note_input_or_output(name: str) -> None:
     context.current().learned["effects"] = object()
     if (noted := _with_files.get(None)) is not None:
         noted.append(name)
-
-
-def is_cautious() -> bool:
-    return _liberties.get([]) is None
-
-
-def note_a_liberty(steps: int = 0) -> None:
-    if (taken := _liberties.get(None)) is not None:
-        taken.append(steps)
 
 
 def outside() -> Mapping[int, bool]:

@@ -121,6 +121,8 @@ def flatten(result: Any, name: str = "the result") -> tuple[list[Node], Structur
 
 
 def _flatten(result: Any, name: str, outputs: list[Node], in_record: bool = False) -> Structure:
+    if hasattr(type(result), "refuse_as_a_result"):
+        result.refuse_as_a_result()
     if (branches := trees.branches(result)) is not None:
         in_record |= trees.is_record(result)
         parts = [_flatten(x, name + step, outputs, in_record) for step, x in branches.items()]

@@ -134,8 +134,11 @@ def join_reductions(program: Program) -> Program:
         more = {*graph.reads(second)}.difference(graph.reads(first), program.inputs)
         if not more and _take_the_same_steps(first, second):
             moved = _joined(first, second)
-            later = loops.dependents(program.steps, moved).difference(moved)
-            steps = [step for step in program.steps if not later.isdisjoint(graph.writes(step))]
+            reached, steps = {*moved}, []
+            for step in program.steps:
+                if not reached.isdisjoint(graph.reads(step)):
+                    reached.update(graph.writes(step))
+                    steps.append(step)
             return join_reductions(program.rebuilt(steps, moved))
     return program
 
