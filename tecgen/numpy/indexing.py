@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import IndexingError, KindError, ShapeError
+from tecgen.errors import IndexingError, KindError, OptionError, ShapeError
 from tecgen.frontend.tensors import checks, constants, views
 from tecgen.frontend.tensors.elements import as_place
 from tecgen.frontend.tensors.notation import compute, element_of, unchecked
-from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, limits_of
+from tecgen.frontend.tensors.numbers import ANY_INTEGER, Limits, WeakNumber, limits_of, of_size
 from tecgen.frontend.tensors.shapes import broadcast_shapes, one_axis
 from tecgen.frontend.tensors.sharing import is_row_major
 from tecgen.frontend.tensors.slices import formula_of, slicer
@@ -26,6 +26,7 @@ from tecgen.frontend.tensors.tensor import (
     is_scalar,
     mapped,
     node_of,
+    raise_where,
     require_array,
     typed_scalar,
 )
@@ -250,6 +251,17 @@ def setitem(x: Tensor, key: tuple[Any, ...], value: Any) -> None:
             view[tuple(int(place[at]) for place in places)] = values[at]
         return
     chosen.write(values)
+
+
+def stepped(item: slice, length: Any) -> Any:
+    """The places of a slice whose step is a tensor, for a write."""
+    if constants.value_of(node_of(step := as_operand(item.step))) is not None:
+        return item
+    raise_where(step <= 0, OptionError, "the step of a slice must be positive if data give it")
+    span = compute(length, lambda i: i)[item.start : item.stop]
+    count = (of_size(span.extents[0]) + step - 1) // step.clip(1)
+    start = of_size(span._place.window.walks[0].start)
+    return start + compute(length, lambda i: i)[:count] * step
 
 
 def _set_masked(key: tuple[Any, ...], chosen: _Selection, value: Any) -> bool:

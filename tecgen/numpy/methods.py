@@ -120,6 +120,8 @@ class _OfTensor:
         key = key if isinstance(key, tuple) else (key,)
         if any(isinstance(item, Expr) for item in (*key, value)):
             raise KindError("an element of tg.compute cannot be assigned", "Return it instead.")
+        if isinstance(getattr(key[0] if key else None, "step", None), Tensor) and self.ndim:
+            key = indexing.stepped(key[0], self.extents[0]), *key[1:]
         if all(map(is_basic, key)):
             conversion.require_storable(value, self.dtype)
             assign(self, key, lambda shape: conversion.assignable(value, shape, self.dtype))

@@ -18,6 +18,7 @@ from tecgen.numpy.registry import depends_on_data, implements, require_default, 
 from tecgen.ops.elementwise import where
 from tecgen.ops.shape import moved_last
 from tecgen.ops.sorting import in_order, order_of, places_in
+from tecgen.transforms import moving
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
@@ -103,6 +104,8 @@ def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Any = None) -
     require_default("side", side, "left", "right")
     if a.ndim != 1:
         raise ShapeError(f"the sorted array must have one axis, but is {a}")
+    if moving.moves(*a.extents):
+        raise moving.refusal("the sorted array")
     dtype = np.result_type(a.dtype, v.dtype, BYTE if a.dtype == v.dtype == BOOL else BOOL)
     ascending = a
     if sorter is not None:

@@ -43,6 +43,8 @@ def standing_for(function: Any) -> Any:
     if isinstance(function, type):
         if issubclass(function, np.number | np.bool_):
             return functools.partial(_converted, function)
+        if function.__name__ == "RandomState":
+            return functools.partial(_seeded, function)
         if function is np.ndarray:
             return functools.partial(_uninitialized, function)
     if any(function is x for x in _TAKE_FUNCTIONS):
@@ -87,6 +89,14 @@ def _converted(kind: type, /, *args: Any) -> Any:
         return kind(*args)
     made = as_operand(args[0], kind)
     return made if made.ndim else made[()]
+
+
+def _seeded(kind: Any, /, seed: Any = None) -> Any:
+    """NumPy's own way asks the system for a seed first, which looks like a draw without one."""
+    if not isinstance(seed, int | np.integer):
+        return kind(seed)
+    (made := kind(np.random.MT19937(0))).seed(seed)
+    return made
 
 
 def _uninitialized(kind: type, /, *args: Any, **kwargs: Any) -> Any:

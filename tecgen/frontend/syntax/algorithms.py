@@ -64,7 +64,7 @@ def listed(make: Any, items: Any, element: OfItem, test: OfItem) -> Any:
 def compared(a: Any, b: Any, holds: Callable[[Any, Any], Any]) -> Any:
     """Tuples and lists, by the first items that differ."""
     for x, y in zip(a, b, strict=False):
-        if x is not y and x != y:
+        if id(x) != id(y) and x != y:
             return bool(holds(x, y))
     return holds(len(a), len(b))
 
@@ -83,6 +83,16 @@ def gcd(a: Any, b: Any) -> Any:
     while b:
         a, b = b, a % b
     return abs(a)
+
+
+def power(base: Any, exponent: Any, modulus: Any) -> Any:
+    if exponent < 0:
+        raise ValueError("a compiled pow() with a modulus takes no negative exponent")
+    found, base = 1 % modulus, base % modulus
+    while exponent:
+        found = found * base % modulus if exponent & 1 else found
+        base, exponent = base * base % modulus, exponent >> 1
+    return found
 
 
 def isqrt(n: Any) -> Any:

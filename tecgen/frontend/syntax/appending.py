@@ -27,7 +27,7 @@ class Appender:
 
     def __init__(self, original: list[Any], last: Spot) -> None:
         self._original, self._last = original, last
-        self._reads = self.items = list[Any]()
+        self._reads = self.items = list[Any]()  # a survey of the state follows `_reads`
         last.put(original[-1] if original else MISSING)
 
     def append(self, item: Any) -> None:
@@ -44,7 +44,7 @@ class Appender:
         raise KindError(problem, "Write into an array instead.").at_users_line()
 
     __len__ = __iter__ = __bool__ = __eq__ = __contains__ = __setitem__ = _refuse
-    __add__ = __radd__ = __iadd__ = __mul__ = __repr__ = _refuse
+    __add__ = __radd__ = __iadd__ = __mul__ = __repr__ = __array__ = _refuse
     __hash__ = None  # type: ignore[assignment]
 
     def __getattr__(self, name: str) -> Any:

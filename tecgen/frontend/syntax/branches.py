@@ -11,7 +11,8 @@ from tecgen.frontend.syntax import masks, values
 from tecgen.frontend.syntax.frames import Exit, Frame, Route, Suite
 from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.tensors import constants, context
-from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.numbers import WeakNumber, of_size
+from tecgen.frontend.tensors.sizes import Size, are_equal
 from tecgen.frontend.tensors.tensor import Tensor, node_of
 from tecgen.frontend.tracing import snapshots, tracer
 from tecgen.frontend.tracing.branches import skipping
@@ -26,6 +27,8 @@ Thunk = Callable[[], Any]
 def truth(value: Any) -> Truth:
     """``bool(value)``, which may come at run time."""
     value = value.length if type(value) is Growing else value
+    if isinstance(value, Size) and are_equal(value, 0) is None:
+        value = of_size(value.index)
     if not isinstance(value, Tensor) or not context.is_tracing():
         return bool(value)
     if any(size != 1 for size in value.extents):

@@ -14,10 +14,12 @@ from tecgen.frontend.syntax import algorithms, walks
 from tecgen.frontend.syntax.algorithms import NOTHING
 from tecgen.frontend.syntax.appending import Appender
 from tecgen.frontend.syntax.branches import choice, not_, truth
-from tecgen.frontend.syntax.calls import callee, is_traced, stands_for
+from tecgen.frontend.syntax.calls import PACKAGES, callee, is_traced, stands_for
 from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.syntax.growing import Growing, growable
+from tecgen.frontend.syntax.notes import note_an_effect
 from tecgen.frontend.syntax.operators import binary
+from tecgen.frontend.syntax.texts import Text
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import Size, for_user
@@ -139,8 +141,8 @@ def class_of(x: Any) -> type:
         return type(x.dtype.type(0).item())
     if isinstance(x, Tensor):
         return x.dtype.type if is_scalar(x) else np.ndarray
-    if isinstance(x, Growing | Appender):
-        return list
+    if isinstance(x, Growing | Appender | Text):
+        return str if isinstance(x, Text) else list
     return int if isinstance(x, Size) else range if isinstance(x, walks.Counted) else type(x)
 
 
@@ -162,6 +164,36 @@ def _hasattr(x: Any, name: str) -> bool:
     if class_of(x) is type(x) or name == "__array_namespace__":
         return hasattr(x, name)
     return hasattr(class_of(x), name)
+
+
+@stands_for(getattr)
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    if default and class_of(x) is not type(x) and not _hasattr(x, name):
+        return default[0]
+    return getattr(x, name) if class_of(x) is not type(x) else getattr(x, name, *default)
+
+
+@stands_for(next)
+def _next(*args: Any) -> Any:
+    note_an_effect("advances an iterator")
+    return next(*args)
+
+
+@stands_for(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None or not is_traced((base, exp, mod)):
+        return pow(base, exp, mod)
+    return rewritten(algorithms.power)(*map(as_int, (base, exp, mod)))
+
+
+def _of_functools(function: Any) -> Any:
+    """What ``singledispatch`` makes must see the class that a tensor stands for."""
+    if not hasattr(function, "dispatch") or not hasattr(function, "registry"):
+        return function
+    return lambda x, *args, **kwargs: callee(function.dispatch(class_of(x)))(x, *args, **kwargs)
+
+
+PACKAGES["functools"] = _of_functools
 
 
 @stands_for(sum)

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
+from collections import deque
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from contextvars import ContextVar
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from tecgen.errors import PACKAGE, is_installed
 from tecgen.frontend import trees
 from tecgen.frontend.syntax.functions import rewritten
+from tecgen.frontend.syntax.notes import note_an_effect
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Traced
 from tecgen.frontend.tracing import attempts, ownership
 from tecgen.frontend.tracing.captures import cell_contents
+from tecgen.runtime import arrays
 
 StandIn = Callable[..., Any]
 # By the id of a real function, what stands for it
@@ -24,6 +31,7 @@ TABLE: dict[int, StandIn] = {}
 PACKAGES: dict[str, Callable[[Any], StandIn]] = {}
 # They know tensors, or have their own ways to tell a lazy array.
 _LEFT_ALONE = ownership.STATELESS.union(["os", "array_api_compat", "array_api_extra", "numba"])
+_WATCHED = (type(None), ModuleType, type, list, dict, set, deque, np.ufunc, io.IOBase, ContextVar)
 
 
 def stands_for(*originals: Any) -> Callable[[StandIn], StandIn]:
@@ -42,6 +50,10 @@ def callee(function: Any) -> Any:
     if (ours := TABLE.get(id(function))) or not context.is_tracing():
         return ours if ours and context.is_tracing() else function
     kind = type(function)
+    if _may_change_unseen(function):
+        note_an_effect(
+            f"calls a method of a {type(function.__self__).__name__}, which may change it"
+        )
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind is MethodType:
@@ -59,6 +71,16 @@ def callee(function: Any) -> Any:
         return functools.partial(_made, function)
     own = method(function, "__call__")
     return functools.partial(own, function) if own else function
+
+
+def _may_change_unseen(function: Any) -> bool:
+    """Whether it is a method of an object whose state no snapshot can restore."""
+    owner = getattr(function, "__self__", None) if inspect.isroutine(function) else None
+    if ownership.is_generator(owner):
+        return True
+    is_known = isinstance(owner, _WATCHED) or arrays.is_array(owner)
+    is_a_value = getattr(type(owner), "__hash__") not in (None, object.__hash__)  # noqa: B009
+    return inspect.isbuiltin(function) and not (is_known or is_a_value)
 
 
 def _package(function: Any) -> str:
@@ -97,13 +119,9 @@ def _in_a_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _leads_to_tensors(value: Any) -> bool:
-    items = (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else [value]
-    )
+    if isinstance(value, dict):
+        value = [*value.values()]
+    items = value if isinstance(value, list | tuple) else [value]
     return any(isinstance(x, Traced) or (type(x) is FunctionType and _is_users(x)) for x in items)
 
 

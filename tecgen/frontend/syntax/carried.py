@@ -14,9 +14,9 @@ from tecgen.frontend.syntax import renamed, values
 from tecgen.frontend.syntax.appending import Appender
 from tecgen.frontend.syntax.carrier import Carrier, flag
 from tecgen.frontend.syntax.frames import Frame, Way
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.renamed import Renamed
 from tecgen.frontend.syntax.values import BLANK, Join, Kind, Partial, Unusable
-from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.storage import Owned, chosen
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.frontend.tracing import snapshots
@@ -26,8 +26,6 @@ from tecgen.frontend.tracing.guards import is_same
 from tecgen.frontend.tracing.snapshots import WHOLE, Holder, Spot
 from tecgen.ir.graph import Node
 from tecgen.transforms import moving
-
-_UNSET_READS = "reads of what is unset"
 
 
 class Unsettled(Exception):
@@ -95,7 +93,7 @@ class Carried:
 
     def __init__(self, plan: Forecast, body: Carrier, firsts: Mapping[Owned, Node]) -> None:
         self._plan, self._body, self._frame = plan, body, plan.frame
-        self._reads = context.current().learned.get(_UNSET_READS)
+        self._reads = notes().unset_reads
         self._storages = {x: body.carry(node, "an array of a loop") for x, node in firsts.items()}
         for storage, carry in self._storages.items():
             storage.hold(carry)
@@ -103,8 +101,13 @@ class Carried:
         self._appenders = [self._appender(*entry) for entry in plan.appended.items()]
         self._firsts = {slot: slot.get() for slot in (*plan.models, *plan.hidden)}
         self._leaves: dict[Spot, list[_Leaf]] = {}
-        for slot, model in [*plan.models.items()]:
+        # Variables that name one list share its copy.
+        lists = {id(self._firsts[x]): x for x in plan.models if values.containers(self._firsts[x])}
+        self._leaders = {x: lists.get(id(self._firsts[x]), x) for x in plan.models}
+        for slot, model in [x for x in plan.models.items() if self._leaders[x[0]] == x[0]]:
             self._enter(slot, model)
+        for slot, leader in self._leaders.items():
+            slot.put(leader.get())
         for slot, error in plan.hidden.items():
             slot.put(Unusable(error))
         for storage, doubt in plan.doubted.items():
@@ -135,7 +138,7 @@ class Carried:
             return made
 
         try:
-            self._require_private(slot, [slot])
+            self._require_private(slot, [x for x, own in self._leaders.items() if own == slot])
             slot.put(values.zipped(model, self._firsts[slot], entered, name))
         except UsageError as error:
             self._plan.hide(slot, error)
@@ -187,7 +190,12 @@ class Carried:
         for storage, carry in self._storages.items():
             self._body.hand_on(carry, storage.read(None))
         self._written = [x for x in self._storages if x in written]
-        for slot in self._plan.models:
+        for slot, leader in self._leaders.items():
+            if slot.get() is not leader.get():
+                raise KindError(
+                    f"{self._frame.name_of(slot)} is a second name for a list at first only"
+                )
+        for slot in self._leaves:
             self._hand_on(slot)
         for slot in changed:
             if slot not in self._plan.models and slot.key is not WHOLE:
@@ -227,7 +235,7 @@ class Carried:
 
     def _mend_slots(self, changed: Sequence[Spot]) -> None:
         plan, frame = self._plan, self._frame
-        plan.reads_unset |= context.current().learned.get(_UNSET_READS) is not self._reads
+        plan.reads_unset |= notes().unset_reads != self._reads
         for slot in plan.guesses.intersection(plan.models).difference(changed):
             del plan.models[slot]
             self._is_mended = True
@@ -345,10 +353,12 @@ class Carried:
         def result(kind: Kind, carry: Node) -> Tensor:
             return made.setdefault(carry, kind.value_of(results[carry]))
 
-        for slot, model in plan.models.items():
-            own = (result(leaf.kind, leaf.carry) for leaf in self._leaves[slot])
+        for slot, carried in self._leaves.items():
+            model, own = plan.models[slot], (result(leaf.kind, leaf.carry) for leaf in carried)
             leaves = [next(own) if isinstance(x, Kind) else x for x in trees.leaves(model)]
             slot.put(trees.filled(model, leaves))
+        for slot, leader in self._leaders.items():
+            slot.put(leader.get())
         for slot, (value, is_set) in self._outputs.items():
             if id(value) not in plan.older or isinstance(value, tuple):
                 value = trees.mapped(
@@ -391,6 +401,6 @@ def _require_one_type(name: str, old: Kind, new: Kind, both: Kind, may_peel: boo
     number, that step is better run by itself, unless that has been tried."""
     is_kept = old.limits or (old.dtype, old.is_array) == (both.dtype, both.is_array)
     is_alike = (new.dtype, not new.limits) == (both.dtype, not both.limits)
-    if not is_kept or not (is_alike or (new.limits and not may_peel)):
+    if not is_kept or not (is_alike or ((new.limits or both.narrow) and not may_peel)):
         problem = f"{name} enters a step of a loop as {old}, but leaves it as {new}"
         raise CarryShapeError(problem, "Give it its first value in that dtype.")

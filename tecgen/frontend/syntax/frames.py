@@ -10,7 +10,7 @@ from __future__ import annotations
 import dis
 import enum
 import traceback
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -18,10 +18,11 @@ from tecgen.compiler.trace import Failure
 from tecgen.errors import KindError, SourceLine, UsageError, is_tecgens
 from tecgen.frontend.syntax import growing, masks, values
 from tecgen.frontend.syntax.masks import Mask
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.rewriting import is_rewritten
 from tecgen.frontend.syntax.values import Join, Partial, Unusable
 from tecgen.frontend.tensors import context
-from tecgen.frontend.tracing import effects, snapshots
+from tecgen.frontend.tracing import attempts, effects, snapshots
 from tecgen.frontend.tracing.captures import MISSING, Captures, cell_contents
 from tecgen.frontend.tracing.snapshots import WHOLE, Snapshot, Spot, Survey
 from tecgen.ir import graph, scalar
@@ -69,7 +70,11 @@ class Frame:
         if signal:
             assert self._error
             raise self._error
-        return values.read(self._cells["the result"].cell_contents, name)
+        found, noted = self._cells["the result"].cell_contents, context.current().checks
+        count, value = len(noted), values.read(found, name)
+        if type(found) is Partial and found.missing is None and len(noted) > count:
+            notes().optional = value, found, noted[-1]
+        return value
 
     def returns(self, value: Any) -> Exit:
         self._cells["the result"].cell_contents = value
@@ -92,8 +97,14 @@ class Frame:
         """Finds what has come within reach."""
         held = [*map(cell_contents, self._cells.values())]
         roots = {"": self.code[0], **{f"*{n}": x for n, x in enumerate((*self.code, *held, *more))}}
-        self.survey.extend(found := Captures(roots))
+        self.survey.extend(found := Captures(roots, self._skips))
         return found
+
+    def _skips(self, container: Any) -> bool:
+        """A large table from outside would be walked at every branch. The trace's end looks."""
+        if is_skipped := self.survey.is_outside(container):
+            attempts.current().has_overlooked = True
+        return is_skipped
 
     def name_of(self, slot: Spot) -> str:
         _ = self.survey
@@ -112,7 +123,10 @@ class Frame:
 
     def names_for(self, container: Any) -> list[Spot] | None:
         """The variables that hold it, or ``None`` if anything else may."""
-        key, given = id(container), Captures({"": None, "*": self._given, "**": self._around()})
+        key, given = (
+            id(container),
+            Captures({"": None, "*": self._given, "**": self._around()}, self._skips),
+        )
         if self.survey.is_outside(container) or key in given.parents:
             return None
         found = [slot for slot in self._own if slot.get() is container]
@@ -228,7 +242,8 @@ class Frame:
             problem = f"which {type(what).__name__} {self.name_of(slot)} is depends on the data"
             error = KindError(problem, "Choose among tuples or arrays, or choose a copy.")
             is_unseen = names is not None and (is_over or not names)
-            spoiled = [] if is_unseen else [slot] if self.is_own(slot) else None
+            # A caller may have another name for what is not in a variable of this function.
+            spoiled = ([] if is_unseen else [slot]) if self.is_own(slot) else None
         if spoiled is None:
             raise context.refused(error.at_users_line())
         for own in spoiled:
@@ -238,7 +253,7 @@ class Frame:
         """``items`` are those that a list has had besides."""
         advice = "Write into an array that the function makes or gets as an argument."
         if isinstance(slot.holder, snapshots.Irreversible):
-            what = "an array that is no tensor, or advances an iterator"
+            what = "an array that is no tensor, or advances an iterator or a random generator"
         elif self.survey.is_outside(slot.holder.of):
             what = f"{self.name_of(slot)} outside the function"
         else:
@@ -248,17 +263,23 @@ class Frame:
 
     def _require_a_memo(self, slot: Spot, other: Any) -> None:
         now = slot.holder.contents()
-        if slot.key is WHOLE:
-            is_new = isinstance(now, Mapping) and _agree(now, other)
-        else:
-            is_new = any(x[slot.key] is None or x[slot.key] is MISSING for x in (now, other))
+        if slot.key is not WHOLE:
+            is_new = effects.is_a_memo(other[slot.key], now[slot.key])
+        elif is_new := isinstance(now, Mapping) and other.keys() <= now.keys():
+            pairs = ((other.get(key, MISSING), new) for key, new in now.items())
+            is_new = all(old is new or effects.is_a_memo(old, new) for old, new in pairs)
         if not is_new:
             slot.holder.restore(other)
         effects.changed_in_a_body(self.changing(slot, "branch"), may_be_a_memo=is_new)
 
 
-def _agree(a: Mapping[Any, Any], b: Container[Any]) -> bool:
-    return all(a[key] is b[key] for key in a if key in b)  # type: ignore[index]
+def optional(value: Any) -> Any:
+    """For a result that is assigned to a name, which can hold ``None`` for some items."""
+    last, noted = notes().optional, context.current().checks
+    if last and value is last[0] and noted and noted[-1] is last[2]:
+        noted.pop()
+        return last[1]
+    return value
 
 
 def _as_failure(error: Exception) -> Failure | None:

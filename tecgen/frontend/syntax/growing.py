@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from tecgen.errors import KindError, LimitError
 from tecgen.frontend import trees
 from tecgen.frontend.syntax import values
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.values import Kind
 from tecgen.frontend.tensors import checks, constants, context
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber
@@ -37,12 +38,12 @@ def growable(value: Any, place: Hashable) -> Any:
     ):
         return value
     if (known := attempts.current().growing.get(place)) is None:
-        context.current().learned["made at", id(value)] = place, value
+        notes().lists[id(value)] = place, value
         return value
     attempts.note_a_liberty()
     # Lists of one kind share it, so that they can take each other's names.
     key, room = repr(known[0]), max(room for _, room in attempts.current().growing.values())
-    origin = context.current().learned.setdefault(("list of", key), _Origin(set(), known[0], room))
+    origin = notes().kinds_of_list.setdefault(key, _Origin(set(), known[0], room))
     origin.places.add(place)
     made = Growing.empty(origin)
     for item in value:
@@ -52,7 +53,7 @@ def growable(value: Any, place: Hashable) -> Any:
 
 def note_growth(container: Any, items: Sequence[Any], around: Sequence[Tensor]) -> None:
     """``items`` have been in a container whose length a branch or a loop changes."""
-    place, _ = context.current().learned.get(("made at", id(container)), (None, None))
+    place, _ = notes().lists.get(id(container), (None, None))
     if place and items and not attempts.current().unrolls and (model := _common(items)) is not None:
         largest = max((ix.estimate(ix.product(x.extents)) for x in around), default=0)
         _learn(place, model, max(_LEAST_ROOM, _ROOM_FOR_AN_ELEMENT * largest))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from tecgen.errors import KindError, LimitError
+from tecgen.frontend.syntax.builtins import class_of
 from tecgen.frontend.syntax.calls import method
 from tecgen.frontend.syntax.frames import Frame
 from tecgen.frontend.tensors import context
-from tecgen.frontend.tensors.tensor import Tensor, Traced
+from tecgen.frontend.tensors.tensor import Tensor
+
+_OUR_CLASSES = re.compile(r"\b(Tensor|WeakNumber|Size|Counted|Generated|Growing|Appender|Text)\b")
 
 
 @contextlib.contextmanager
@@ -23,6 +24,10 @@ def caught(kinds: Callable[[], Any]) -> Iterator[None]:
     checks, hazards = len(now.checks), len(now.hazards)
     try:
         yield
+    except Exception as found:
+        if context.is_tracing() and _is_for_a_tensor(found) and isinstance(found, kinds()):
+            context.refused(found)
+        raise
     finally:
         possible = [(x.kind, x.line) for check in now.checks[checks:] for x in check.failures]
         for kind, line in (*possible, *((kind, "") for kind in now.hazards[hazards:])):
@@ -40,14 +45,11 @@ def _builtin(kind: type) -> type:
     return next(x for x in kind.__mro__ if not x.__module__.startswith("tecgen"))
 
 
-def handling() -> None:
-    """At the start of a handler, which must not hide what only a tensor causes."""
-    error = sys.exception()
-    is_missing = isinstance(error, AttributeError) and isinstance(error.obj, Traced)
-    if is_missing and hasattr(np.ndarray, error.name or ""):  # type: ignore[union-attr]
-        raise context.refused(error)  # type: ignore[arg-type]
-    if isinstance(error, KindError | LimitError) and context.is_tracing():
-        raise context.refused(error)
+def _is_for_a_tensor(error: Exception) -> bool:
+    """Whether the real value might not have caused it."""
+    if isinstance(error, AttributeError) and class_of(error.obj) is not type(error.obj):
+        return hasattr(class_of(error.obj), error.name or "")
+    return isinstance(error, KindError | LimitError) or bool(_OUR_CLASSES.search(str(error)))
 
 
 @contextlib.contextmanager

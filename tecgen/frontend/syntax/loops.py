@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from tecgen.errors import LimitError
 from tecgen.frontend.syntax import masks, walks
 from tecgen.frontend.syntax.branches import Truth, truth
 from tecgen.frontend.syntax.frames import Exit, Frame, Suite
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.steps import Rewind, Steps, Turn
 from tecgen.frontend.tensors import context, limits
 from tecgen.frontend.tensors.numbers import WeakNumber
@@ -26,7 +27,6 @@ _MAX_UNROLLED, _MAX_TENSORS = 8, 1500
 _MAX_PYTHONS = 20_000
 # The first steps may differ from the rest, as when a name starts as None.
 _MAX_PEELED = 2
-_DUE = cast(Exit, object())  # in place of a signal: the remaining steps are to be compiled
 
 
 def for_(frame: Frame, iterable: Any, body: Suite, orelse: Suite | None) -> Exit | None:
@@ -61,13 +61,10 @@ def _drawing(items: Iterator[Any], body: Suite) -> Turn:
 class _Driver:
     def __init__(self, frame: Frame, turn: Turn) -> None:
         self._frame, self._turn, self._first = frame, turn, len(frame.parked)
-        self._done, self._failures, self._is_unrolled = (
-            0,
-            list[Exception](),
-            attempts.current().unrolls,
-        )
-        self._learned, self._start = context.current().learned, _spent()
-        self._site = turn.body and turn.body.__code__
+        self._done, self._failures = 0, list[Exception]()
+        self._is_unrolled = attempts.current().unrolls
+        self._notes, self._site = notes(), turn.body and turn.body.__code__
+        self._start = self._spent()
 
     def run(self, orelse: Suite | None) -> Exit | None:
         frame, first = self._frame, self._first
@@ -85,36 +82,41 @@ class _Driver:
 
     def _steps(self) -> Exit | None:
         self._test()
-        outcome = self._on_trial() if self._needs_a_trial() else self._in_python()
-        while outcome is _DUE:
-            outcome = self._compiled()
-        return outcome
+        signal = self._on_trial() if self._needs_a_trial() else self._in_python()
+        while signal is None and self._going is not False:
+            signal = self._compiled()
+        return signal
 
     def _test(self) -> None:
         self._going = self._frame.attempt(lambda: self._turn.goes_on(self._done), self._first)
 
     def _in_python(self) -> Exit | None:
+        """Until the loop ends, or its remaining steps are to be compiled."""
         while self._going is not False:
             if self._going is Exit.RAISED:
                 return Exit.RAISED
-            if signal := _DUE if self._is_due() else self._step():
+            if self._is_due():
+                break
+            if signal := self._step():
                 return signal
         return None
 
     def _on_trial(self) -> Exit | None:
         """The steps that show a loop to be long are taken back, so that none is compiled twice."""
         with Rewind(self._frame) as start:
-            outcome = self._in_python()
-        if outcome is _DUE and start.is_possible():
-            start.go_back()
-            self._done, self._going = 0, True
-        elif outcome is _DUE:
+            signal = self._in_python()
+        if signal or self._going is False:
+            return signal
+        builds_data = not self._spent().since(self._start).tensors and start.has_grown()
+        if builds_data or not start.is_possible():
             self._is_unrolled = True
             return self._in_python()
-        return outcome
+        start.go_back()
+        self._done, self._going = 0, True
+        return None
 
     def _step(self) -> Exit | None:
-        frame, before = self._frame, _spent()
+        frame, before = self._frame, None if self._is_unrolled else self._spent()
         if isinstance(self._going, WeakNumber):
             frame.look()
             stays, context.current().active = masks.split(self._going.node)
@@ -122,63 +124,73 @@ class _Driver:
             context.current().active = stays
         signal = frame.attempt(functools.partial(self._turn.step, self._done), self._first)
         self._done += 1
-        self._learned["steps"] = self._learned.get("steps", 0) + 1
-        most = self._learned.get(("cost", self._site), _Cost(0, 0))
-        self._learned["cost", self._site] = _Cost(*map(max, _spent().since(before), most))
+        self._notes.steps += 1
+        if before:
+            most = self._notes.costs.get(self._site, _Cost(0, 0))
+            self._notes.costs[self._site] = _Cost(*map(max, self._spent().since(before), most))
         if (left := frame.resume(self._first, Exit.CONTINUE, signal)) is None:
             self._test()
         return left
 
     def _needs_a_trial(self) -> bool:
-        length, each = self._turn.length, self._learned.get(("cost", self._site))
         if not self._site or self._going is not True or self._is_unrolled or self._is_due():
             return False
-        return length > 2 and not each if length else not each or bool(each.tensors)
+        length, each = self._turn.length, self._notes.costs.get(self._site)
+        if length is None:
+            return each is None or each.tensors > 0
+        return each is None and length > _MAX_UNROLLED
 
     def _is_due(self) -> bool:
-        length, each = self._turn.length, self._learned.get(("cost", self._site))
         if not self._site:
             return False
-        if self._going is not True or (length is None and len(self._frame.parked) > self._first):
-            if len(self._failures) > _MAX_PEELED:
-                raise self._failures[-1]
-            return True
-        if self._is_unrolled or not each or (length or 3) <= 2:
+        has_exits = self._turn.length is None and len(self._frame.parked) > self._first
+        if self._going is True and not has_exits:
+            return not self._is_unrolled and self._is_long()
+        if len(self._failures) > _MAX_PEELED:
+            raise self._failures[-1]
+        return True
+
+    def _is_long(self) -> bool:
+        length, each = self._turn.length, self._notes.costs.get(self._site)
+        was_compiled = self._site in self._notes.hints
+        if each is None or (length is not None and length - self._done <= 2):
             return False
-        was_long = ("plan", self._site) in self._learned
         if not each.tensors:
-            steps = (
-                length * each.steps if length and was_long else _spent().since(self._start).steps
-            )
-            return bool(steps > _MAX_PYTHONS)
-        if length is None and was_long:
+            if length is not None and was_compiled:
+                return bool(length * each.steps > _MAX_PYTHONS)
+            return self._spent().since(self._start).steps > _MAX_PYTHONS
+        if length is None and was_compiled:
             return True
-        count = length or self._done + 1
+        count = self._done + 1 if length is None else length
         return bool(count > _MAX_UNROLLED or count * each.tensors > _MAX_TENSORS)
 
     def _compiled(self) -> Exit | None:
         steps, failure = Steps(self._frame, self._turn, self._done, self._going), None
         with Rewind(self._frame) as start:
             try:
-                signal = steps.compile(("plan", self._site), may_peel=not self._failures)
+                signal = steps.compile(self._site, may_peel=not self._failures)
             except Exception as error:
-                is_final = (
-                    isinstance(failure := error, LimitError) or attempts.current().has_learned
-                )
+                is_final = isinstance(error, LimitError) or attempts.current().has_learned
                 if is_final or not start.is_possible():
                     raise context.refused(error)  # noqa: B904
+                failure = error
         if failure:
             start.go_back()
             self._failures.append(failure)
             self._is_unrolled |= len(self._failures) > _MAX_PEELED
             return self._step() or self._in_python()
-        self._learned["loops"] = self._learned.get("loops", 0) + 1
+        self._notes.loops += 1
         if self._going is True:
             attempts.note_a_liberty(self._turn.length or 1)
-        if not steps.left_over:
-            return signal
-        self._done, self._is_unrolled = self._turn.length - steps.left_over, True
-        return self._in_python()
+        self._going, self._is_unrolled = steps.left_over > 0, True
+        if steps.left_over:
+            self._done = self._turn.length - steps.left_over
+        return signal or self._in_python()
+
+    def _spent(self) -> _Cost:
+        """So far. A compiled loop is dear to compile, however few tensors it makes."""
+        tensors = limits.tensors_made() + self._notes.loops * _MAX_TENSORS // 3
+        return _Cost(tensors, self._notes.steps)
 
 
 class _Cost(NamedTuple):
@@ -187,10 +199,3 @@ class _Cost(NamedTuple):
 
     def since(self, earlier: _Cost) -> _Cost:
         return _Cost(self.tensors - earlier.tensors, self.steps - earlier.steps)
-
-
-def _spent() -> _Cost:
-    """So far. A compiled loop is dear to compile, however few tensors it makes."""
-    learned = context.current().learned
-    tensors = limits.tensors_made() + learned.get("loops", 0) * _MAX_TENSORS // 3
-    return _Cost(tensors, learned.get("steps", 0))

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.values import negated
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tracing.branches import while_active
@@ -27,19 +28,19 @@ def split(condition: Node) -> tuple[Node, Node]:
     """The active items for which it holds, and the others."""
     conditions = graph.view(condition), negated(condition)
     (yes, no), now = map(while_active, conditions), context.current()
-    now.learned["half", yes] = _Half(now.active, no, conditions[0])
-    now.learned["half", no] = _Half(now.active, yes, conditions[1])
+    notes().halves[yes] = _Half(now.active, no, conditions[0])
+    notes().halves[no] = _Half(now.active, yes, conditions[1])
     return yes, no
 
 
 def union(masks: Iterable[Mask]) -> Mask:
-    learned, found = context.current().learned, dict[Mask, None]()
+    known, found = notes(), dict[Mask, None]()
     waiting = [*masks]
     while waiting:
         mask = waiting.pop()
-        half = learned.get(("half", mask))
-        if ("parts", mask) in learned:
-            waiting += learned["parts", mask]
+        half = known.halves.get(mask)
+        if mask in known.parts:
+            waiting += known.parts[mask]
         elif half and half.other in found:
             del found[half.other]
             waiting.append(half.whole)
@@ -47,16 +48,16 @@ def union(masks: Iterable[Mask]) -> Mask:
             found[mask] = None
     if None in found or len(found) == 1:
         return None if None in found else next(iter(found))
-    if (key := ("union", frozenset(found))) not in learned:
+    if (key := frozenset(found)) not in known.unions:
         flags = (scalar.load(mask, ()) for mask in found if mask)
-        learned[key] = made = graph.filled((), functools.reduce(operator.or_, flags))
-        learned["parts", made] = [*found]
-    return learned[key]  # type: ignore[no-any-return]
+        known.unions[key] = made = graph.filled((), functools.reduce(operator.or_, flags))
+        known.parts[made] = [*found]
+    return known.unions[key]  # type: ignore[no-any-return]
 
 
 def telling(mask: Mask, rest: Mask) -> Node:
     """What tells the items of one from those of the ``rest``. The plain condition is best, since
     it may be the same for all items where the masks are not."""
-    half = context.current().learned.get(("half", mask))
+    half = notes().halves.get(mask)
     assert mask
     return half.condition if half and half.other is rest else mask

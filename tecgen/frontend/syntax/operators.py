@@ -17,12 +17,13 @@ from tecgen.frontend.syntax.branches import Thunk, and_, not_, truth
 from tecgen.frontend.syntax.calls import callee, is_traced, method
 from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.syntax.growing import Growing
+from tecgen.frontend.syntax.notes import is_in_a_body
 from tecgen.frontend.syntax.texts import text
 from tecgen.frontend.syntax.values import Join, Kind, Partial
 from tecgen.frontend.syntax.walks import as_count, as_number
 from tecgen.frontend.tensors import aliases, checks, constants, context
-from tecgen.frontend.tensors.numbers import WeakNumber
-from tecgen.frontend.tensors.sizes import Size
+from tecgen.frontend.tensors.numbers import WeakNumber, is_weak
+from tecgen.frontend.tensors.sizes import Size, are_equal, as_index
 from tecgen.frontend.tensors.tensor import Tensor, Traced, borrowed, is_scalar, node_of
 from tecgen.frontend.tracing import attempts, effects
 from tecgen.ir.dtypes import BOOL, is_supported
@@ -47,16 +48,25 @@ def binary(kind: str, a: Any, b: Any) -> Any:
         is_sequence = all(isinstance(x, tuple) for x in (a, b)) or type(a) is type(b) is list
         if kind in _COMPARISONS and is_sequence and is_traced((a, b)):
             return rewritten(algorithms.compared)(a, b, functools.partial(binary, kind))
-        a, b = _as_operand(a), _as_operand(b)
+        if Size in (type(a), type(b)) and not _is_of_sizes(kind, a, b):
+            a, b = as_number(a), as_number(b)
         goes_first = type(b) is type(a) or not isinstance(b, type(a))
         if goes_first and (own := method(a, name)) and (found := own(a, b)) is not NotImplemented:
             return found
     return getattr(operator, name)(a, b)
 
 
-def _as_operand(x: Any) -> Any:
-    """A length that data decide is a number like any other."""
-    return as_number(x) if isinstance(x, Size) and moves(x.index) else x
+def _is_of_sizes(kind: str, a: Any, b: Any) -> bool:
+    """Whether the result is a size, or is known now. Otherwise a size is a number like any."""
+    if not all(isinstance(x, Size | int | np.integer) for x in (a, b)):
+        return not all(map(is_weak, (a, b))) and not moves(
+            *(x.index for x in (a, b) if type(x) is Size)
+        )
+    if moves(*map(as_index, (a, b))):
+        return False
+    if kind in ("Eq", "NotEq"):
+        return are_equal(a, b) is not None
+    return kind in ("Add", "Sub", "Mult", "FloorDiv", "Mod")
 
 
 def in_place(kind: str, a: Any, b: Any) -> Any:
@@ -92,6 +102,10 @@ def _is(a: Any, b: Any) -> Any:
         return a is b
     if all(type(x) is bool or (isinstance(x, WeakNumber) and x.dtype == BOOL) for x in (a, b)):
         return a == b
+    if all(is_weak(x) and Kind.of(x).dtype.kind == "i" for x in (a, b)):
+        raise context.refused(
+            KindError("is cannot compare traced integers", "Use ==.").at_users_line()
+        )
     if type(a) is type(b) is Tensor and not is_scalar(a) and not is_scalar(b):
         first, second = (aliases.ancestors(x._place.storage.owner) for x in (a, b))
         if first != second and first & second:
@@ -145,13 +159,12 @@ def writable(value: Any) -> Any:
 
 
 def _require_a_real_write(*operands: Any) -> None:
-    now = context.current()
     is_known = all(
         isinstance(x, Tensor) and constants.value_of(node_of(x)) is not None
         for x in trees.leaves(operands)
         if isinstance(x, Traced)
     )
-    if not is_known or now.active or now.since != now.floor:
+    if not is_known or is_in_a_body():
         raise KindError(
             "the function writes to an array that it neither made nor got as an argument",
             "Pass it as an argument, or write to a copy.",
@@ -209,7 +222,9 @@ class _OfSequence(_Indexed):
         if not items:
             raise IndexError(f"{type(items).__name__} index out of range")
         if all(values.is_data(x) and not isinstance(x, Tensor | np.ndarray) for x in items):
-            kind = functools.reduce(Kind.joined, map(Kind.of, items))
+            kind = functools.reduce(
+                lambda a, b: values.common_kind(a, b, "an item"), items, items[0]
+            )
             table = Tensor(constants.literal(np.array(items, kind.dtype)))
             return kind.value_of(node_of(table[key]))
         if len(items) > _MAX_CHOICES or values.containers(tuple(items)):

@@ -13,6 +13,7 @@ the user's file, so tracebacks and errors show the user's lines.
 import ast
 import copy
 import functools
+import re
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
@@ -43,14 +44,22 @@ def rewritten(code: CodeType, found: sources.Found) -> CodeType:
     module = sources.compiled(ast.fix_missing_locations(ast.copy_location(outer, root)), code)
     codes = sources.codes_in(module)
     next(x for x in codes if x.co_name == ".outer")
-    return _named_like(next(codes), code)
+    root = next(codes)
+    return _named_like(root, code, root.co_qualname, code.co_qualname)
 
 
-def _named_like(code: CodeType, owner: CodeType) -> CodeType:
-    if code.co_name.startswith(_BLOCK):
-        code = code.replace(co_name=owner.co_name, co_qualname=owner.co_qualname)
-    own = (_named_like(x, code) if isinstance(x, CodeType) else x for x in code.co_consts)
-    return code.replace(co_consts=(*own, _MARK))
+def _named_like(code: CodeType, owner: CodeType, prefix: str, original: str) -> CodeType:
+    """No block shows in a name. The root's own had the ``prefix``."""
+    name = owner.co_name if code.co_name.startswith(_BLOCK) else code.co_name
+    path = re.sub(rf"\.<locals>\.\{_BLOCK}\d", "", original + code.co_qualname.removeprefix(prefix))
+    made = code.replace(co_name=name, co_qualname=path)
+
+    def constant(x: Any) -> Any:
+        if isinstance(x, CodeType):
+            return _named_like(x, made, prefix, original)
+        return path if type(x) is str and x == code.co_qualname else x  # a class holds its own
+
+    return made.replace(co_consts=(*map(constant, code.co_consts), _MARK))
 
 
 def is_rewritten(code: CodeType) -> bool:
@@ -317,7 +326,10 @@ class _Rewriter(_Expressions):
             value for target, value in pairs
             if ast.unparse(target) in self._scope.resized and _makes_a_list(value)
         )  # fmt: skip
+        may_be_none = isinstance(node.value, ast.Call | ast.IfExp)
         self.generic_visit(node)
+        if may_be_none and all(isinstance(x, ast.Name) for x in node.targets):
+            node.value = _ours("optional", node.value)
         node.value = _ours("writable", node.value) if is_written else node.value
         return node
 
@@ -375,7 +387,6 @@ class _Rewriter(_Expressions):
     def visit_Try(self, node: Any) -> Any:
         self.generic_visit(node)
         for handler in node.handlers:
-            handler.body.insert(0, ast.Expr(_ours("handling")))
             kinds = handler.type or ast.copy_location(_name("Exception"), handler)
             node.body = [_with(_ours("caught", _lambda(kinds)), node.body)]
         if node.finalbody:

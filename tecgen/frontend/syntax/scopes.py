@@ -1,6 +1,7 @@
 """Questions about the names and the expressions of one function's syntax tree."""
 
 import ast
+import builtins
 from collections.abc import Iterable, Iterator
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -70,6 +71,9 @@ def _targets(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield node.target
         elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             yield node
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            is_builtin = hasattr(builtins, node.func.id)
+            yield from (x for x in node.args if isinstance(x, ast.Name) and not is_builtin)
 
 
 def _root(target: ast.AST) -> str:

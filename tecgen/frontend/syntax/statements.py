@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tecgen.frontend.syntax import calls, functions, maths, walks  # noqa: F401
+from tecgen.frontend.syntax import calls, functions, maths, operators, walks  # noqa: F401
 from tecgen.frontend.syntax.branches import (
     and_ as and_,
     branch as branch,
@@ -13,14 +13,13 @@ from tecgen.frontend.syntax.branches import (
     or_ as or_,
     truth as truth,
 )
-from tecgen.frontend.syntax.builtins import Generated as Generated, listed as listed
+from tecgen.frontend.syntax.builtins import Generated as Generated, class_of, listed as listed
 from tecgen.frontend.syntax.calls import callee as callee
-from tecgen.frontend.syntax.frames import Exit as Exit, Frame as Frame
+from tecgen.frontend.syntax.frames import Exit as Exit, Frame as Frame, optional as optional
 from tecgen.frontend.syntax.growing import growable as growable
 from tecgen.frontend.syntax.handlers import (
     caught as caught,
     cleaned_up as cleaned_up,
-    handling as handling,
     managed as managed,
     matched as matched,
 )
@@ -31,7 +30,6 @@ from tecgen.frontend.syntax.operators import (
     compare as compare,
     in_place as in_place,
     indexed as indexed,
-    owner as owner,
     writable as writable,
 )
 from tecgen.frontend.syntax.texts import formatted as formatted, joined as joined
@@ -44,6 +42,19 @@ functions.statements.cell_contents = sys.modules[__name__]
 
 def unset() -> Any:
     return MISSING
+
+
+def owner(of: Any, name: str) -> Any:
+    if name == "__class__" and class_of(of) is not type(of):
+        return _Classed(class_of(of))
+    return operators.owner(of, name)
+
+
+class _Classed:
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+    __class__ = property(lambda self: self.kind)
 
 
 def walker(function: Any) -> Any:

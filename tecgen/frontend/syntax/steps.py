@@ -10,13 +10,15 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from tecgen.errors import KindError
+from tecgen.compiler.trace import Check
+from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend.syntax import masks, values, walks
 from tecgen.frontend.syntax.branches import Truth
 from tecgen.frontend.syntax.carried import Carried, Forecast, Unsettled
 from tecgen.frontend.syntax.carrier import Carrier, flag
 from tecgen.frontend.syntax.frames import Exit, Frame, Suite, Way
-from tecgen.frontend.tensors import context
+from tecgen.frontend.syntax.notes import notes
+from tecgen.frontend.tensors import checks, constants, context
 from tecgen.frontend.tensors.numbers import WeakNumber, limits_of
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tracing import snapshots
@@ -25,9 +27,11 @@ from tecgen.frontend.tracing.captures import MISSING
 from tecgen.frontend.tracing.carries import Faults
 from tecgen.ir import graph, index as ix, loops, scalar
 from tecgen.ir.dtypes import INT64
-from tecgen.ir.graph import Loop, Node
+from tecgen.ir.graph import Loop, Node, Program
+from tecgen.transforms.lowering.loops import prune
 
 _MAX_PASSES = 24
+_MAX_FORESEEN = 500  # the steps that are run while tracing, to see whether a check will fail
 _FEW_STEPS = 1024  # its gradient can keep every one of so many
 
 
@@ -47,7 +51,7 @@ class Rewind:
     def __init__(self, frame: Frame) -> None:
         self._frame, self._now = frame, context.current()
         self.captures = frame.look()
-        self._state, self._effects = frame.survey.snapshot(), self._now.learned.get("effects")
+        self._state, self._effects = frame.survey.snapshot(), notes().effects
         now, self._journal = self._now, context.journal()
         lists = now.checks, now.refusals, now.warnings, now.not_negative, now.hazards
         self._lengths = [(own, len(own)) for own in (*lists, now.transcript.messages)]
@@ -61,8 +65,12 @@ class Rewind:
         self._journal.__exit__(None, None, None)
 
     def is_possible(self) -> bool:
-        has_effects = self._now.learned.get("effects") is not self._effects
+        has_effects = notes().effects != self._effects
         return not has_effects and snapshots.can_be_restored(self._state)
+
+    def has_grown(self) -> bool:
+        """Whether a container has another length."""
+        return any(slot.key is snapshots.WHOLE for slot in snapshots.changes(self._state))
 
     def go_back(self, keeps_notes: bool = False) -> None:
         for storage, earlier in self._written.items():
@@ -84,10 +92,10 @@ class Steps:
         self.left_over = 0  # the last steps, which do not make up a period
 
     def compile(self, key: Hashable, may_peel: bool) -> Exit | None:
-        learned, plan = context.current().learned, None
+        hints, plan = notes().hints, None
         for _ in range(_MAX_PASSES):
             with Rewind(self._frame) as start:
-                plan = plan or Forecast(self._frame, start.captures, learned.get(key), may_peel)
+                plan = plan or Forecast(self._frame, start.captures, hints.get(key), may_peel)
                 try:
                     finish = self._traced(plan)
                 except Unsettled:
@@ -96,7 +104,7 @@ class Steps:
                 raise KindError("a compiled loop has effects outside the function").at_users_line()
             start.go_back(keeps_notes=finish is not None)
             if finish:
-                learned[key] = plan.hints()
+                hints[key] = plan.hints()
                 return finish()
         raise KindError("the types of this loop's variables never settle").at_users_line()
 
@@ -124,7 +132,12 @@ class Steps:
             for way in reversed(ways):
                 frame.go_on(way) if way is ways[-1] else frame.join(way)
             carried.leave(written, is_sure=self._going is True)
+        limit = body.ever(_beyond_our_limits(noted)) if self._may_be_unrolled(noted) else None
         results = self._closed(body, counter, plan.period, more, faults := Faults(body, noted))
+        if limit and _is_surely_set(results[limit]):
+            raise KindError(
+                "a step of this loop needs Python's own integers or slices"
+            ).at_users_line()
         is_endless = self._going is True and self._is_endless
 
         def finish() -> Exit | None:
@@ -133,6 +146,10 @@ class Steps:
             return ends.finish(frame, results, is_endless)
 
         return finish
+
+    def _may_be_unrolled(self, noted: Sequence[Check]) -> bool:
+        length = self._turn.length
+        return isinstance(length, int) and length <= _MAX_FORESEEN and any(map(_is_ours, noted))
 
     def _period(self, plan: Forecast, body: Carrier, counter: Node, first: int) -> Any:
         """Parks every way. Returns the mask of those that go on, or ``False``."""
@@ -183,6 +200,24 @@ class Steps:
         body.hand_on(counter, _plus(counter, period), for_all=has_loops)
         most = ix.ceil_div(max(self._most - self._done, 0), period)
         return body.repeated(most if 0 < most <= _FEW_STEPS else None)
+
+
+def _is_ours(check: Check) -> bool:
+    """Whether it may fail where Python would not, as for an integer beyond 64 bits."""
+    return any(failure.kind in (RangeError, OptionError, ShapeError) for failure in check.failures)
+
+
+def _beyond_our_limits(noted: Sequence[Check]) -> Node:
+    code = checks.combined([*filter(_is_ours, noted)]).codes
+    return graph.filled((), scalar.load(code, ()) > 0)
+
+
+def _is_surely_set(result: Node) -> bool:
+    """Whether a flag of a loop needs no data, is quick to find out, and is true."""
+    program = prune(Program((), (result,)).with_constants())
+    if sum(isinstance(step, Loop) and step.time is not None for step in program.all_steps) > 1:
+        return False
+    return bool(constants.value_of(program.outputs[0]))
 
 
 def _as_node(test: Truth) -> Node:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import inspect
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from io import IOBase
 from typing import Any, NoReturn
 
 from tecgen.errors import KindError, warn
 from tecgen.frontend import trees
 from tecgen.frontend.syntax.calls import PACKAGES, StandIn, stands_for
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.syntax.walks import as_number
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Tensor, is_scalar
 from tecgen.frontend.tracing import effects, tracer
+from tecgen.frontend.tracing.captures import PLAIN_TYPES
 from tecgen.ir.graph import Node
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -53,7 +58,16 @@ class _Number:
 def _as_it_is_now(leaf: Any) -> Any:
     if isinstance(leaf, Tensor | Size):
         return _Number(as_number(leaf))
-    return leaf.copy() if hasattr(leaf, "__array_interface__") and hasattr(leaf, "copy") else leaf
+    if (
+        isinstance(leaf, (*PLAIN_TYPES, Later, type, IOBase))
+        or callable(leaf)
+        or inspect.ismodule(leaf)
+    ):
+        return leaf
+    if any(isinstance(x, Tensor) for x in trees.leaves([*getattr(leaf, "__dict__", {}).values()])):
+        problem = f"a {type(leaf).__name__} that holds traced values cannot be printed"
+        raise KindError(problem, "Print those values.").at_users_line()
+    return copy.copy(leaf) if isinstance(leaf, Collection) or hasattr(leaf, "__dict__") else leaf
 
 
 class Text(Later):
@@ -102,6 +116,8 @@ for _original in (str, repr, format, ascii):
 
 
 def _say(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    if not all(map(operator.is_, context.outlets(), context.current().outlets)):
+        return _with_a_file(function, *args, **kwargs)  # type: ignore[no-any-return]
     if what := effects.cannot_print():
         message = f"print and logging are left out of {what}"
         context.warn_on_each_call(message) if "GPU" in what else warn(message)
@@ -114,7 +130,10 @@ def _say(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
 def _print(*args: Any, file: Any = None, **kwargs: Any) -> None:
     if file is None or file is sys.stdout or file is sys.stderr:
         stream = "stderr" if file is sys.stderr else "stdout"
-        _say(lambda *own, **named: print(*own, file=getattr(sys, stream), **named), *args, **kwargs)
+        to_stream = functools.wraps(print)(
+            lambda *own, **named: print(*own, file=getattr(sys, stream), **named)
+        )
+        _say(to_stream, *args, **kwargs)
     else:
         _with_a_file(print, *args, file=file, **kwargs)
 
@@ -129,6 +148,7 @@ def _with_a_file(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
         raise KindError(problem, "Use print, or return the values.").at_users_line()
     effects.note_input_or_output(name)
+    notes().effects += 1
     return call.run(iter(known)) if known else function(*args, **kwargs)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from tecgen.errors import CarryShapeError, KindError, UsageError
 from tecgen.frontend import trees
+from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.tensors import aliases, checks, context
 from tecgen.frontend.tensors.numbers import (
     ANY_INTEGER,
@@ -27,7 +29,7 @@ from tecgen.frontend.tracing import tracer
 from tecgen.frontend.tracing.captures import MISSING
 from tecgen.frontend.tracing.guards import is_same
 from tecgen.ir import graph, scalar
-from tecgen.ir.dtypes import INT64, DType, is_integer, is_supported
+from tecgen.ir.dtypes import INT64, DType, is_supported
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape
 
@@ -59,7 +61,7 @@ def read(value: Any, name: str, may_be_none: bool = False) -> Any:
 
 def _read_in_part(value: Any, name: str, may_be_none: bool) -> Any:
     if value is MISSING or value.missing is MISSING:
-        context.current().learned["reads of what is unset"] = object()
+        notes().unset_reads += 1
         kind: Any = UnboundLocalError
         problem = f"cannot access local variable {name!r} where it is not associated with a value"
     elif may_be_none:
@@ -128,34 +130,45 @@ class Kind(trees.Leaf):
     limits: Limits | None
     is_array: bool
     is_row_major: bool
+    narrow: DType | None = None  # as a `WeakNumber` has it
 
     @staticmethod
     def of(leaf: Any) -> Kind:
         if isinstance(leaf, Kind):
             return leaf
+        if isinstance(leaf, WeakNumber):
+            return Kind((), leaf.dtype, leaf.limits, False, True, leaf.narrow)
         if is_weak(leaf):
-            own = (
-                leaf.dtype
-                if isinstance(leaf, Tensor)
-                else INT64
-                if isinstance(leaf, Size)
-                else type(leaf)
-            )
-            return Kind((), np.dtype(own), limits_of(leaf), False, True)
+            dtype = INT64 if isinstance(leaf, Size) else np.dtype(type(leaf))
+            return Kind((), dtype, limits_of(leaf), False, True)
         x = as_array(leaf, "a value")
         return Kind(x.extents, x.dtype, None, not is_scalar(leaf), is_row_major(x) or not x.ndim)
 
     def joined(self, other: Kind) -> Kind:
-        """The dtype is NumPy's for a sum of the two, but a Python integer must fit it."""
+        """The dtype is NumPy's for a sum of the two. But a Python integer and a small one of
+        NumPy's give Python's, which holds both."""
         both = self, other
+        if self.limits or other.limits:
+            both = self._as_pythons(other), other._as_pythons(self)
         dtype = np.result_type(*(x.dtype.type(0).item() if x.limits else x.dtype for x in both))
-        ends = [n for x in both if x.limits for n in x.limits]
-        if is_integer(dtype) and ends and (dtype.itemsize < 8 or ends[0] == ends[1] < 0):
-            fits = np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max
-            dtype = dtype if fits else np.result_type(dtype, INT64)
-        limits = (min(ends), max(ends)) if dtype.kind in "bi" and ends else ANY_INTEGER
+        if all(x.limits for x in both):
+            ends = [n for x in both for n in x.limits or ()]
+            narrows = [x.narrow for x in both if x.narrow and dtype.kind == x.dtype.kind in "bi"]
+            limits = (min(ends), max(ends)) if dtype.kind in "bi" else ANY_INTEGER
+            return Kind(
+                (), dtype, limits, False, True, np.result_type(*narrows) if narrows else None
+            )
         flags = (self.is_array or other.is_array, self.is_row_major and other.is_row_major)
-        return Kind(self.shape, dtype, limits if len(ends) == 4 else None, *flags)
+        return Kind(self.shape, dtype, None, *flags)
+
+    def _as_pythons(self, other: Kind) -> Kind:
+        is_small = self.dtype.kind in "biu" and self.dtype.itemsize < 8
+        if self.limits or self.is_array or not is_small or other.dtype.kind not in "bi":
+            return self
+        if self.dtype.kind == "b":
+            return Kind((), self.dtype, (0, 1), False, True, self.dtype)
+        ends = np.iinfo(self.dtype)
+        return Kind((), INT64, (ends.min, ends.max), False, True, self.dtype)
 
     def with_limits(self, widened: Callable[[Limits], Limits]) -> Kind:
         is_integer = self.limits and self.dtype.kind != "b"
@@ -171,7 +184,8 @@ class Kind(trees.Leaf):
 
     def value_of(self, source: Any) -> Tensor:
         if self.limits:
-            return WeakNumber(source, self.limits)
+            (number := WeakNumber(source, self.limits)).narrow = self.narrow
+            return number
         return Tensor(source, self.is_array, self.is_row_major)
 
     def __str__(self) -> str:
@@ -182,7 +196,15 @@ class Kind(trees.Leaf):
 def common_kind(a: Any, b: Any, name: str) -> Kind:
     if not is_data(a) or not is_data(b) or Kind.of(a).shape != Kind.of(b).shape:
         raise mismatch(name, a, b)
-    return Kind.of(a).joined(Kind.of(b))
+    kind = Kind.of(a).joined(Kind.of(b))
+    for number in (x for x in (a, b) if type(x) in (int, float) and kind.dtype.kind == "f"):
+        with np.errstate(all="ignore"):
+            held = float(kind.dtype.type(number))
+        if isinstance(number, int) and held != number and kind.dtype.itemsize == 8:
+            raise mismatch(name, a, b)
+        if (held == 0, math.isinf(held)) != (number == 0, math.isinf(number)):
+            kind = replace(kind, dtype=np.dtype(float))
+    return kind
 
 
 class Join:

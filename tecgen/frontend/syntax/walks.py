@@ -56,7 +56,7 @@ def as_count(value: Any) -> Any:
     if (known := constants.value_of(node)) is not None:
         return int(known)
     if isinstance(value, WeakNumber):
-        return +value
+        return WeakNumber(node_of(Tensor(value.node).astype(INT64, copy=False)), value.limits)
     wide = value.astype(INT64)
     if value.dtype == np.uint64:
         raise_where(wide < 0, OverflowError, "an integer does not fit in int64")
@@ -211,6 +211,13 @@ def _ndindex(*shape: Any) -> Any:
     )
 
 
+def _ndenumerate(array: Any) -> Any:
+    if not isinstance(array, Tensor):
+        return np.ndenumerate(array)
+    places = _ndindex(array.shape)
+    return Counted(places.length, lambda k: (at := places.item(k), array[at]))
+
+
 def _count(start: Any = 0, step: Any = 1) -> Any:
     if not isinstance(start, int) or not isinstance(step, int):
         return itertools.count(start, step)
@@ -224,4 +231,5 @@ WALKERS: dict[int, Callable[..., Any]] = {
     id(itertools.product): _product,
     id(itertools.count): _count,
     id(np.ndindex): _ndindex,
+    id(np.ndenumerate): _ndenumerate,
 }

@@ -6,18 +6,16 @@ Most of those writes are never read, and so cost nothing.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from tecgen.errors import KindError
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.storage import Owned, Place, chosen
+from tecgen.ir import graph, scalar
 from tecgen.ir.graph import Node
 
-# The storages through which a write has come, each with whether it came from a source
-_route: ContextVar[tuple[tuple[Owned, bool], ...]] = ContextVar("route of a write", default=())
+_is_spreading = ContextVar("a write is being repeated", default=False)
 
 
 class MayAlias(NamedTuple):
@@ -28,35 +26,61 @@ class MayAlias(NamedTuple):
     source: Place
     condition: Node | None
 
-    def follow(self, written: Owned) -> None:
-        owner, route = self.source.storage.owner, dict(_route.get())
-        if written is self.merged and owner not in route and not route.get(written):
-            self._repeat(Place(written), self.source, is_from_source=False)
-        elif self.source.storage.is_changed_by(written) and self.merged not in route:
-            self._repeat(self.source, Place(self.merged), is_from_source=True)
+    @property
+    def is_exact(self) -> bool:
+        ends = self.merged, self.source.storage.owner
+        return (
+            bool(self.condition)
+            and ends[0].dtype == ends[1].dtype
+            and not any(x.error for x in ends)
+        )
 
-    def _repeat(self, old: Place, new: Place, is_from_source: bool) -> None:
-        origin, target = old.storage.owner, new.storage.owner
-        if origin.dtype != target.dtype and not is_from_source:
-            problem = "an array whose dtype depends on the data is written to"
-            raise KindError(problem, "Give both branches one dtype.").at_users_line()
-        with _passing(origin, target, is_from_source):
-            is_known = origin.dtype == target.dtype and not (origin.error or target.error)
-            if self.condition and is_known:
-                new.assign(chosen(self.condition, old.node, new.node))
-            elif not target.error:
-                target.doubt(origin.error or _unknown())
-                for alias in context.current().aliases:
-                    alias.follow(target)
+    @staticmethod
+    def spread(written: Owned) -> None:
+        """First into the arrays that it may lie in, and then into all that may lie in those."""
+        if _is_spreading.get():
+            return
+        token, known = _is_spreading.set(True), context.current().aliases
+        try:
+            changed: dict[Owned, Node | None] = {written: None}  # each where it has changed
+            used = {
+                id(x) for x in reversed(known) if x.merged in changed and _to_the_source(x, changed)
+            }
+            for alias in known:
+                is_reached = any(map(alias.source.storage.is_changed_by, changed))
+                if is_reached and alias.merged is not written and id(alias) not in used:
+                    _from_the_source(alias)
+                    changed.setdefault(alias.merged)
+        finally:
+            _is_spreading.reset(token)
 
 
-@contextmanager
-def _passing(origin: Owned, target: Owned, is_from_source: bool) -> Iterator[None]:
-    token = _route.set((*(_route.get() or [(origin, False)]), (target, is_from_source)))
-    try:
-        yield
-    finally:
-        _route.reset(token)
+def _to_the_source(alias: MayAlias, changed: dict[Owned, Node | None]) -> bool:
+    """Returns whether that could only be put in doubt."""
+    merged, source, condition = alias
+    owner = source.storage.owner
+    if merged.dtype != owner.dtype and condition:
+        problem = "an array whose dtype depends on the data is written to"
+        raise KindError(problem, "Give both branches one dtype.").at_users_line()
+    if not condition or not alias.is_exact:
+        owner.doubt(owner.error or merged.error or _unknown())
+        changed[owner] = None
+        return True
+    if where := changed[merged]:
+        condition = graph.filled((), scalar.load(where, ()) & scalar.load(condition, ()))
+    source.assign(chosen(condition, merged.read(None), source.node))
+    if earlier := changed.get(owner):
+        condition = graph.filled((), scalar.load(earlier, ()) | scalar.load(condition, ()))
+    changed[owner] = condition
+    return False
+
+
+def _from_the_source(alias: MayAlias) -> None:
+    merged, source, condition = alias
+    if condition and alias.is_exact:
+        Place(merged).assign(chosen(condition, source.node, merged.read(None)))
+    elif not merged.error:
+        merged.doubt(source.storage.owner.error or _unknown())
 
 
 def _unknown() -> KindError:

@@ -1,6 +1,8 @@
 """The context of a trace: what every later call must act on, and where in a body it is."""
 
 import itertools
+import sys
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -60,9 +62,15 @@ class Context:
     loops: Iterator[int] = field(default_factory=itertools.count)
     trial: SecondTrace | None = None
     transcript: Any = None  # of what is printed, by the function or by one item of a map
+    # Where output went when the trace began
+    outlets: tuple[Any, ...] = field(default_factory=lambda: outlets())
     sourceless: set[str] = field(default_factory=set)  # files that a function was not found in
-    learned: dict[Hashable, Any] = field(default_factory=dict)  # of Python's loops, by their code
+    of_python: list[Any] = field(default_factory=list)  # the notes of `syntax/`, once it has any
     slicers: list[Fixer] = field(default_factory=list)  # one, once a slice's bound was a tensor
+
+
+def outlets() -> tuple[Any, ...]:
+    return sys.stdout, sys.stderr, warnings.filters
 
 
 _current: ContextVar[Context | None] = ContextVar("context", default=None)

@@ -37,11 +37,14 @@ def _method(combine: Callable[..., Any], swap: bool = False) -> Callable[..., An
     name = f"__{'r' * swap}{combine.__name__.rstrip('_')}__"
 
     def method(number: WeakNumber, *others: Any) -> Any:
+        if any(isinstance(x, list | tuple | str) for x in others) and combine is not op.mul:
+            return NotImplemented
         if not all(map(is_weak, others)):
             return getattr(Tensor, name)(number, *others)
         given = [of_size(sizes.as_index(x)) if isinstance(x, Size | Term) else x for x in others]
         with np.errstate(all="ignore"):
-            return _among_numbers(combine, [number, *given][:: -1 if swap else 1])
+            operands = [number, *given][:: -1 if swap else 1]
+            return _within_narrow(_among_numbers(combine, operands), operands)
 
     return method
 
@@ -51,6 +54,10 @@ def _both_ways(combine: Callable[..., Any]) -> tuple[Callable[..., Any], Callabl
 
 
 class WeakNumber(Tensor):
+    # For some items it stands for NumPy's scalar of this dtype, whose arithmetic would wrap.
+    narrow: DType | None = None
+
+    __hash__ = Tensor.__hash__
     __add__, __radd__ = _both_ways(op.add)
     __sub__, __rsub__ = _both_ways(op.sub)
     __mul__, __rmul__ = _both_ways(op.mul)
@@ -199,6 +206,23 @@ def _among_numbers(combine: Callable[..., Any], given: Sequence[Any]) -> WeakNum
         _fail(values[1] < 0, OptionError, problem)
         limits[1] = 0, limits[1][1]
     return _of_integers(combine, values, limits)
+
+
+def _within_narrow(result: WeakNumber, operands: Sequence[Any]) -> WeakNumber:
+    """Both kinds of number give one value as long as it fits, and no other is let through."""
+    narrows = [x.narrow for x in operands if getattr(x, "narrow", None)]
+    if not narrows or result.dtype.kind not in "bi":
+        return result
+    dtype = np.result_type(*(getattr(x, "narrow", None) or _for_promotion(x) for x in operands))
+    if result.dtype == BOOL or dtype == INT64:
+        return result
+    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if result.limits[0] < low or result.limits[1] > high:
+        problem = f"a result does not fit in {dtype}, which its operand is for some data only; "
+        problem += "convert that with int(), or start it in that dtype"
+        _fail((Tensor(result.node) < low) | (Tensor(result.node) > high), RangeError, problem)
+    result.narrow = dtype
+    return result
 
 
 def _require_a_real_power(base: Any, exponent: Any, limits: Limits) -> None:

@@ -60,7 +60,7 @@ class Size:
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, int | float | np.number | Size):
             return NotImplemented
-        if (answer := _are_equal(self, other)) is None:
+        if (answer := are_equal(self, other)) is None:
             self._refuse(f"whether it equals {other}")
         return answer
 
@@ -83,7 +83,7 @@ class Size:
             f"the size {self} is not known until run time, and so neither is {question}",
             "Give that size as a number, or choose with tg.where on a tensor that holds it.",
         )
-        raise context.refused(error)
+        raise context.refused(error.at_users_line())
 
 
 class Sizes(tuple[Any, ...]):
@@ -94,7 +94,7 @@ class Sizes(tuple[Any, ...]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, tuple) or len(self) != len(other):
             return False
-        return False not in map(_are_equal, self, other) and tuple(self) == tuple(other)
+        return False not in map(are_equal, self, other) and tuple(self) == tuple(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -104,7 +104,7 @@ class Sizes(tuple[Any, ...]):
         return Sizes(found) if isinstance(key, slice) else found
 
 
-def _are_equal(a: Any, b: Any) -> bool | None:
+def are_equal(a: Any, b: Any) -> bool | None:
     a, b = (int(x) if isinstance(x, float | np.floating) and x % 1 == 0 else x for x in (a, b))
     a, b = as_index(a), as_index(b)
     if not isinstance(a, int | Term) or not isinstance(b, int | Term):

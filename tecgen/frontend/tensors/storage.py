@@ -142,8 +142,8 @@ class Owned(Storage):
             ).at_users_line()
         self._will_change()
         self._write(window, value)
-        for alias in context.current().aliases:
-            alias.follow(self)
+        if aliases := context.current().aliases:
+            aliases[0].spread(self)
 
     def _write(self, window: Window, value: Node) -> None:
         axes = tuple(a for a, n in enumerate(self.shape) if window.length(a) != n)

@@ -57,11 +57,17 @@ from tecgen.runtime.arrays import HostArray
 
 def _operator(row: str, swap: bool = False) -> Callable[..., Any]:
     def method(*xs: Any) -> Any:
+        if row == "MUL" and isinstance(xs[1], list | tuple | str) and _is_a_count(xs[0]):
+            return xs[1] * operator.index(xs[0])
         given = (xs[0]._from_list(x) if isinstance(x, list | tuple | range) else x for x in xs)
         op, operands = getattr(fn, row), [*given][:: -1 if swap else 1]
         return with_float_errors(op.name, lambda: elementwise(op, *operands), operands)
 
     return method
+
+
+def _is_a_count(x: Any) -> bool:
+    return isinstance(x, Tensor) and not x._is_array and x.dtype.kind in "iu"
 
 
 def _unknown(what: str, advice: str) -> KindError:
@@ -353,6 +359,14 @@ class Tensor(Traced):
             array.flags.writeable, owner = False, self._place.storage.owner
             owner.lent = [x for x in (*owner.lent, weakref.ref(array)) if x() is not None]
         return array
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        if self._is_array:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self._known("is no key of a dict or a set", "Index an array by it.").item())
+
+    def is_integer(self) -> Any:
+        return self % 1 == 0
 
     def tolist(self) -> Any:
         return self._known("has no Python numbers", "Iterate over it, or return it.").tolist()

@@ -24,6 +24,7 @@ class Attempt:
     # By the place where each is made, the lists whose length data decide, with an item's kinds
     growing: dict[Hashable, Any] = field(default_factory=dict)
     has_learned: bool = False  # of such a list
+    has_overlooked: bool = False  # whether a branch or a loop left part of Python's state unwatched
     # The steps of each loop that was compiled by choice, and 0 for any other choice
     liberties: list[int] = field(default_factory=list)
 

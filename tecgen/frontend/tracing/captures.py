@@ -79,9 +79,15 @@ class Reading(NamedTuple):
 
 
 class Captures:
-    """``roots`` are a function and its static arguments, by the names that it has for them."""
+    """``roots`` are a function and its static arguments, by the names that it has for them.
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    The members of a long container are left out if ``skips`` says so of it.
+    """
+
+    def __init__(
+        self, roots: Mapping[str, Any], skips: Callable[[Any], bool] = lambda _: False
+    ) -> None:
+        self._skips = skips
         self.places: dict[Any, Reading] = {}  # by the holder's id and the name
         self.arrays: dict[int, Any] = {}  # and other things whose memory can be written
         self.tensors: list[Tensor] = []
@@ -147,7 +153,7 @@ class Captures:
             self._reach(value, key, is_users, alias)
         elif key not in self.places:
             self.places[key] = Reading(holder, name, read, value, is_users)
-            for member in value:
+            for member in () if len(value) > _MAX_ITEMS and self._skips(holder) else value:
                 self._reach(member, None, is_users)
 
     def _note_entry(

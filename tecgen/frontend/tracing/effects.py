@@ -1,7 +1,6 @@
 """What a function changes beside its arrays. A kernel cannot repeat that."""
 
 import itertools
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from tecgen.frontend import trees
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.tensor import node_of
 from tecgen.frontend.tracing import attempts, ownership, snapshots
-from tecgen.frontend.tracing.captures import MISSING, Captures, Members, Probe, Reading
+from tecgen.frontend.tracing.captures import MISSING, PLAIN_TYPES, Captures, Members, Probe, Reading
 from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
 from tecgen.ir.dtypes import is_bfloat16
@@ -45,7 +44,7 @@ class _Watch:
         self._roots, self.before = roots, State(Captures(roots))
         self._generators = [*self.before.captures.generators, *generators]
         self._draws = [*map(ownership.generator_state, self._generators)]
-        self._progress = [*map(_progress, self.before.captures.iterators)]
+        self._progress = [*map(snapshots.progress, self.before.captures.iterators)]
 
     def has_new_tensors(self) -> bool:
         earlier = {*map(id, self.before.captures.tensors)}
@@ -65,7 +64,9 @@ class _Watch:
         changed = [x for key, x in places if x.is_users and before.has_moved(key)]
         may_advance = bool({"next", "send", "__next__"} & before.captures.bare)
         for iterator, progress in zip(before.captures.iterators, self._progress, strict=True):
-            if progress != _progress(iterator) or (may_advance and not _shows_progress(iterator)):
+            if progress != snapshots.progress(iterator) or (
+                may_advance and not _shows_progress(iterator)
+            ):
                 changed.append(Reading(iterator, None, object, iterator, True))
         return after, changed
 
@@ -92,7 +93,8 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
             made, attempt = attempts.first_to_succeed(trace, start_again, watch.has_new_tensors)
         state, changed = watch.changes()
         _require_no_question_about_bfloat16(made, state.captures.names)
-        errors += [_changing(changed[0], must_repeat)] if changed and must_repeat else []
+        if changed and (must_repeat or attempt.has_overlooked):
+            errors.append(_changing(changed[0], must_repeat or "a compiled branch or loop"))
         if errors or (state.captures.may_draw and not changed):
             shared = ownership.global_generators() if state.captures.may_draw else ()
             count, watch = len(errors), _Watch(roots, shared)
@@ -130,7 +132,6 @@ def cannot_print() -> str:
 
 def note_input_or_output(name: str) -> None:
     """Such as a write to a file. The trace then serves one call, so that each call does it."""
-    context.current().learned["effects"] = object()
     if (noted := _with_files.get(None)) is not None:
         noted.append(name)
 
@@ -194,15 +195,19 @@ def _drawing() -> KindError:
 
 
 def _was_empty(place: Reading) -> bool:
-    """Whether nothing was overwritten."""
-    if isinstance(place.value, Members):
-        return isinstance(place.holder, dict) and len(place.read()) > len(place.value)
-    return place.value is None or place.value is MISSING
+    if not isinstance(place.value, Members):
+        return is_a_memo(place.value, place.read())
+    new = (
+        [x for x in place.holder if x not in place.value] if isinstance(place.holder, dict) else []
+    )
+    return bool(new) and all(is_a_memo(MISSING, place.holder[key]) for key in new)
 
 
-def _progress(iterator: Any) -> Any:
-    frame = getattr(iterator, "gi_frame", None)
-    return operator.length_hint(iterator), repr(iterator), frame and frame.f_lasti
+def is_a_memo(old: Any, new: Any) -> bool:
+    """Whether a branch may make this change even if it is not taken. A number, a string or a flag
+    is more likely a report than a result that is kept for later."""
+    is_empty = old is None or old is MISSING
+    return is_empty and new is not MISSING and not isinstance(new, PLAIN_TYPES)
 
 
 def _shows_progress(iterator: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import operator
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tecgen.frontend.tracing.captures import MISSING, PLAIN_TYPES, Captures, cell_contents
 from tecgen.frontend.tracing.guards import contents_test, is_same
+from tecgen.frontend.tracing.ownership import generator_state, is_generator
 
 WHOLE = object()  # the key for a change that is more than a new value in some place
 
@@ -68,16 +70,18 @@ class Holder:
 
 
 class Irreversible(Holder):
-    """An array that is no tensor, or an iterator."""
+    """An array that is no tensor, an iterator, or a generator of random numbers."""
 
     def __init__(self, of: Any) -> None:
         super().__init__(of)
-        self._test = None if isinstance(of, Iterator) else contents_test(of)
+        self._test = None if isinstance(of, Iterator) or is_generator(of) else contents_test(of)
 
     def contents(self) -> Any:
         if self._test and not self._test():
             self._test = contents_test(self.of)
-        return _progress(self.of, 4) if isinstance(self.of, Iterator) else self._test
+        if is_generator(self.of):
+            return generator_state(self.of)
+        return progress(self.of) if isinstance(self.of, Iterator) else self._test
 
     def differing(self, old: Any) -> list[Any]:
         return [] if self.contents() == old else [WHOLE]
@@ -86,12 +90,15 @@ class Irreversible(Holder):
         pass
 
 
-def _progress(value: Any, depth: int) -> Any:
+def progress(value: Any, depth: int = 5) -> Any:
+    """What can be seen of how far an iterator has come."""
+    if isinstance(value, tuple | list | deque) and depth:
+        return len(value), [progress(x, depth - 1) for x in itertools.islice(value, 16)]
     if not isinstance(value, Iterator) or not depth:
-        return repr(value) if isinstance(value, PLAIN_TYPES) else id(value)
+        return repr(value) if isinstance(value, PLAIN_TYPES) else None
     frame = getattr(value, "gi_frame", None)
-    inner = [_progress(x, depth - 1) for x in gc.get_referents(value)]
-    return operator.length_hint(value), repr(value), frame and frame.f_lasti, inner
+    inner = [progress(x, depth - 1) for x in gc.get_referents(value)]
+    return operator.length_hint(value), repr(value), frame and frame.f_lasti, [*filter(None, inner)]
 
 
 class Spot(NamedTuple):
@@ -110,7 +117,9 @@ Snapshot = dict[Holder, Any]
 
 def holders_of(captures: Captures) -> dict[int, bool]:
     """By its id, whether each is the user's. A library may change its own state as it likes."""
-    found = dict.fromkeys([*captures.arrays, *map(id, captures.iterators)], True)
+    found = dict.fromkeys(
+        [*captures.arrays, *map(id, (*captures.iterators, *captures.generators))], True
+    )
     for place in captures.places.values():
         found[id(place.holder)] = place.is_users or found.get(id(place.holder), False)
     return found
@@ -138,7 +147,7 @@ class Survey:
             elif isinstance(name, str) and not isinstance(of, FunctionType):
                 names = self.holders.setdefault(id(of), Holder(of, set())).names
                 names.add(name)  # type: ignore[union-attr]
-        for other in (*captures.arrays.values(), *captures.iterators):
+        for other in (*captures.arrays.values(), *captures.iterators, *captures.generators):
             if id(other) not in self.holders:
                 self.holders[id(other)] = Irreversible(other)
 

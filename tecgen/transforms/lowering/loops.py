@@ -1,13 +1,13 @@
 """Takes out of loops the work that transforms leave behind in them."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, permutations
 from typing import TypeVar
 
 from tecgen.ir import functions as fn, graph, loops, printer, scalar, versions
 from tecgen.ir.dtypes import INT64
-from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program
+from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program, Step
 from tecgen.ir.scalar import Const, Load, Pick, Scalar
 from tecgen.transforms.items.loops import batch_of, item_axis
 from tecgen.transforms.lowering.fusion import fuse
@@ -133,14 +133,22 @@ def join_reductions(program: Program) -> Program:
         # If the second needed more, the first would wait, perhaps until its operand is overwritten.
         more = {*graph.reads(second)}.difference(graph.reads(first), program.inputs)
         if not more and _take_the_same_steps(first, second):
+            if first in _readers(program, second.results):
+                continue
             moved = _joined(first, second)
-            reached, steps = {*moved}, []
-            for step in program.steps:
-                if not reached.isdisjoint(graph.reads(step)):
-                    reached.update(graph.writes(step))
-                    steps.append(step)
+            steps = _readers(program, moved)
             return join_reductions(program.rebuilt(steps, moved))
     return program
+
+
+def _readers(program: Program, nodes: Iterable[Node]) -> list[Step]:
+    """The steps that read them, however indirectly."""
+    reached, steps = {*nodes}, []
+    for step in program.steps:
+        if not reached.isdisjoint(graph.reads(step)):
+            reached.update(graph.writes(step))
+            steps.append(step)
+    return steps
 
 
 def _take_the_same_steps(first: Loop, second: Loop) -> bool:
