@@ -12,6 +12,7 @@ from tecgen.frontend.tensors.numbers import is_weak
 from tecgen.frontend.tensors.shapes import as_int, as_size, as_tuple
 from tecgen.frontend.tensors.sharing import is_row_major
 from tecgen.frontend.tensors.sizes import as_index, for_user
+from tecgen.frontend.tensors.slices import slicer
 from tecgen.frontend.tensors.tensor import Tensor, Traced, is_in_order, is_scalar, node_of, reshaped
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import as_dtype, is_supported
@@ -165,9 +166,15 @@ def identity(n: Any, dtype: Any = None) -> Any:
 def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Any:
-    """For bounds that are run-time sizes."""
+    """For bounds that are run-time sizes, or integers from data."""
     _require_cpu(device)
     start, stop = (0, start) if stop is None else (start, stop)
+    if any(isinstance(x, Tensor) and constants.value_of(node_of(x)) is None for x in (start, stop)):
+        first, last = (as_operand(x) for x in (start, stop))
+        if all(x.dtype.kind in "iu" and not x.ndim for x in (first, last)) and as_int(step, "step"):
+            span = (last.astype(int) - first.astype(int)) * (1 if step > 0 else -1)
+            places = compute(slicer().counted(node_of(span), abs(step)), lambda i: i * step)
+            return (places + first.astype(int)).astype(int if dtype is None else dtype)
     start, stop = (
         as_int(x, "a bound") if isinstance(x, Traced) else as_index(x) for x in (start, stop)
     )

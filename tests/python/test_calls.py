@@ -42,6 +42,8 @@ EXPRESSIONS = [
     lambda x: (TABLE[int(abs(x[0]) * 3)], TABLE[1 : 2 + int(x[0] > 0)].sum(), TABLE[:2].dot(x[:2])),
     lambda x: x[:2] @ scipy.linalg.expm(np.eye(2) * np.linspace(0, 1, 2)),
     lambda x: (x[x > 0].sum(), len(x[x > 0]), (x[x < 1] * ROWS[0][x < 1]).mean(), x[x < 1].max()),
+    lambda x: [(np.arange(n, 9) @ x[n:9], np.arange(n, -5, -2).sum()) for n in [int(abs(x[0]))]],
+    lambda x: sum(range(3) if x[0] > 0 else range(int(x[1] * 9), -9, -1)),
     lambda x: (x[x > 0].size > 5, np.nonzero(x < 1)[0][0], x.reshape(4, 3)[x[:4] > 0].sum(0)),
 ]
 

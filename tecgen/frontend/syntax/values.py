@@ -34,6 +34,8 @@ from tecgen.ir.graph import Node
 from tecgen.ir.index import Shape
 
 BLANK = object()  # for a value that no item will read
+RANGES: dict[type, Callable[..., Any]] = {}  # the classes of ranges, and what makes one
+_OF_A_RANGE = ("start", "stop", "step")
 
 
 class Partial(NamedTuple):
@@ -225,6 +227,8 @@ class Join:
     def _leaf(self, a: Any, b: Any, name: str) -> Any:
         if a is BLANK or b is BLANK or is_same(a, b):
             return b if a is BLANK else a
+        if (make := RANGES.get(type(a))) and type(b) in RANGES:
+            return make(*(self._leaf(getattr(a, x), getattr(b, x), name) for x in _OF_A_RANGE))
         if (id(a), id(b)) not in self._made:
             kind = common_kind(a, b, name)
             nodes = self._route(kind.node_for(a), True), self._route(kind.node_for(b), False)

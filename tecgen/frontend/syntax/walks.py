@@ -13,6 +13,7 @@ import numpy as np
 
 from tecgen.errors import KindError, OptionError
 from tecgen.frontend.syntax.growing import Growing
+from tecgen.frontend.syntax.values import RANGES
 from tecgen.frontend.tensors import constants
 from tecgen.frontend.tensors.numbers import ANY_INTEGER, WeakNumber, limits_of, of_size
 from tecgen.frontend.tensors.sizes import Size, as_index, for_user
@@ -117,7 +118,18 @@ def range_(*bounds: Any) -> Any:
             _unchecked(lambda a, s, n: a + n * s, ANY_INTEGER, start, step, k), least, most
         )
 
-    return Counted(length, item)
+    made = _Range(length, item)
+    made.start, made.stop, made.step = start, stop, step
+    return made
+
+
+class _Range(Counted):
+    start: Any
+    stop: Any
+    step: Any
+
+
+RANGES.update(dict.fromkeys((range, _Range), range_))
 
 
 def _traced_length(start: Any, stop: Any, step: Any) -> Any:

@@ -16,6 +16,8 @@ from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Const, Load, Scalar, where
 from tecgen.transforms.moving import Fixer, Moving
 
+_LONGEST_RANGE = 1 << 40
+_CUT_SHORT = "the end of its axis cuts a slice short, but it must keep its length"
 _ON_FORMS: dict[Any, Any] = {
     fn.ADD: operator.add,
     fn.SUB: operator.sub,
@@ -76,14 +78,28 @@ class Slicer(Fixer):
             length: Index = ix.ceil_div(max(form, 0), abs(step))
         else:
             is_new = key not in self._lengths
-            length = self._lengths.setdefault(key, Moving(graph.filled((), count), extent))
+            length = own = self._lengths.setdefault(key, Moving(graph.filled((), count), extent))
+            if own.most == _LONGEST_RANGE:
+                own.most = extent
         if not is_new and not (is_exact and also and isinstance(form, int)):
-            problem = "the end of its axis cuts a slice short, but it must keep its length"
             differs = graph.filled((), ~scalar.equal(count, self.number(length)))
-            checks.fail_where(differs, ShapeError, problem)
+            checks.fail_where(differs, ShapeError, _CUT_SHORT)
         if start is None or isinstance(start, int):
             return begin, length
         return Moving(graph.filled((), fn.MAXIMUM(first, 0)), extent), length
+
+    def counted(self, span: Node, step: int) -> Index:
+        """The length of ``range(0, span, step)``, which a slice of that span shares."""
+        if isinstance(form := self._form(span), int):
+            return -(-max(form, 0) // step)
+        count = fn.FLOOR_DIVIDE(fn.MAXIMUM(scalar.load(span, ()), 0) + (step - 1), step)
+        own = Moving(graph.filled((), count), _LONGEST_RANGE)
+        length = self._lengths.setdefault((form, step), own)
+        if length is not own:
+            checks.fail_where(
+                graph.filled((), ~scalar.equal(count, self.number(length))), ShapeError, _CUT_SHORT
+            )
+        return length
 
     def _form_of(self, node: Node) -> Index:
         """A polynomial in names for the numbers that are no sums or products of others."""
