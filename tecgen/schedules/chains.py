@@ -29,6 +29,8 @@ _LONG_ROW = 24
 _MAX_STEPS, _MAX_LOOPS = 2000, 48
 # A stage with no more elements than this is mostly written out.
 _MAX_LOOSE = 64
+# For a loop of unknown length; and the elements that move in the time of one write
+_MANY_STEPS, _WORK_OF_A_WRITE = 1 << 14, 8
 
 # The operations that a chain may be written out to. They cost time to compile.
 BUDGETS = (6000, 1500, 24000)
@@ -68,7 +70,8 @@ class Chain:
         return [x for x in self.stored if self._moves_whole(x) and not loops.is_stacked(x)]
 
     def _moves_whole(self, node: Node) -> bool:
-        return node.shape[:1] == (self.batch,) and _is_small(node.shape[1:], _MAX_MOVED)
+        is_small = node.shape[:1] == (self.batch,) and _is_small(node.shape[1:], _MAX_MOVED)
+        return is_small and node not in self.left_in_memory
 
     @cached_property
     def all_steps(self) -> list[Step]:
@@ -93,20 +96,28 @@ class Chain:
     def bytes_of(self, node: Node) -> int:
         return ix.estimate(ix.product(item_shape(node, self.batch))) * node.dtype.itemsize
 
-    @property
-    def large_tables(self) -> list[tuple[Loop, int]]:
-        """The carries that its loops update for others to read, and that never move whole. Nothing
-        else in it reads their first values."""
+    @cached_property
+    def passed_tables(self) -> list[tuple[Loop, int]]:
+        """The carries that its loops update for others to read. Nothing else in it reads their
+        first values."""
         readers = Counter(node for step in self.steps for node in graph.reads(step))
         outer = (step for step in self.steps if isinstance(step, Loop))
         return [
             (loop, number)
             for loop in outer
             for number, old in versions.overwritten(loop).items()
-            if readers[old] == 1 and old in self.reads and (new := loop.results[number]).shape
-            if new in self.stored and new not in self.staged
-            if self.batch is None or (item_axis(new, self.batch) == 0 and new.shape[1:])
+            if readers[old] == 1 and old in self.reads
+            if (new := loop.results[number]) in self.stored and item_shape(new, self.batch)
+            if self.batch is None or item_axis(new, self.batch) == 0
         ]
+
+    @cached_property
+    def left_in_memory(self) -> set[Node]:
+        """Those tables, before and after, if moving them would take longer than its loops do."""
+        ends = [(versions.overwritten(x)[n], x.results[n]) for x, n in self.passed_tables]
+        moved = sum(ix.estimate(ix.product(new.shape)) for _, new in ends)
+        is_dear = moved and moved > _WORK_OF_A_WRITE * ix.estimate(sum(map(_written, self.steps)))
+        return {node for pair in ends for node in pair} if is_dear else set()
 
     @property
     def table_bytes(self) -> int:
@@ -119,6 +130,15 @@ class Chain:
     @property
     def item_bytes(self) -> int:
         return sum(map(self.bytes_of, self.tensors))
+
+
+def _written(step: Step) -> Index:
+    """Roughly how many elements of tables it writes."""
+    if isinstance(step, Loop):
+        return sum(map(_written, step.body.steps)) * (
+            step.time.extent if step.time else _MANY_STEPS
+        )
+    return ix.product(step.operands[1].shape) if isinstance(step, Update) else 0
 
 
 def item_code(chain: Chain, budget: int, grouping: Grouping | None = None) -> ItemCode:

@@ -239,3 +239,14 @@ def test_a_loop_on_one_item_works_on_whole_rows(n, dtype):
 
     a = random((n, n), dtype)
     assert_allclose(tg.jit(lambda a: function(tg, a))(a), function(Plain, a), atol=1e-4)
+
+
+def test_the_gradient_of_a_table_that_is_filled_in_a_branch_copies_no_table():
+    a, b = random(20), random(30, seed=1)
+    gradient = tg.grad(loop_programs.warp)
+    assert _largest_in_a_step(gradient, a, b) <= len(b)
+    steps = 1e-6 * np.eye(len(a))
+    slopes = [loop_programs.warp(a + h, b) - loop_programs.warp(a - h, b) for h in steps]
+    assert_allclose(gradient(a, b), np.array(slopes) / 2e-6, atol=1e-6)
+    mapped = tg.grad(lambda a, b: tg.vmap(loop_programs.warp)(a, b).sum())
+    assert_allclose(mapped(np.stack([a] * 40), np.stack([b] * 40))[-1], gradient(a, b))

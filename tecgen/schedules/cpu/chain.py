@@ -23,7 +23,6 @@ from tecgen.transforms.items.statements import Grouping, ItemCode, Local
 # With more operations than this, an item has enough of its own to run at once.
 _MAX_DOUBLED, _MAX_QUADRUPLED, _MAX_FEW = 400, 100, 8
 _USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 50
-_MANY_STEPS, _WORK_OF_A_WRITE = 1 << 14, 8
 
 
 class ItemPerLane(CpuRule[Chain]):
@@ -47,7 +46,7 @@ class ItemPerLane(CpuRule[Chain]):
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
         elif not primitives and _waits_for_latency(stage):
             widths = trying(4 * lanes, *widths)
-        widths = (1, *widths) if _goes_lane_by_lane(stage) or _mostly_copies(stage) else widths
+        widths = (1, *widths) if _goes_lane_by_lane(stage) or stage.left_in_memory else widths
         knobs = {"width": (1,) if stage.batch is None else widths, "grain": GRAINS}
         has_while = any(isinstance(step, Loop) and step.time is None for step in stage.steps)
         return {**knobs, "unroll": BUDGETS, **({"refill": (1, 0)} if has_while else {})}
@@ -56,8 +55,8 @@ class ItemPerLane(CpuRule[Chain]):
         from tecgen.codegen.lanes.refills import Parts, WaitingRoom
 
         width, refills = knobs.width, stage.batch is not None and getattr(knobs, "refill", 0) > 0
-        tables = stage.large_tables if width == 1 else ()
-        filled = [loop.results[n] for loop, n in tables if module.take_over(loop, n)]
+        tables = [(x, n) for x, n in stage.passed_tables if x.results[n] not in stage.staged]
+        filled = [loop.results[n] for loop, n in tables if width == 1 and module.take_over(loop, n)]
         code = item_code(stage, knobs.unroll, Grouping(refills and width > 1, width == 1, filled))
         work = 0 if stage.batch is None else sum(map(_work, stage.steps))
         with module.threads(grained(work, knobs.grain)) as k:
@@ -108,19 +107,6 @@ def _waits_for_latency(chain: Chain) -> bool:
     own = (x for x in (*chain.reads, *made) if item_axis(x, chain.batch) is not None)
     are_few = all(size_of(item_shape(x, chain.batch), ()) <= _MAX_FEW for x in own)
     return chain.has_loops and are_few and _size(chain) <= _MAX_QUADRUPLED
-
-
-def _mostly_copies(chain: Chain) -> bool:
-    """Whether its tables would take longer to move through lanes than its loops take to run."""
-    moved = sum(ix.product(loop.results[n].shape) for loop, n in chain.large_tables)
-    return moved != 0 and ix.estimate(moved) > ix.estimate(sum(map(_writes, chain.steps)))
-
-
-def _writes(step: Step) -> Index:
-    """Roughly how many elements of tables it writes."""
-    if isinstance(step, Loop):
-        return sum(map(_writes, step.body.steps)) * (step.time.extent if step.time else _MANY_STEPS)
-    return _WORK_OF_A_WRITE * ix.product(step.operands[1].shape) if isinstance(step, Update) else 0
 
 
 def _goes_lane_by_lane(chain: Chain) -> bool:

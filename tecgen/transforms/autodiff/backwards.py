@@ -190,7 +190,12 @@ def _first_cotangent(loop: Loop, result: int, share: Share | None) -> Node:
 def _recorded(loop: Loop, recording: Program, twins: dict[Node, Node] | None) -> Sequence[Node]:
     """What each step keeps, with time first. ``twins`` gets its carries, if the loop has tables."""
     if loop.is_branch:
-        return recording.applied(graph.reads(loop))[loop.carried :]
+        outputs = recording.applied(graph.reads(loop))
+        if twins is not None:  # where it is not taken, its writes are masked and the rest is unused
+            tables = versions.tables(loop)
+            for n in range(1, loop.carried):
+                twins[loop.results[n]] = outputs[n] if n in tables else graph.view(outputs[n])
+        return outputs[loop.carried :]
     body = loops.Body()
     outputs = recording.applied(body.like(loop, graph.reads(loop)))
     # A loop around this one stays in lanes only if the items come first.
