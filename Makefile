@@ -11,7 +11,8 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto -W error::UserWarning
 ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/frontend/test_gradients.py \
 	$(addprefix tests/test_,$(addsuffix .py,hard_cases nist awkward_matrices)) tests/fuzz \
-	$(addprefix tests/programs/test_,$(addsuffix .py,loops derivatives tables reversal)) \
+	$(addprefix tests/programs/test_,$(addsuffix .py,loops derivatives reversal)) \
+	tests/programs/test_tables.py::test_a_program_gives_the_interpreters_result \
 	$(addprefix tests/python/test_,$(addsuffix .py,programs branches python_loops calls)) \
 	$(addprefix tests/numpy_code/test_,$(addsuffix .py,ufuncs user_functions assignment)) \
 	tests/numpy_code/test_functions.py::test_compiled_code_gives_numpys_results

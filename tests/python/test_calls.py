@@ -53,6 +53,7 @@ def test_each_item_gets_what_python_gives(function):
     same_for_each(function, ROWS)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 def test_arrays_that_numpy_makes_can_be_written():
     def fill(target, x):
         target[0] = x

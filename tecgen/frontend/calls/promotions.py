@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tecgen.errors import SourceLine
+from tecgen.frontend.tensors.constants import Fill
 from tecgen.ir import graph
 from tecgen.ir.dtypes import FLOAT64, real_part
 from tecgen.ir.graph import Loop, Node, Program, Region
@@ -26,7 +27,7 @@ def _promotions(program: Program, known: Iterable[Node]) -> Iterator[SourceLine]
             pairs = zip(step.body.inputs, step.operands, strict=False)
             given = [*pairs][step.carried if isinstance(step, Loop) else 0 :]
             yield from _promotions(step.body, (own for own, x in given if _is_from(x, constants)))
-        elif reads and reads <= constants:
+        elif isinstance(step, Fill) or (reads and reads <= constants):
             constants.update(writes)
         elif reads & narrow and any(map(_is_wide, reads & constants)):
             if any(map(_is_wide, writes)):

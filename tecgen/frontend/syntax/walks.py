@@ -118,18 +118,18 @@ def range_(*bounds: Any) -> Any:
             _unchecked(lambda a, s, n: a + n * s, ANY_INTEGER, start, step, k), least, most
         )
 
-    made = _Range(length, item)
+    made = _TracedRange(length, item)
     made.start, made.stop, made.step = start, stop, step
     return made
 
 
-class _Range(Counted):
+class _TracedRange(Counted):
     start: Any
     stop: Any
     step: Any
 
 
-RANGES.update(dict.fromkeys((range, _Range), range_))
+RANGES.update(dict.fromkeys((range, _TracedRange), range_))
 
 
 def _traced_length(start: Any, stop: Any, step: Any) -> Any:
