@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.frontend.syntax.calls import callee
+from tecgen.frontend.syntax.calls import call_unread, callee
 from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.tracing import attempts
 from tecgen.ir.dtypes import is_supported
@@ -61,10 +61,10 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args = (*(x.as_array() if type(x) is Growing else x for x in args),)
     is_public = any(vars(module).get(name) is function for module in (np, np.linalg))
     if not is_public or isinstance(function, type):
-        return function(*args, **kwargs)
+        return call_unread(function, *args, **kwargs)
     if not _has_tensors(args, kwargs):
         if name not in _MAKERS or attempts.is_cautious():
-            return function(*args, **kwargs)
+            return call_unread(function, *args, **kwargs)
         attempts.note_a_liberty()
     elif not protocols.knows(function):
         return function(*args, **kwargs)

@@ -54,6 +54,19 @@ def test_each_item_gets_what_python_gives(function):
 
 
 @pytest.mark.filterwarnings("ignore:Setting the shape")
+@pytest.mark.parametrize("digits", [1, 2, 9])
+def test_pythons_floats_are_rounded_by_their_exact_value(digits):
+    near_ties = [*(np.arange(-999, 999) + 0.5) / 10**digits, 1e300, np.inf, 1e-300]
+    found = tg.vmap(lambda x: round(float(x), digits))(np.array(near_ties))
+    assert found.tolist() == [round(float(x), digits) for x in near_ties]
+
+
+@pytest.mark.parametrize("items", [lambda x: x, lambda x: [(x[0], 1), (x[1], 2)]])
+def test_sorted_refuses_nan(items):
+    with pytest.raises(ValueError, match="NaN, which has no order"):
+        tg.jit(lambda x: sorted(items(x)))(np.array([2.0, np.nan, 1.0]))
+
+
 def test_arrays_that_numpy_makes_can_be_written():
     def fill(target, x):
         target[0] = x

@@ -152,6 +152,15 @@ def test_files_are_read_and_written_on_each_call(tmp_path):
         tg.vmap(scaled)(np.ones(2))
 
 
+@pytest.mark.parametrize("read", [np.loadtxt, lambda path: float(path.read_text())])
+def test_a_file_that_a_library_reads_is_read_on_each_call(read, tmp_path):
+    path = tmp_path / "gain"
+    scaled = tg.vmap(lambda x: x * read(path))
+    for gain in (2, 3):
+        path.write_text(str(gain))
+        assert scaled(np.ones(2)).tolist() == [gain, gain]
+
+
 def test_the_interpreter_runs_the_same_functions_on_real_arrays():
     seen = []
 

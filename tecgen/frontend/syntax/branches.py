@@ -89,9 +89,9 @@ class _Arm:
         return self
 
     def _results(self) -> list[Node]:
-        slots = (x for x in snapshots.changes(self._before) if x.key is not snapshots.WHOLE)
+        spots = (x for x in snapshots.changes(self._before) if x.key is not snapshots.WHOLE)
         nodes = []
-        for leaf in (x for slot in slots for x in trees.leaves(slot.get())):
+        for leaf in (x for spot in spots for x in trees.leaves(spot.get())):
             try:
                 nodes += [tracer.node_of_value(leaf, "")] if isinstance(leaf, Tensor) else []
             except UsageError:  # it will be unusable

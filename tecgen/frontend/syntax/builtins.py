@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tecgen.errors import KindError, OptionError, RangeError
+from tecgen.frontend import trees
 from tecgen.frontend.syntax import algorithms, walks
 from tecgen.frontend.syntax.algorithms import NOTHING
 from tecgen.frontend.syntax.appending import Appender
@@ -243,15 +244,24 @@ def _all(iterable: Any) -> Any:
 @stands_for(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     if isinstance(iterable, Tensor) and iterable.ndim == 1 and key is None:
+        _require_an_order(iterable)
         return [*np.sort(iterable)[:: -1 if reverse else 1]]
     items = [*iterable]
     keys = [*map(callee(key), items)] if key else items
     if not is_traced(keys):
         return [items[n] for n in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
+    _require_an_order(keys)
     pairs = rewritten(algorithms.in_order)(
         [*zip(keys, items, strict=True)], operator.itemgetter(0), reverse
     )
     return [item for _, item in pairs]
+
+
+def _require_an_order(keys: Any) -> None:
+    """Where Python puts a NaN, and its neighbours, depends on its way of sorting."""
+    for x in (x for x in trees.leaves(keys) if isinstance(x, Tensor) and x.dtype.kind == "f"):
+        has_nan: Any = np.isnan(Tensor(node_of(x))).any()
+        raise_where(has_nan, OptionError, "sorted() met a NaN, which has no order; use np.sort")
 
 
 def _taking_a_function(original: Callable[..., Any]) -> Callable[..., Any]:

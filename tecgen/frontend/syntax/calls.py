@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import io
+import os
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ from tecgen.frontend.syntax.notes import note_an_effect
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Traced
-from tecgen.frontend.tracing import attempts, ownership
+from tecgen.frontend.tracing import attempts, effects, ownership
 from tecgen.frontend.tracing.captures import cell_contents
 from tecgen.runtime import arrays
 
@@ -105,7 +106,18 @@ def _may_be_read(function: Any) -> bool:
 def _twin(function: Any) -> Any:
     if _is_users(function):
         return rewritten(function)
-    return functools.partial(_in_a_library, function) if _may_be_read(function) else function
+    if function.__code__.co_filename.startswith(PACKAGE):
+        return function
+    return functools.partial(_in_a_library if _may_be_read(function) else call_unread, function)
+
+
+def call_unread(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A library that is given the path of a file is taken to open it."""
+    result = function(*args, **kwargs)
+    paths = (x for x in (*args, *kwargs.values()) if isinstance(x, str | os.PathLike))
+    if any(map(os.path.isfile, paths)):
+        effects.note_input_or_output("open")
+    return result
 
 
 def _in_a_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -113,7 +125,7 @@ def _in_a_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = [*args, *kwargs.values(), *map(cell_contents, function.__closure__ or ())]
     given += [getattr(x, "__dict__", None) for x in args[:1] if not isinstance(x, type)]
     if not any(map(_leads_to_tensors, given)):
-        return function(*args, **kwargs)
+        return call_unread(function, *args, **kwargs)
     attempts.note_a_liberty()
     return rewritten(function)(*args, **kwargs)
 

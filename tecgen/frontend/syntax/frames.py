@@ -93,10 +93,10 @@ class Frame:
     def result(self) -> Spot:
         return self.survey.cell(self._cells["the result"])
 
-    def look(self, *more: Any) -> Captures:
+    def look(self) -> Captures:
         """Finds what has come within reach."""
         held = [*map(cell_contents, self._cells.values())]
-        roots = {"": self.code[0], **{f"*{n}": x for n, x in enumerate((*self.code, *held, *more))}}
+        roots = {"": self.code[0], **{f"*{n}": x for n, x in enumerate((*self.code, *held))}}
         self.survey.extend(found := Captures(roots, self._skips))
         return found
 
@@ -106,20 +106,20 @@ class Frame:
             attempts.current().has_overlooked = True
         return is_skipped
 
-    def name_of(self, slot: Spot) -> str:
+    def name_of(self, spot: Spot) -> str:
         _ = self.survey
-        if slot in self._own or isinstance(slot.key, str):
-            return self._own.get(slot) or str(slot.key)
-        if isinstance(slot.holder.of, CellType):
+        if spot in self._own or isinstance(spot.key, str):
+            return self._own.get(spot) or str(spot.key)
+        if isinstance(spot.holder.of, CellType):
             return "a nonlocal name"
-        what = f"a {type(slot.holder.of).__name__}"
-        return what if slot.key is WHOLE else f"an item of {what}"
+        what = f"a {type(spot.holder.of).__name__}"
+        return what if spot.key is WHOLE else f"an item of {what}"
 
-    def own_slot(self, name: str) -> Spot:
+    def own_spot(self, name: str) -> Spot:
         return self.survey.cell(self._cells[name])
 
-    def is_own(self, slot: Spot) -> bool:
-        return slot in self._own
+    def is_own(self, spot: Spot) -> bool:
+        return spot in self._own
 
     def names_for(self, container: Any) -> list[Spot] | None:
         """The variables that hold it, or ``None`` if anything else may."""
@@ -129,9 +129,9 @@ class Frame:
         )
         if self.survey.is_outside(container) or key in given.parents:
             return None
-        found = [slot for slot in self._own if slot.get() is container]
+        found = [spot for spot in self._own if spot.get() is container]
         ways = self.look().parents.get(key, set()) - {"root"}
-        is_private = ways <= {(id(slot.holder.of), None) for slot in found}
+        is_private = ways <= {(id(spot.holder.of), None) for spot in found}
         return found if is_private else None
 
     def _around(self) -> list[Any]:
@@ -183,13 +183,13 @@ class Frame:
 
     def restore(self, state: Snapshot) -> None:
         """A memo that a branch has filled is left as it is."""
-        for slot in snapshots.changes(state):
-            if self.survey.is_outside(slot.holder.of):
-                self._require_a_memo(slot, state[slot.holder])
-            elif isinstance(slot.holder, snapshots.Irreversible):
-                raise context.refused(self.changing(slot, "branch"))
+        for spot in snapshots.changes(state):
+            if self.survey.is_outside(spot.holder.of):
+                self._require_a_memo(spot, state[spot.holder])
+            elif isinstance(spot.holder, snapshots.Irreversible):
+                raise context.refused(self.changing(spot, "branch"))
             else:
-                slot.holder.restore(state[slot.holder])
+                spot.holder.restore(state[spot.holder])
 
     def join(self, way: Way, route: Route = lambda node, _: node) -> None:
         """Makes one of that way and the present one."""
@@ -198,21 +198,21 @@ class Frame:
         now.active = masks.union([way.mask, now.active])
         is_over = way.exit is Exit.RETURN and not self._has_closures
         doubtful: list[tuple[Spot | None, Any]] = []
-        for slot in snapshots.changes(way.state):
-            if self.survey.is_outside(slot.holder.of):
-                self._require_a_memo(slot, way.state[slot.holder])
-            elif slot.key is WHOLE:
-                doubtful.append((None, slot))
-            elif not (is_over and self.is_own(slot)) or slot == self.result:
-                pair = way.state[slot.holder][slot.key], slot.get()
-                slot.put(joined := self.joined(slot, join, *pair))
+        for spot in snapshots.changes(way.state):
+            if self.survey.is_outside(spot.holder.of):
+                self._require_a_memo(spot, way.state[spot.holder])
+            elif spot.key is WHOLE:
+                doubtful.append((None, spot))
+            elif not (is_over and self.is_own(spot)) or spot == self.result:
+                pair = way.state[spot.holder][spot.key], spot.get()
+                spot.put(joined := self.joined(spot, join, *pair))
                 kept = {*map(id, values.containers(joined))}
-                doubtful += ((slot, x) for x in values.containers(pair) if id(x) not in kept)
+                doubtful += ((spot, x) for x in values.containers(pair) if id(x) not in kept)
         for holder, container in doubtful:
             self._require_unseen(holder, container, way)
 
-    def joined(self, slot: Spot, join: Join, yes: Any, no: Any) -> Any:
-        name, is_variable = self.name_of(slot), isinstance(slot.holder.of, CellType)
+    def joined(self, spot: Spot, join: Join, yes: Any, no: Any) -> Any:
+        name, is_variable = self.name_of(spot), isinstance(spot.holder.of, CellType)
         try:
             if type(joined := join(yes, no, name)) is Partial and not is_variable:
                 raise values.mismatch(name, *("unset" if x is MISSING else x for x in (yes, no)))
@@ -222,11 +222,11 @@ class Frame:
             raise context.refused(error.at_users_line()) from None
         return joined
 
-    def _require_unseen(self, slot: Spot | None, what: Any, way: Way) -> None:
-        """For a container that a ``slot`` now has a copy of, or else for one that has another
+    def _require_unseen(self, spot: Spot | None, what: Any, way: Way) -> None:
+        """For a container that a ``spot`` now has a copy of, or else for one that has another
         length on each way. A variable through which that could be seen becomes unusable."""
         is_over = way.exit is Exit.RETURN
-        if slot is None:
+        if spot is None:
             names = self.names_for(what.holder.of)
             if (
                 is_over
@@ -239,38 +239,38 @@ class Frame:
             spoiled = None if names is None or (is_over and self.result in names) else names
         else:
             names = self.names_for(what)
-            problem = f"which {type(what).__name__} {self.name_of(slot)} is depends on the data"
+            problem = f"which {type(what).__name__} {self.name_of(spot)} is depends on the data"
             error = KindError(problem, "Choose among tuples or arrays, or choose a copy.")
             is_unseen = names is not None and (is_over or not names)
             # A caller may have another name for what is not in a variable of this function.
-            spoiled = ([] if is_unseen else [slot]) if self.is_own(slot) else None
+            spoiled = ([] if is_unseen else [spot]) if self.is_own(spot) else None
         if spoiled is None:
             raise context.refused(error.at_users_line())
         for own in spoiled:
             own.put(Unusable(error))
 
-    def changing(self, slot: Spot, statement: str, items: Any = ()) -> UsageError:
+    def changing(self, spot: Spot, statement: str, items: Any = ()) -> UsageError:
         """``items`` are those that a list has had besides."""
         advice = "Write into an array that the function makes or gets as an argument."
-        if isinstance(slot.holder, snapshots.Irreversible):
+        if isinstance(spot.holder, snapshots.Irreversible):
             what = "an array that is no tensor, or advances an iterator or a random generator"
-        elif self.survey.is_outside(slot.holder.of):
-            what = f"{self.name_of(slot)} outside the function"
+        elif self.survey.is_outside(spot.holder.of):
+            what = f"{self.name_of(spot)} outside the function"
         else:
-            what = f"the length or the keys of {self.name_of(slot)}"
-            growing.note_growth(slot.holder.of, [*slot.holder.of, *items], self.look().tensors)
+            what = f"the length or the keys of {self.name_of(spot)}"
+            growing.note_growth(spot.holder.of, [*spot.holder.of, *items], self.look().tensors)
         return KindError(f"a compiled {statement} changes {what}", advice).at_users_line()
 
-    def _require_a_memo(self, slot: Spot, other: Any) -> None:
-        now = slot.holder.contents()
-        if slot.key is not WHOLE:
-            is_new = effects.is_a_memo(other[slot.key], now[slot.key])
+    def _require_a_memo(self, spot: Spot, other: Any) -> None:
+        now = spot.holder.contents()
+        if spot.key is not WHOLE:
+            is_new = effects.is_a_memo(other[spot.key], now[spot.key])
         elif is_new := isinstance(now, Mapping) and other.keys() <= now.keys():
             pairs = ((other.get(key, MISSING), new) for key, new in now.items())
             is_new = all(old is new or effects.is_a_memo(old, new) for old, new in pairs)
         if not is_new:
-            slot.holder.restore(other)
-        effects.changed_in_a_body(self.changing(slot, "branch"), may_be_a_memo=is_new)
+            spot.holder.restore(other)
+        effects.changed_in_a_body(self.changing(spot, "branch"), may_be_a_memo=is_new)
 
 
 def optional(value: Any) -> Any:

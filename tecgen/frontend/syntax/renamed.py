@@ -44,11 +44,11 @@ class Renamed:
 
     def __init__(
         self, body: Carrier, last: Any, entered: Tensor | None = None, first: Any = BLANK,
-        slot: Spot | None = None, is_kept: bool = False,
+        spot: Spot | None = None, is_kept: bool = False,
     ) -> None:  # fmt: skip
         self.entered = None if entered is None else entered._place.storage.owner
         self.first = None if first is BLANK or is_scalar(first) else _place(first)
-        self.slot, self._since, self.is_kept = slot, body.since, is_kept
+        self.spot, self._since, self.is_kept = spot, body.since, is_kept
         self.reach = self._reach(_place(last).storage.owner)
         # Whether it is still its first array, if that can be told
         self.is_first: Node | None = None

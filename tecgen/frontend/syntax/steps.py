@@ -14,8 +14,9 @@ from tecgen.compiler.trace import Check
 from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend.syntax import masks, values, walks
 from tecgen.frontend.syntax.branches import Truth
-from tecgen.frontend.syntax.carried import Carried, Forecast, Unsettled
+from tecgen.frontend.syntax.carried import Carried
 from tecgen.frontend.syntax.carrier import Carrier, flag
+from tecgen.frontend.syntax.forecasts import Forecast, Unsettled
 from tecgen.frontend.syntax.frames import Exit, Frame, Suite, Way
 from tecgen.frontend.syntax.notes import notes
 from tecgen.frontend.tensors import checks, constants, context
@@ -70,7 +71,7 @@ class Rewind:
 
     def has_grown(self) -> bool:
         """Whether a container has another length."""
-        return any(slot.key is snapshots.WHOLE for slot in snapshots.changes(self._state))
+        return any(spot.key is snapshots.WHOLE for spot in snapshots.changes(self._state))
 
     def go_back(self, keeps_notes: bool = False) -> None:
         for storage, earlier in self._written.items():

@@ -131,9 +131,11 @@ class WeakNumber(Tensor):
     def __round__(self, digits: int | None = None) -> WeakNumber:
         if self.dtype.kind != "f" and (digits or 0) >= 0:
             return +self  # type: ignore[no-any-return]
-        if digits is not None:  # Python rounds the decimal digits, and NumPy a product
-            context.refuse_in_a_trial("round")
         x = Tensor(self.node)
+        if self.dtype.kind == "f" and digits is not None and 0 < digits <= _EXACT_DIGITS:
+            return WeakNumber(node_of(_rounded_exactly(x, 10.0**digits)))
+        if digits is not None:
+            context.refuse_in_a_trial("round")
         if digits is None:
             checks.fail_where(node_of(~(abs(x) < 2.0**63)), RangeError, _TOO_LARGE)
         return WeakNumber(node_of(round(x, digits)))  # type: ignore[call-overload]
@@ -143,6 +145,15 @@ class WeakNumber(Tensor):
         return super().__str__()
 
 
+def _rounded_exactly(x: Any, scale: float) -> Any:
+    """NumPy rounds ``x * scale``, which can turn into a tie. Python rounds ``x`` itself."""
+    below, head = np.floor(x * scale), x.astype(np.float32).astype(np.float64)
+    excess = (head * scale - (below + 0.5)) + (x - head) * scale
+    whole = np.where(excess == 0, np.rint(below + 0.5), below + (excess > 0))
+    return np.where(abs(below) < 2.0**52, np.copysign(whole / scale, x), x)
+
+
+_EXACT_DIGITS = 10  # 10**10 has 24 bits, so its products with both parts of a float are exact
 _TOO_LARGE = "a Python integer outgrows the 64 bits that it has in a compiled function"
 
 
