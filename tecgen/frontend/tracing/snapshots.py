@@ -172,4 +172,4 @@ def restore(snapshot: Snapshot) -> None:
 
 
 def can_be_restored(snapshot: Snapshot) -> bool:
-    return not any(isinstance(slot.holder, Irreversible) for slot in changes(snapshot))
+    return not any(isinstance(spot.holder, Irreversible) for spot in changes(snapshot))
