@@ -22,7 +22,7 @@ from tecgen.transforms.items.statements import Grouping, ItemCode, Local
 
 # With more operations than this, an item has enough of its own to run at once.
 _MAX_DOUBLED, _MAX_QUADRUPLED, _MAX_FEW = 400, 100, 8
-_USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 50
+_USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 25
 
 
 class ItemPerLane(CpuRule[Chain]):
