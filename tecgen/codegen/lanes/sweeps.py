@@ -17,7 +17,7 @@ from tecgen.ir.scalar import Load, Scalar
 from tecgen.transforms.items.affine import MAX_NUMBER
 from tecgen.transforms.items.folding import COMBINERS
 from tecgen.transforms.items.statements import Write
-from tecgen.transforms.items.sweeps import Sweep
+from tecgen.transforms.items.sweeps import StepRange
 
 # Ctrl-C is noticed after so many.
 _MAX_STEPS = 1 << 16
@@ -27,7 +27,7 @@ class SweepWriter:
     """``known`` has the values that were computed before the loop."""
 
     def __init__(
-        self, k: StageBuilder, sweep: Sweep, at: Point, known: dict[Scalar, Value]
+        self, k: StageBuilder, sweep: StepRange, at: Point, known: dict[Scalar, Value]
     ) -> None:
         self._k, self._sweep, self._at, self._known = k, sweep, at, dict(known)
 

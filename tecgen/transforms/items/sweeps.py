@@ -53,7 +53,7 @@ class Total(NamedTuple):
 
 
 @dataclass
-class Sweep:
+class StepRange:
     """The steps from the present one on, of which ``step`` is the number."""
 
     step: Var
@@ -90,7 +90,7 @@ class _Declined(Exception):
     pass
 
 
-def sweep_of(loop: Repeat, lanes: Callable[[DType], int]) -> Sweep | None:
+def sweep_of(loop: Repeat, lanes: Callable[[DType], int]) -> StepRange | None:
     """For a loop on one item."""
     most = loop.most if loop.count is None else loop.count
     is_plain = all(isinstance(x, Nest | Write) and not x.axes for x in loop.body)
@@ -108,7 +108,7 @@ def sweep_of(loop: Repeat, lanes: Callable[[DType], int]) -> Sweep | None:
 class _Finder:
     def __init__(self, loop: Repeat, in_vectors: bool) -> None:
         self._in_vectors, self._saves_a_test = in_vectors, False
-        self._loop, self._sweep = loop, Sweep(Var(ix.Symbol("unknown")))
+        self._loop, self._sweep = loop, StepRange(Var(ix.Symbol("unknown")))
         self._next: dict[Load, Scalar] = {}
         self._written = {x.tensor for x in loop.body if isinstance(x, Write)}
         self._changing = set(map(memory_of, self._written))
@@ -123,7 +123,7 @@ class _Finder:
         self._done: dict[Scalar, Scalar] = {}
         self._forms = AffineForms(self._sweep.step, self._is_fixed)
 
-    def sweep(self, lanes: Callable[[DType], int]) -> Sweep:
+    def sweep(self, lanes: Callable[[DType], int]) -> StepRange:
         loop, sweep = self._loop, self._sweep
         before_exchange = loop.body[: -1 if self._next else None]
         self._find_counters()
@@ -360,7 +360,7 @@ def _places(write: Write) -> Shape:
     return tuple(place.index for place in write.operands[2:] if isinstance(place, Position))
 
 
-def _drop_unused_values(sweep: Sweep) -> None:
+def _drop_unused_values(sweep: StepRange) -> None:
     """Any part of one that is still needed keeps its turn."""
     actions, sweep.actions = sweep.actions, [*sweep.writes]
     needed, sweep.actions = set(sweep.parts), []
@@ -402,7 +402,7 @@ def _as_total(carry: Load, new: Scalar, is_unordered: bool) -> Total | None:
     return Total(carry, reducer, term) if old is carry else None
 
 
-def _apart(sweep: Sweep, write: Shape, other: Shape, goes_first: bool) -> Iterator[list[Index]]:
+def _apart(sweep: StepRange, write: Shape, other: Shape, goes_first: bool) -> Iterator[list[Index]]:
     """The ways in which a write and another access keep their order, wherever they meet."""
     for here, there in zip(write, other, strict=True):
         pace, other_pace = ix.stride(here, sweep.step), ix.stride(there, sweep.step)
@@ -432,7 +432,7 @@ def _undecided(requirement: Requirement) -> Requirement:
     return ways if all(ways) else []
 
 
-def _pays(sweep: Sweep, moving: Sequence[Scalar]) -> bool:
+def _pays(sweep: StepRange, moving: Sequence[Scalar]) -> bool:
     def is_scattered(indices: Shape) -> bool:
         *outer, last = (ix.stride(index, sweep.step) for index in indices)
         return any(outer) or last not in (0, 1, -1, 2)
