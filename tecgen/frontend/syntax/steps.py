@@ -216,7 +216,7 @@ def _beyond_our_limits(noted: Sequence[Check]) -> Node:
 def _is_surely_set(result: Node) -> bool:
     """Whether a flag of a loop needs no data, is quick to find out, and is true."""
     program = prune(Program((), (result,)).with_constants())
-    if sum(isinstance(step, Loop) and step.time is not None for step in program.all_steps) > 1:
+    if sum(isinstance(step, Loop) for step in program.all_steps) > 1:
         return False
     return bool(constants.value_of(program.outputs[0]))
 
