@@ -80,9 +80,11 @@ def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if not (found and (found.is_own or needs_formula or _has_out(found, args))) and is_constant:
         return _by_numpy(original, args, kwargs)
     if found is None:
-        if all(
-            isinstance(x, Tensor) and constants.value_of(node_of(x)) is not None for x in symbolic
-        ):
+        known = (
+            constants.value_of(node_of(x), True) if isinstance(x, Tensor) else None
+            for x in symbolic
+        )
+        if all(x is not None for x in known):
             return _by_numpy(original, args, kwargs)
         if name in _DATA_DEPENDENT.split():
             raise depends_on_data(f"the result of np.{name}")

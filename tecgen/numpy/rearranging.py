@@ -261,7 +261,7 @@ def resize(a: Tensor, new_shape: Any) -> Any:
 def repeat(a: Tensor, repeats: Any, axis: Any = None) -> Any:
     x, axis = (a.ravel(), 0) if axis is None else (a, one_axis(axis, a.ndim))
     if isinstance(repeats, Tensor | list | tuple | np.ndarray):
-        if (known := constants.value_of(node_of(as_operand(repeats)))) is None:
+        if (known := constants.value_of(node_of(as_operand(repeats)), is_needed=True)) is None:
             raise depends_on_data("a repeat by traced counts")
         if known.size != 1:
             return x[along(axis, np.repeat(np.arange(x.extents[axis]), known))]

@@ -163,7 +163,7 @@ def _static(value: Any, name: str) -> Any:
     if arrays.is_array(value):
         value = devices.constant(value, name).tolist()
     if isinstance(value, Tensor):
-        if (known := constants.value_of(node_of(value))) is None:
+        if (known := constants.value_of(node_of(value), is_needed=True)) is None:
             raise KindError(f"{name} must be known while tracing", "Pass Python numbers for it.")
         value = known.tolist()
     if isinstance(value, list | tuple | range):

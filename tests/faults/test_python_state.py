@@ -332,7 +332,7 @@ def test_state_changes_on_each_call(make):
     ids=["vmap", "fori_loop", "while_loop", "cond", "lower"],
 )
 def test_state_cannot_change_where_python_does_not_run(make, run):
-    with pytest.raises(TypeError, match=r"the function changes .* cannot do each time"):
+    with pytest.raises(TypeError, match=r"changes .* cannot do each time|advances an iterator"):
         run(make())
 
 

@@ -1,6 +1,7 @@
 """Empty and run-time sizes, and the loading, naming and pickling of exported modules."""
 
 import ctypes
+import itertools
 import pickle
 import platform
 import shutil
@@ -23,15 +24,26 @@ QUESTIONS = {
     "truth": lambda x, y: x.shape[0] % 2,
     "another size": lambda x, y: x.shape == y.shape,
     "shape": lambda x, y: x[1:].shape == (1,),
-    "list": lambda x, y: 0 in x.shape,
+    "list": lambda x, y: 2 in x.shape,
     "set": lambda x, y: x.shape[0] in {1, 2},
 }
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
-def test_a_branch_on_a_run_time_size_is_refused_at_export(name, tmp_path):
+def test_a_branch_on_a_run_time_size_is_taken_when_the_export_runs(name, tmp_path):
+    def function(x, y):
+        return x if QUESTIONS[name](x, y) else -x
+
+    tg.export(tmp_path / "a", {"f": (function, [N, M])})
+    exported = tg.load(tmp_path / "a").f
+    for x, y in itertools.product(map(np.ones, range(1, 4)), map(np.ones, (1, 2))):
+        assert_array_equal(exported(x, y), function(x, y))
+
+
+@pytest.mark.parametrize("question", [{1: True}.get, eval("lambda n: bool(n == 1)")])
+def test_a_question_about_a_run_time_size_that_cannot_wait_is_refused(question, tmp_path):
     with pytest.raises(TypeError, match="not known until run time"):
-        tg.export(tmp_path / "a", {"f": (lambda x, y: x if QUESTIONS[name](x, y) else -x, [N, M])})
+        tg.export(tmp_path / "a", {"f": (lambda x: x if question(len(x)) else -x, [N])})
 
 
 def test_what_holds_for_every_size_can_still_be_asked():

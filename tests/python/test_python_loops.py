@@ -469,3 +469,43 @@ def collecting(x):
 def test_what_no_loop_can_carry_is_a_type_error(function, message):
     with pytest.raises(TypeError, match=rf"(?s){message}.*test_python_loops.py:\d+"):
         tg.jit(function)(np.ones(2))
+
+
+def test_a_variable_may_start_as_a_view_of_an_array_that_the_loop_writes():
+    def function(x, n):
+        y = x[:3]
+        for i in range(n):
+            y = y + 1
+            x[i] = 7
+        return y
+
+    same(function, np.arange(20.0), np.int64(9))
+
+
+def test_a_nest_carries_only_what_it_writes():
+    def function(x):
+        wide = np.empty((22, 22, 4))
+        for i in range(22):
+            for j in range(22):
+                wide[i, j] = x[i, j]
+        shifted, out = np.maximum(wide + 1, 0), np.empty((11, 11, 4))
+        for i in range(11):
+            for j in range(11):
+                out[i, j] = shifted[i, j]
+        return out
+
+    (x := np.arange(484.0).reshape(22, 22)).flags.writeable = False
+    assert np.array_equal(tg.jit(function)(x), function(x))
+    assert loops_in(function, x)[0] == 4
+
+
+def test_a_loop_that_reads_no_argument_still_runs_in_the_kernel():
+    def function():
+        x = np.ones(8)
+        for _ in range(10**6):
+            x = np.sqrt(x + np.arange(8))
+        x[x > 2] = 0
+        return x if x.sum() > 1 else -x
+
+    fixed_point = 0.5 + np.sqrt(np.arange(8) + 0.25)
+    assert np.allclose(tg.jit(function)()[[0, 1, 3]], [*fixed_point[:2], 0])

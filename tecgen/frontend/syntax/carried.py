@@ -42,9 +42,6 @@ class Carried:
         self._plan, self._body, self._frame = plan, body, plan.frame
         self._reads = notes().unset_reads
         self._storages = {x: body.carry(node, "an array of a loop") for x, node in firsts.items()}
-        for storage, carry in self._storages.items():
-            storage.hold(carry)
-            storage.active = body.going or storage.active
         self._appenders = [self._appender(*entry) for entry in plan.appended.items()]
         self._firsts = {spot: spot.get() for spot in (*plan.models, *plan.hidden)}
         self._leaves: dict[Spot, list[_Leaf]] = {}
@@ -53,6 +50,10 @@ class Carried:
         self._leaders = {x: lists.get(id(self._firsts[x]), x) for x in plan.models}
         for spot, model in [x for x in plan.models.items() if self._leaders[x[0]] == x[0]]:
             self._enter(spot, model)
+        # Only now, since the first value of a variable may be a view of one of these
+        for storage, carry in self._storages.items():
+            storage.hold(carry)
+            storage.active = body.going or storage.active
         for spot, leader in self._leaders.items():
             spot.put(leader.get())
         for spot, error in plan.hidden.items():

@@ -23,7 +23,7 @@ from tecgen.frontend.syntax.values import Join, Kind, Partial
 from tecgen.frontend.syntax.walks import as_count, as_number
 from tecgen.frontend.tensors import aliases, checks, constants, context
 from tecgen.frontend.tensors.numbers import WeakNumber, is_weak
-from tecgen.frontend.tensors.sizes import Size, are_equal, as_index
+from tecgen.frontend.tensors.sizes import Size, Sizes, are_equal, as_index
 from tecgen.frontend.tensors.tensor import Tensor, Traced, borrowed, is_scalar, node_of
 from tecgen.frontend.tracing import attempts, effects
 from tecgen.ir.dtypes import BOOL, is_supported
@@ -125,7 +125,8 @@ def _is_in(item: Any, container: Any) -> Any:
         return truth(
             (item >= ends[0]) & (item <= ends[1]) & ((item - ends[0]) % container.step == 0)
         )
-    is_small = type(container) in (list, tuple, set, frozenset) and len(container) <= _MAX_CHOICES
+    is_plain = type(container) in (list, tuple, set, frozenset, Sizes)
+    is_small = is_plain and len(container) <= _MAX_CHOICES
     if is_small and is_traced((item, *container)):
         alike = (x for x in container if values.is_data(x) == values.is_data(item))
         tests = (x is item or truth(binary("Eq", item, x)) for x in alike)

@@ -57,6 +57,7 @@ class Rewind:
         lists = now.checks, now.refusals, now.warnings, now.not_negative, now.hazards
         self._lengths = [(own, len(own)) for own in (*lists, now.transcript.messages)]
         self._kept = now.active, now.aliases, [*frame.parked]
+        self._outer_journals = [(own, len(own)) for own in now.journals]
 
     def __enter__(self) -> Self:
         self._written = self._journal.__enter__()
@@ -78,6 +79,9 @@ class Rewind:
             # An object that outlives a step may hold a newer one, which must not seem unwritten.
             if storage.serial < self._written.since:
                 vars(storage).update(earlier, _cells={**earlier["_cells"]})
+        for journal, length in self._outer_journals:
+            while len(journal) > length:
+                journal.popitem()
         snapshots.restore(self._state)
         self._now.active, self._now.aliases, self._frame.parked[:] = self._kept
         for own, length in () if keeps_notes else self._lengths:
@@ -142,6 +146,7 @@ class Steps:
         is_endless = self._going is True and self._is_endless
 
         def finish() -> Exit | None:
+            constants.defer(results.values())
             faults.note([results[x] for x in faults.carries])
             carried.finish(results, {n: results[x] for n, x in ends.phases.items()})
             return ends.finish(frame, results, is_endless)
@@ -218,7 +223,7 @@ def _is_surely_set(result: Node) -> bool:
     program = prune(Program((), (result,)).with_constants())
     if sum(isinstance(step, Loop) for step in program.all_steps) > 1:
         return False
-    return bool(constants.value_of(program.outputs[0]))
+    return bool(constants.value_of(program.outputs[0], is_needed=True))
 
 
 def _as_node(test: Truth) -> Node:

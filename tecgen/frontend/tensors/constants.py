@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tecgen.runtime.arrays import HostArray
 # A larger constant is left for the kernel to compute, which then need not keep it.
 _MAX_FOLDED = 4096
 _unknown: weakref.WeakSet[Node] = weakref.WeakSet()
+_deferred: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class Literal(Input):
@@ -61,8 +62,14 @@ def evaluated(node: Node) -> Node:
     return node if value is None else literal(value)
 
 
-def value_of(node: Node) -> HostArray | None:
-    """The value, or ``None`` if it depends on an argument or a run-time size."""
+def defer(nodes: Iterable[Node]) -> None:
+    """For what is far slower to compute here than in the kernel, as a loop's results are."""
+    _deferred.update(nodes)
+
+
+def value_of(node: Node, is_needed: bool = False) -> HostArray | None:
+    """The value, or ``None`` if it depends on an argument or a run-time size. Unless it
+    ``is_needed``, also if it depends on what is deferred."""
     from tecgen.ir.interpreter import interpret
 
     if isinstance(node, Input):
@@ -71,6 +78,8 @@ def value_of(node: Node) -> HostArray | None:
         return None
     program = Program((), (node,)).with_constants()
     if any(x.value is None for x in program.inputs) or any(map(_varies, program.steps)):
+        return None
+    if not is_needed and any(x in _deferred for s in program.steps for x in graph.writes(s)):
         return None
     return None if program.symbols else interpret(program, [])[0]
 

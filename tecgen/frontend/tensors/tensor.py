@@ -398,7 +398,7 @@ class Tensor(Traced):
         return self
 
     def _known(self, what: str, advice: str) -> HostArray:
-        if (value := constants.value_of(self._node)) is not None:
+        if (value := constants.value_of(self._node, is_needed=True)) is not None:
             return value
         escapes.refuse_outside_a_trace([self._node])
         return super()._known(what, advice)
