@@ -153,7 +153,8 @@ class _Driver:
     def _is_long(self) -> bool:
         length, each = self._turn.length, self._notes.costs.get(self._site)
         was_compiled = self._site in self._notes.hints
-        if each is None or (length is not None and length - self._done <= 2):
+        # Even two dear steps are compiled, or a nest of such loops would double at each level.
+        if each is None or (length is not None and length - self._done <= (2 if self._done else 1)):
             return False
         if not each.tensors:
             if length is not None and was_compiled:
