@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from tecgen.errors import SourceLine
-from tecgen.frontend.tensors.constants import Fill
 from tecgen.ir import graph
 from tecgen.ir.dtypes import FLOAT64, real_part
-from tecgen.ir.graph import Loop, Node, Program, Region
+from tecgen.ir.graph import Compute, Loop, Node, Program, Region, Step
+from tecgen.ir.scalar import Const
 from tecgen.transforms.lowering.stages import drop_twins
 
 
@@ -27,7 +27,7 @@ def _promotions(program: Program, known: Iterable[Node]) -> Iterator[SourceLine]
             pairs = zip(step.body.inputs, step.operands, strict=False)
             given = [*pairs][step.carried if isinstance(step, Loop) else 0 :]
             yield from _promotions(step.body, (own for own, x in given if _is_from(x, constants)))
-        elif isinstance(step, Fill) or (reads and reads <= constants):
+        elif _is_filled(step) or (reads and reads <= constants):
             constants.update(writes)
         elif reads & narrow and any(map(_is_wide, reads & constants)):
             if any(map(_is_wide, writes)):
@@ -35,6 +35,10 @@ def _promotions(program: Program, known: Iterable[Node]) -> Iterator[SourceLine]
         elif reads and reads <= narrow:
             narrow.update(writes)
         narrow.update(node for node in writes if _is_narrow(node) and node not in constants)
+
+
+def _is_filled(step: Step) -> bool:
+    return isinstance(step, Compute) and isinstance(step.body, Const) and bool(step.shape)
 
 
 def _is_from(operand: graph.Compute, constants: set[Node]) -> bool:
