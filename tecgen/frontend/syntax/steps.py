@@ -33,6 +33,7 @@ from tecgen.transforms.lowering.loops import prune
 
 _MAX_PASSES = 24
 _MAX_FORESEEN = 500  # the steps that are run while tracing, to see whether a check will fail
+_MAX_FORESEEN_IN_A_NEST = 5000
 _FEW_STEPS = 1024  # its gradient can keep every one of so many
 
 
@@ -221,9 +222,18 @@ def _beyond_our_limits(noted: Sequence[Check]) -> Node:
 def _is_surely_set(result: Node) -> bool:
     """Whether a flag of a loop needs no data, is quick to find out, and is true."""
     program = prune(Program((), (result,)).with_constants())
-    if sum(isinstance(step, Loop) for step in program.all_steps) > 1:
+    if _steps_in(program) > _MAX_FORESEEN_IN_A_NEST:
         return False
     return bool(constants.value_of(program.outputs[0], is_needed=True))
+
+
+def _steps_in(program: Program) -> float:
+    """Of all its loops. One with no known end is taken to go through the bits of an integer."""
+    total = 0.0
+    for loop in (step for step in program.steps if isinstance(step, Loop)):
+        count = ix.estimate(loop.time.extent) if loop.time else loop.most_steps or 64
+        total += count * max(1, _steps_in(loop.body))
+    return total
 
 
 def _as_node(test: Truth) -> Node:
