@@ -32,7 +32,7 @@ def test_only_shared_or_repeated_values_are_stored(function, stages):
 
 def test_deep_sharing_keeps_a_program_small():
     def diffuse(x):
-        for _ in range(40):
+        for _ in [None] * 40:  # a loop over a list is unrolled
             x = (x + x[::-1]) * 0.5 + x.T * x * 0.01
         return x
 
@@ -44,7 +44,7 @@ def test_deep_sharing_keeps_a_program_small():
 
 def test_a_long_chain_needs_no_recursion():
     def count(x):
-        for _ in range(1500):
+        for _ in [None] * 1500:
             x = x + 1
         return x
 
