@@ -33,7 +33,7 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A quick run takes a quarter of a test's cases, and at least one. The mark `sampled`
+    """A quick run takes a fifth of a test's cases, and at least one. The mark `sampled`
     gives another share."""
 
     def draw(item, purpose):
@@ -42,11 +42,11 @@ def pytest_collection_modifyitems(config, items):
     is_quick, cases = not config.getoption("--every-case"), {}
     for item in sorted(items, key=lambda item: draw(item, "order")):
         cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    quarters = {item for own in cases.values() for item in own[::4]}
+    fifths = {item for own in cases.values() for item in own[::5]}
 
     def is_run(item):
         mark = item.get_closest_marker("sampled") if is_quick else None
-        if is_quick and not mark and item not in quarters:
+        if is_quick and not mark and item not in fifths:
             return False
         return draw(item, "run") * config.getoption("--one-in") * (mark.args[0] if mark else 1) < 1
 

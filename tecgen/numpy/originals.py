@@ -13,26 +13,9 @@ from tecgen.numpy import protocols
 from tecgen.numpy.conversion import as_operand, is_symbolic, leaves
 
 # What these make may be written later, so it is a tensor even if it is a constant.
-_MAKERS = frozenset(
-    [
-        "zeros",
-        "ones",
-        "empty",
-        "full",
-        "zeros_like",
-        "ones_like",
-        "empty_like",
-        "full_like",
-        "eye",
-        "identity",
-        "array",
-        "copy",
-        "diag",
-        "arange",
-        "linspace",
-        "tile",
-    ]
-)
+_FILLED = ("zeros", "ones", "empty", "full")
+_MAKERS = {*_FILLED, *(f"{name}_like" for name in _FILLED)}
+_MAKERS |= {"eye", "identity", "array", "copy", "diag", "arange", "linspace", "tile"}
 _COPIERS = ("copy", "astype", "flatten")
 _TAKE_FUNCTIONS = (np.apply_along_axis, np.vectorize, np.fromfunction)
 

@@ -103,6 +103,7 @@ def test_doctor(command):
     )
 
 
+@pytest.mark.sampled(4)
 def test_bench_prints_progress_and_a_checked_table(command):
     status, out, err = command("bench norm f32:100,3 --arg p=2 --rounds 1")
     header, _, row = ([cell.strip() for cell in line.split("|")] for line in out.splitlines())

@@ -96,6 +96,7 @@ def module(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
 
+@pytest.mark.sampled(4)
 def test_bench_checks_and_times_against_a_baseline(module, capsys):
     command = ["bench", "own_functions:differences", "f32:90,90", "--rounds", "1", "--baseline"]
     assert main([*command, "own_functions:differences"]) == 0

@@ -41,6 +41,7 @@ def test_each_check_passes(gpu, tmp_path, name):
     assert sections.wrong_outputs(results, expected, make_bundle.allowed_ulps(name)) == []
 
 
+@pytest.mark.sampled(4)
 def test_the_checks_use_every_rule():
     listed = {type(rule).__name__ for family in RULES.values() for rule in family}
     missing = listed | {"UserSchedule", "StageByStage"}
@@ -80,6 +81,7 @@ def in_the_bundle(small_bundle, gpu, monkeypatch):
 
 
 @pytest.mark.parametrize(("part", "count"), [("jit", 4), ("speed", 1), ("c_launcher", 7)])
+@pytest.mark.sampled(8)
 def test_a_part_passes_with_only_numpy_and_pytorch(small_bundle, part, count):
     command = [sys.executable, small_bundle / "run.py", "--part", part]
     environment = rehearsal.environment(small_bundle, is_brief=True)

@@ -202,7 +202,7 @@ def test_a_run_time_size_counts_from_the_end_where_it_is_negative(tmp_path):
     with pytest.raises(ValueError, match="n - 3 is negative"):
         function(np.ones(2), np.ones(1))
     with pytest.raises(TypeError, match="the size n is not known until run time"):
-        tg.lower(lambda x: x if x.shape[0] > 2 else -x, VECTOR)
+        tg.lower(lambda x: [x, -x, 2 * x][: x.shape[0]], VECTOR)
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])

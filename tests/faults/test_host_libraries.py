@@ -37,11 +37,13 @@ for x in (Wrapper(plain), freed, shrunk):
 """
 
 
+@pytest.mark.sampled(4)
 def test_a_tensor_without_memory_of_its_own_is_refused():
     assert python(WITHOUT_MEMORY).split() == ["True"] * 9
 
 
 @needs("cc")
+@pytest.mark.sampled(4)
 def test_flushing_subnormals_lasts_only_while_it_is_asked_for(tmp_path):
     script = f"""
         import torch

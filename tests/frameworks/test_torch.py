@@ -205,6 +205,7 @@ assert torch.equal(tg.inv(x), torch.from_numpy(tg.inv(x.numpy())))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+@pytest.mark.sampled(4)
 def test_calls_borrow_pytorchs_threads_and_leave_them_as_they_were(monkeypatch):
     monkeypatch.setenv("TECGEN_NUM_THREADS", "4")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")

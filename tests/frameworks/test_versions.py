@@ -12,6 +12,7 @@ OUTCOME = """
 """
 
 
+@pytest.mark.sampled(4)
 def test_an_older_pytorch_is_refused_only_by_its_compiler():
     pytest.importorskip("torch")
     script = """

@@ -22,19 +22,19 @@ EFFORT = float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))
 
 
 def fuzzed(examples, *strategies):
-    """Runs in two parts, each with its own seed, so that two processes can share the work."""
+    """Runs in four parts, each with its own seed, so that a quick run can take one."""
 
     def decorate(check):
-        @pytest.mark.parametrize("part", range(2))
+        @pytest.mark.parametrize("part", range(4))
         def test(part):
             settings = hypothesis.settings(
-                max_examples=max(round(examples * EFFORT / 2), 2),
+                max_examples=max(round(examples * EFFORT / 4), 2),
                 deadline=None,
                 database=None,
                 derandomize=False,
                 suppress_health_check=list(hypothesis.HealthCheck),
             )
-            hypothesis.seed(2 * SEED + part)(settings(hypothesis.given(*strategies)(check)))()
+            hypothesis.seed(4 * SEED + part)(settings(hypothesis.given(*strategies)(check)))()
 
         return test
 

@@ -42,6 +42,7 @@ def test_deep_sharing_keeps_a_program_small():
     assert_allclose(tg.jit(diffuse)(x), diffuse(x), rtol=1e-12)
 
 
+@pytest.mark.sampled(4)
 def test_a_long_chain_needs_no_recursion():
     def count(x):
         for _ in [None] * 1500:

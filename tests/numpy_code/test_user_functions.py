@@ -26,6 +26,7 @@ def test_scipys_special_functions_take_tensors_in_its_array_api_mode():
     assert python(script, SCIPY_ARRAY_API=1) == "0.25"
 
 
+@pytest.mark.sampled(4)
 def test_scipy_rotates_under_jit_and_grad():
     script = """
         from scipy.spatial.transform import Rotation

@@ -93,6 +93,7 @@ def heron(a):
     return tg.while_loop(lambda x: abs(x * x - a) > 1e-14 * a, lambda x: (x + a / x) / 2, a)
 
 
+@pytest.mark.sampled(4)
 def test_a_while_loop_has_both_modes_to_any_order():
     assert_allclose(tg.vmap(tg.jacfwd(tg.jacfwd(heron)))(X + 1), -((X + 1) ** -1.5) / 4)
     assert_allclose(tg.vmap(tg.grad(heron))(X + 1), (X + 1) ** -0.5 / 2)

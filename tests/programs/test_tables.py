@@ -241,6 +241,7 @@ def test_a_loop_on_one_item_works_on_whole_rows(n, dtype):
     assert_allclose(tg.jit(lambda a: function(tg, a))(a), function(Plain, a), atol=1e-4)
 
 
+@pytest.mark.sampled(4)
 def test_the_gradient_of_a_table_that_is_filled_in_a_branch_copies_no_table():
     a, b = random(20), random(30, seed=1)
     gradient = tg.grad(loop_programs.warp)

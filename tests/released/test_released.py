@@ -54,6 +54,7 @@ def for_the_mock(module, tmp_path):
 
 
 @needs("cc", "ar")
+@pytest.mark.sampled(4)
 def test_a_script_over_the_public_api_runs():
     assert "exported dot and dot_grad" in run(sys.executable, HERE / "script.py")
 

@@ -160,6 +160,7 @@ class TestTorch:
             tg.dot(torch.ones(3), torch.ones(3, device="meta"))
 
 
+@pytest.mark.sampled(4)
 def test_jax_arrays_come_back_as_jax_arrays_without_copies():
     pytest.importorskip("jax")
     # In a process of its own: JAX's threads would make later forks unsafe.

@@ -37,6 +37,7 @@ def test_a_warm_process_compiles_nothing_and_a_damaged_entry_is_rebuilt(folder):
     assert python(WORK) == "0 2 False"
 
 
+@pytest.mark.sampled(4)
 def test_processes_can_fill_one_cache_at_once(folder):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(python, [WORK] * 3))

@@ -31,6 +31,7 @@ def test_compiling_and_running_leave_the_host_as_it_was():
     """) == "True False"  # fmt: skip
 
 
+@pytest.mark.sampled(4)
 def test_threads_and_forked_children_share_one_compile_and_one_pool():
     printed = python("""
         import multiprocessing, operator, os, threading
@@ -123,6 +124,7 @@ def test_scipy_still_imports_after_its_lapack_was_borrowed():
     """) == "scipy.linalg.cython_lapack 1.0"  # fmt: skip
 
 
+@pytest.mark.sampled(4)
 def test_an_older_pytorch_starts_no_build_of_tvms_extension(tmp_path):
     pytest.importorskip("torch")
     script = """

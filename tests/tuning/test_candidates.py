@@ -52,6 +52,7 @@ worker.serve()
 """
 
 
+@pytest.mark.sampled(4)
 def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(logs, monkeypatch, caplog):
     monkeypatch.setenv("TECGEN_CACHE_DIR", str(logs.user.with_name("cache")))
     monkeypatch.setattr(worker, "SCRIPT", SABOTAGE)
