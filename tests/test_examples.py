@@ -46,6 +46,8 @@ def test_a_program_for_one_item_is_right_and_keeps_little_beside_its_results(pro
     inputs = program.data(2001)
     program.check(inputs, program.run(*inputs))
     larger = [x if len(x) != len(inputs[-1]) else np.concatenate([x] * 40) for x in inputs]
+    if program is normals:  # more of the points that all items share would be traced again
+        larger[0] = inputs[0]
     tracemalloc.start()
     results = program.run(*larger)
     peak = tracemalloc.get_traced_memory()[1]

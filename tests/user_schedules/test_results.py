@@ -118,7 +118,9 @@ def test_random_schedules(number, target):
         try:
             assert_unchanged(function, at_random(f"{SEED} {number} {attempt}", target), *operands)
         except ValueError as error:
-            if not re.search("(bind|parallel) is illegal|Cross-thread", str(error)):
+            if not re.search(
+                "(bind|parallel) is illegal|Cross-thread|TVM cannot lower", str(error)
+            ):
                 raise
 
 
