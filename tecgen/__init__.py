@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from tecgen import bytecode, former_modules, numpy as numpy, version  # noqa: F401
+from tecgen import bytecode, former_modules, numpy as numpy, scipy as scipy, version  # noqa: F401
 from tecgen.export.api import export as export, load as load
 from tecgen.frontend import interop
 from tecgen.frontend.calls.function import Spec as Spec, jit as jit, lower as lower

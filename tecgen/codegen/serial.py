@@ -1,25 +1,45 @@
 """What a serial primitive, such as a running sum or a sort, reads and writes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tecgen.codegen.builder import lane_of
 from tecgen.codegen.loops import Span
+from tecgen.codegen.memory import Array
 from tecgen.codegen.stage_builder import StageBuilder
-from tecgen.ir.graph import Primitive
+from tecgen.codegen.values import Value
+from tecgen.ir import index as ix
+from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import Index, Shape
 
 
 class SerialProblem:
-    """The problem at the batch indices ``at``. If they hold a lane, several of them in step."""
+    """The problem at the batch indices ``at``, or one of its ``columns``. If they hold a lane,
+    several of them in step."""
 
-    def __init__(self, k: StageBuilder, primitive: Primitive, at: Shape) -> None:
-        self.k, self._dtype, self._lane = k, primitive.operands[0].dtype, lane_of(*at)
+    def __init__(
+        self, k: StageBuilder, primitive: Primitive, at: Shape, columns: Shape = ()
+    ) -> None:
+        self.k, self._dtype, self._lane = k, primitive.operands[0].dtype, lane_of(*at, *columns)
         self.shapes = [x.shape[len(at) :] for x in primitive.operands]
-        self.operands = [
-            k.reader(x.body, dict(zip(x.axes, at, strict=False)), *x.axes[len(at) :])
-            for x in primitive.operands
-        ]
-        self.results = [k.array(result).part(*at) for result in primitive.results]
+
+        def reader(x: Compute) -> Callable[..., Value]:
+            fixed = dict(zip(x.axes, at, strict=False))
+            fixed.update(zip(x.axes[len(at) + 1 :], columns, strict=False))
+            return k.reader(x.body, fixed, *(axis for axis in x.axes if axis not in fixed))
+
+        self.operands = [*map(reader, primitive.operands)]
+        self.results = [k.array(x).part(*at, None, *columns) for x in primitive.results]
+
+    def stage(self, operand: Array, result: Array) -> None:
+        """Work on these, which have a column for each lane, in place of the first of each."""
+        lane = self.k.lane(ix.estimate(operand.shape[1]))
+        self.operands[0], self.results[0] = operand.column(lane).read, result.column(lane)
+        self._lane = lane_of(lane)
+
+    def column(self, length: Index) -> Array:
+        """Scratch memory, with a vector for each element if there are lanes."""
+        width = self.lanes_at(0)
+        return self.k.scratch((length, width), self._dtype, planar=True).column(self._lane or 0)
 
     def lanes_at(self, index: Index) -> int:
         """Of a value at an index from ``along``."""

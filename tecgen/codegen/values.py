@@ -326,6 +326,22 @@ class Value:
         chosen: Value = result.value
         return chosen
 
+    def iterated(
+        self, first: Sequence[Value], step: Callable[..., tuple[Value, Sequence[Value]]]
+    ) -> list[Value]:
+        """``step`` gives whether to go on, and the next state. Each lane stops by itself."""
+        k: Any = self.emitter
+        state = [k.variable(x.broadcast(self.lanes)) for x in first]
+        active, going = (k.variable(k.constant(True, BOOL, n)) for n in (self.lanes, 1))
+        with k.repeat(going):
+            was_active, olds = active.value, [x.value for x in state]
+            goes_on, news = step(*olds)
+            for variable, new, old in zip(state, news, olds, strict=True):
+                variable.value = was_active.select(new, old)
+            active.value = was_active & goes_on
+            going.value = active.value.any()
+        return [x.value for x in state]
+
     def any(self) -> Value:
         if self.lanes == 1:
             return self

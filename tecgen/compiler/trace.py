@@ -65,9 +65,17 @@ class Bfloat16Input(Input):
     """An argument that the program sees as float32."""
 
 
+class Draws(NamedTuple):
+    """What a function does with NumPy's random generators."""
+
+    sources: tuple[Any, ...] = ()  # of the seeds that it takes
+    stand_ins: tuple[Any, ...] = ()  # for those that it makes from data
+    last_state: Any = None  # of the global one, if it seeds that with a constant
+
+
 @dataclass(frozen=True)
 class Trace:
-    """``program`` takes the arguments, and then the constants that were captured."""
+    """``program`` takes the arguments, any seeds, and then the constants that were captured."""
 
     program: Program
     structure: Structure
@@ -80,6 +88,7 @@ class Trace:
     written: Mapping[int, int] = field(default_factory=dict)
     views: Mapping[int, View] = field(default_factory=dict)  # by the number of the output
     printed: Printed | None = None
+    draws: Draws = Draws()  # noqa: RUF009
 
     @property
     def failures(self) -> tuple[Failure, ...]:

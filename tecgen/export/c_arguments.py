@@ -38,9 +38,14 @@ class CArguments:
         self._module, self._face, self._arrays = module, face, [*face.inputs, *face.outputs]
         self.sizes = {symbol: f"size{number}" for number, symbol in enumerate(face.sizes)}
         self.pointers = [f"array{number}" for number in range(len(self._arrays))]
+        self._lengths, count = [*self.sizes.values()], len(face.inputs)
+        seeds = [f"seed{number}" for number in range(len(face.seeds))]
+        self.names = [*self._lengths, *self.pointers[:count], *seeds, *self.pointers[count:]]
+        for seed, (low, high) in zip(seeds, face.seeds, strict=True):
+            self.sizes |= {low: f"(int64_t)(uint32_t){seed}", high: f"(int64_t)({seed} >> 32)"}
 
     def prototype(self, *more: str) -> str:
-        return prototype(self._module, self._face, [*self.sizes.values(), *self.pointers], more)
+        return prototype(self._module, self._face, self.names, more)
 
     def bytes_of(self, node: Node) -> str:
         """For sizes that have passed the checks."""
@@ -64,7 +69,7 @@ class CArguments:
             " * ".join(["1.0", *(str(in_c(n)) for n in grid)]) for grid in self._face.trace.grids
         )
         bad_sizes = [
-            *(f"{size} < 0 || {size} > {MAX_BYTES}" for size in self.sizes.values()),
+            *(f"{size} < 0 || {size} > {MAX_BYTES}" for size in self._lengths),
             *dict.fromkeys(f"{bytes_of(node)} > {MAX_BYTES}" for node in self._face.tensors),
             *(f"{count} > {MAX_GRID}" for count in grids),
             *(f"{in_c(length)} < 0" for length in self._face.trace.lengths),

@@ -85,7 +85,7 @@ const char *{module}_error_text(int status);"""
 
 
 def _stream(face: Interface) -> str:
-    taken = [*face.size_names, *face.input_names, *face.output_names]
+    taken = [*face.size_names, *face.input_names, *face.seed_names, *face.output_names]
     return _STREAM + names.parameter_names(["stream"], taken)[0]
 
 
@@ -106,7 +106,7 @@ def _function(
     inputs = [olds.get(n, address) for n, address in enumerate(addresses[:count])]
     out = CSteps([*inputs, *constants, *outputs, "fault"], prototypes)
 
-    sizes = dict(zip(face.size_names, given.sizes.values(), strict=True))
+    sizes = {name: given.sizes[symbol] for symbol, name in face.symbol_names.items()}
     for place, size in enumerate(program["sizes"]):
         out.line(f"const int64_t s{place} = {sizes.get(size, size)};")
         out.line(f"(void)s{place};")

@@ -11,7 +11,7 @@ from tecgen.compiler.gpu_plan import launcher
 from tecgen.errors import IndexingError, ModuleError, OptionError
 from tecgen.export.header import STATUSES
 from tecgen.export.manifest import Contents
-from tecgen.export.signatures import error_for
+from tecgen.export.signatures import error_for, halves_of
 from tecgen.ir.dtypes import INT32
 from tecgen.ir.index import value_of
 from tecgen.runtime.arrays import Library
@@ -39,6 +39,7 @@ class Cubins:
         sizes: Mapping[str, int],
         library: Library,
         inputs: Sequence[Any],
+        seeds: Sequence[int],
         outputs: Sequence[Any],
     ) -> None:
         if not isinstance(library, DeviceLibrary):
@@ -49,6 +50,9 @@ class Cubins:
             self._require_suitable(library.device)
             self._suitable.add(library.device)
         image, constants = self._programs[name]
+        halves = (half for seed in seeds for half in divmod(seed, 1 << 32)[::-1])
+        names = halves_of(self._functions[name].get("seeds", ()))
+        sizes = {**sizes, **dict(zip(names, halves, strict=True))}
         values = tuple(value_of(size, sizes) for size in image.description["sizes"])
         faults = [library.empty((), INT32)] if image.description.get("has_fault") else []
         entry, bound = self._functions[name], self._bound(image, constants, values)

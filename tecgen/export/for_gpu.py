@@ -46,7 +46,7 @@ def _compile(folder: Path, function: Interface, target: GpuTarget) -> dict[str, 
         "has_fault": function.trace.fault is not None,
         **({"index_codes": function.index_codes} if "raises" in function.described() else {}),
         "sizes": [
-            function.show(s) if s in function.sizes else s.hint for s in build.module.symbols
+            function.show(s) if s in function.symbol_names else s.hint for s in build.module.symbols
         ],
         **build.module.description(),
     }

@@ -41,6 +41,7 @@ def prototype(
             f"{'const ' * (n not in function.trace.written)}{c_type(module, x.dtype)} *"
             for n, x in enumerate(function.inputs)
         ),
+        *("uint64_t " for _ in function.seeds),
         *(f"{c_type(module, x.dtype)} *" for x in function.outputs),
     ]
     parameters = [*(kind + name for kind, name in zip(kinds, names, strict=True)), *more]
@@ -138,7 +139,8 @@ def declaration(module: str, function: Interface, more: Sequence[str] = ()) -> s
 
     arrays = [*function.input_names, *function.output_names]
     lines = "\n   ".join(map(line, arrays, [*function.inputs, *function.outputs]))
-    return f"/* {lines} */\n{prototype(module, function, [*function.size_names, *arrays], more)};"
+    names = [*function.size_names, *function.input_names, *function.seed_names]
+    return f"/* {lines} */\n{prototype(module, function, [*names, *function.output_names], more)};"
 
 
 def _complex_types(module: str, functions: Sequence[Interface]) -> str:

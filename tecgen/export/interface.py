@@ -6,32 +6,44 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tecgen.errors import KindError
 from tecgen.export.names import parameter_names
+from tecgen.export.signatures import halves_of
 from tecgen.frontend import trees
 from tecgen.frontend.calls.function import Call, is_spec, trace_specs
 from tecgen.frontend.tracing.arguments import Arguments, Slot, Static
 from tecgen.ir import graph, index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Input, Node, Program
-from tecgen.ir.index import Index
+from tecgen.ir.index import Index, Symbol
+from tecgen.ir.scalar import Position, cast
 
 
 class Interface:
     def __init__(self, name: str, function: Callable[..., Any], specs: Sequence[Any]) -> None:
         self.name, values = name, Call(function, "export").named(specs, {})
         self.trace = trace_specs(function, specs, "export")
-        self._given = Arguments(values, is_spec, keeps_objects=True).template
-        self.program: Program = self.trace.checked
-        self.inputs = _as_seen(self.program.inputs, self.trace.argument_dtypes)
+        given = Arguments(values, is_spec, keeps_objects=True)
+        self._given = {n: x for n, x in given.template.items() if n not in given.generators}
+        count, seeds = len(given.arrays), range(len(self.trace.draws.sources))
+        # A kernel gets each seed as it does sizes, in two halves.
+        self.seeds = [(Symbol(f"#low{n}"), Symbol(f"#high{n}")) for n in seeds]
+        self.program = _with_seeds(self.trace.checked, count, self.seeds)
+        self.inputs = _as_seen(self.program.inputs, self.trace.argument_dtypes[:count])
         outputs = _as_seen(self.program.outputs, self.trace.result_dtypes)
         # The kernel's further outputs are the new values of the arguments that it writes.
         self.outputs, self.updates = outputs[: (n := self.trace.result_count)], outputs[n:]
-        self.constants, self.sizes = self.program.constants, self.program.symbols
+        halves, self.constants = [*itertools.chain(*self.seeds)], self.program.constants
+        self.sizes = [size for size in self.program.symbols if size not in halves]
         self.output_names = [f"out{number}" for number in range(len(self.outputs))]
         wanted = [size.name for size in self.sizes] + [node.name for node in self.inputs]
-        names = parameter_names(wanted, self.output_names)
-        self.size_names, self.input_names = names[: len(self.sizes)], names[len(self.sizes) :]
+        names = parameter_names([*wanted, *("seed" for _ in seeds)], self.output_names)
+        self.size_names, self.seed_names = names[: len(self.sizes)], names[len(wanted) :]
+        self.input_names = names[len(self.sizes) : len(wanted)]
+        self.symbol_names = dict(zip(self.sizes, self.size_names, strict=True))
+        self.symbol_names.update(zip(halves, halves_of(self.seed_names), strict=True))
 
     @property
     def tensors(self) -> list[Node]:
@@ -46,7 +58,7 @@ class Interface:
     def show(self, size: Index) -> int | str:
         if isinstance(size, int):
             return size
-        return ix.show(size, lambda symbol: self.size_names[self.sizes.index(symbol)])
+        return ix.show(size, self.symbol_names.__getitem__)
 
     def described(self) -> dict[str, Any]:
         def arrays(names: Sequence[str], nodes: Sequence[Node]) -> list[dict[str, Any]]:
@@ -59,6 +71,7 @@ class Interface:
         kinds = (_builtin(failure.kind).__name__ for failure in self.trace.failures)
         further = {
             "written": [[*pair] for pair in self.trace.written.items()],
+            "seeds": self.seed_names,
             "partly_written": sorted(self.trace.partly_written),
             "raises": [kind for kind in dict.fromkeys(kinds) if kind != "IndexError"],
         }
@@ -73,6 +86,16 @@ class Interface:
             ],
             "returns": _as_data(returned, itertools.count()),
         }
+
+
+def _with_seeds(program: Program, count: int, seeds: Sequence[tuple[Symbol, Symbol]]) -> Program:
+    """Its seeds come after ``count`` other inputs."""
+    if not seeds:
+        return program
+    words = ([cast(Position(half), np.dtype(np.uint64)) for half in seed] for seed in seeds)
+    joined = (graph.filled((), low + high * (1 << 32)) for low, high in words)
+    inputs = program.inputs[:count]
+    return Program(inputs, program.applied([*inputs, *joined])).with_constants()
 
 
 def _builtin(kind: type[Exception]) -> type[Exception]:

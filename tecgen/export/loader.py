@@ -56,7 +56,8 @@ class ExportedFunction:
     @hidden_from_dynamo
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with blame(self.__name__):
-            given = self._signature.arrays(args, kwargs)
+            seeds, positional, named = self._signature.seeds(args, kwargs)
+            given = self._signature.arrays(positional, named)
             library = devices.common_library(given)
             if library.is_torch and bridges.intercepting(given.values()):
                 problem = "an exported function cannot be traced or transformed by PyTorch"
@@ -73,7 +74,7 @@ class ExportedFunction:
                 for n, target in targets.items()
                 if library.device is None and not np.may_share_memory(target, inputs[n])
             }
-            self._code.run(self.__name__, sizes, library, inputs, outputs)
+            self._code.run(self.__name__, sizes, library, inputs, seeds, outputs)
             for number, target in targets.items():
                 if number in olds:
                     arrays.store(target, inputs[number], olds[number])

@@ -52,14 +52,17 @@ class SharedLibrary:
         sizes: Mapping[str, int],
         library: Library,
         inputs: Sequence[Any],
+        seeds: Sequence[int],
         outputs: Sequence[Any],
     ) -> None:
         if library.device is not None:
             raise OptionError("the module is for a CPU, but the arrays are on a GPU")
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*inputs, *outputs))
+        given, made = ([ctypes.c_void_p(x.ctypes.data) for x in own] for own in (inputs, outputs))
         run = self._symbol(name)
         run = lapack.apart_from_forks(run) if self._routines else run
-        if status := run(*map(ctypes.c_int64, sizes.values()), *pointers):
+        if status := run(
+            *map(ctypes.c_int64, sizes.values()), *given, *map(ctypes.c_uint64, seeds), *made
+        ):
             text = self._symbol("error_text", ctypes.c_char_p)(status).decode()
             if status == STATUSES["ERROR_MEMORY"][0]:
                 raise MemoryError(f"{name}: {text}")

@@ -9,9 +9,11 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tecgen.errors import KindError, OptionError, ShapeError
+from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
+from tecgen.frontend.tensors.shapes import as_int
 from tecgen.frontend.tensors.tensor import not_an_array
+from tecgen.frontend.tracing.generators import is_numpys, seed_from
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType, array_dtype
 from tecgen.ir.index import value_of
@@ -34,6 +36,19 @@ class Signature:
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(_shown, self._entry[n])) for n in ("inputs", "outputs"))
         return f"({inputs}) -> ({outputs})"
+
+    def seeds(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[int], Sequence[Any], dict[str, Any]]:
+        """They come last, or by name. Also gives the other arguments."""
+        names, others = self._entry.get("seeds", ()), dict(kwargs)
+        unnamed = [name for name in names if name not in kwargs]
+        if unnamed and (count := len(args) - len(unnamed)) + len(kwargs) < len(self._required):
+            raise KindError(f"the arguments must be {', '.join([*self._required, *names])}")
+        if unnamed:
+            others.update(zip(unnamed, args[count:], strict=True))
+            args = args[:count]
+        return [_as_seed(others.pop(name), name) for name in names], args, others
 
     def arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arrays by name. Static arguments may be left out, but cannot be changed."""
@@ -77,6 +92,18 @@ class Signature:
         return [
             (_shape(entry, sizes), array_dtype(entry["dtype"])) for entry in self._entry["outputs"]
         ]
+
+
+def halves_of(seeds: Sequence[str]) -> list[str]:
+    """Their names among a kernel's sizes."""
+    return [f"{seed}__{half}" for seed in seeds for half in ("low", "high")]
+
+
+def _as_seed(value: Any, name: str) -> int:
+    seed = int(seed_from(value, {})) if is_numpys(value) else as_int(value, name)
+    if not 0 <= seed < 1 << 64:
+        raise RangeError(f"{name} must fit in 64 bits, and not be negative")
+    return seed
 
 
 def _shape(entry: Mapping[str, Any], sizes: SizeValues) -> tuple[int, ...]:

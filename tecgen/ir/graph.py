@@ -106,6 +106,8 @@ class PrimitiveDef:
     # For a serial one, a letter for each axis of a problem, for each operand and then each result
     axis_names: tuple[str, ...] = ()
     is_oblivious: bool = False  # no branch or address depends on data, so lanes can run in step
+    # It works along the first axis of a problem. The others are independent, as a batch's are.
+    has_columns: bool = False
     only_adds: bool = False  # each element of its result is a sum of some of its operands'
     is_composite: bool = False  # it has a pullback but no code: its last operands are its results
     # The largest matrix for which one thread of a GPU spills next to nothing, as compiled
@@ -188,6 +190,11 @@ class Primitive(_Made):
     def batch_shape(self, operand: int) -> Shape:
         shape = self.operands[operand].shape
         return shape[: len(shape) - self.cores[operand]]
+
+    @property
+    def column_shape(self) -> Shape:
+        rest = self.operands[0].shape[len(self.batch_shape(0)) + 1 :]
+        return rest if self.definition.has_columns else ()
 
     @property
     def side_shape(self) -> Shape:

@@ -87,7 +87,7 @@ def _run(
             )
             for array, batch in zip(operands, batches, strict=True)
         ]
-        if primitive.axis_names or np.isfinite(problem[0]).all():
+        if primitive.axis_names or primitive.column_shape or np.isfinite(problem[0]).all():
             values = primitive.definition.reference(*problem, **primitive.options)
             for result, form, value in zip(results, primitive.forms, values, strict=True):
                 result[at[: result.ndim - form.core]] = value

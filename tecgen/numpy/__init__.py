@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from tecgen.numpy import linalg as linalg, methods
+from tecgen.numpy import fft as fft, linalg as linalg, methods, random as random
 
 __all__ = numpy.__all__
 __array_api_version__ = methods.API_VERSIONS[-1]
@@ -17,9 +17,9 @@ methods.install()
 
 def __getattr__(name: str) -> Any:
     if name == "special":
-        from tecgen.numpy.protocols import SpecialExtension
+        from tecgen.numpy.scipy_ufuncs import Extension
 
-        return SpecialExtension()
+        return Extension()
     original = getattr(numpy, name)
     from tecgen.numpy.protocols import counterpart
 

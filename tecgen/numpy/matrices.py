@@ -211,3 +211,15 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Any:
 @implements(np.linalg.trace)
 def trace(x: Tensor, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return np.trace(x, offset, -2, -1, dtype)
+
+
+@implements()
+def roots(p: Tensor) -> Any:
+    if p.ndim != 1:
+        raise ShapeError(f"p must be a vector, not {p}")
+    if len(p) < 2:
+        return np.zeros_like(p, FLOAT64, shape=0)
+    problem = "the leading coefficient is 0, so the number of roots depends on the data"
+    raise_where(p[0] == 0, OptionError, problem)
+    row = -p[1:] / p[0]
+    return np.linalg.eigvals(np.vstack([row, np.eye(len(row) - 1, len(row), dtype=row.dtype)]))

@@ -293,16 +293,8 @@ def _counted(places: Tensor, weights: Tensor | None, length: Any) -> Tensor:
 def histogram(
     a: Tensor, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if isinstance(bins, str):
-        raise depends_on_data(f"a histogram with bins={bins!r}")
-    x: Any = a.ravel()
-    edges: Any = as_operand(bins)
-    if edges.ndim:
-        raise_where(~(edges[:-1] <= edges[1:]), OptionError, "bins must rise monotonically")
-    else:
-        edges = _even_edges(_inexact(x), edges, range)
+    places, edges = _binned(a.ravel(), bins, range)
     count = len(edges) - 1
-    places = where(x == edges[-1], count, searchsorted(edges, x, "right"))
     if weights is None:
         counts = _counted(places, None, count + 2)[1:-1].copy()
     elif (w := as_operand(weights)).extents != a.extents:
@@ -311,6 +303,49 @@ def histogram(
         terms = w.ravel().astype(np.result_type(w.dtype, FLOAT64))
         counts = _counted(places, terms, count + 2)[1:-1].astype(w.dtype)
     return (counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts), edges
+
+
+@implements()
+def histogram2d(
+    x: Tensor,
+    y: Tensor,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Any = None,
+) -> Any:
+    if x.ndim != 1 or x.extents != y.extents:
+        raise ShapeError(f"x and y must be vectors of one length, not {x} and {y}")
+    is_pair = isinstance(bins, list | tuple) or np.ndim(bins) > 0
+    given = zip(
+        (x, y),
+        bins if is_pair and len(bins) == 2 else (bins, bins),
+        (None, None) if range is None else range,
+        strict=True,
+    )
+    axes = [_binned(values, *rest) for values, *rest in given]
+    (rows, down), (columns, across) = axes
+    shape = len(down) + 1, len(across) + 1
+    terms = None if weights is None else as_operand(weights, FLOAT64)
+    counts = _counted(rows * shape[1] + columns, terms, shape[0] * shape[1]).reshape(shape)
+    counts = counts[1:-1, 1:-1].astype(FLOAT64)
+    return (
+        (counts / np.outer(np.diff(down), np.diff(across)) / counts.sum() if density else counts),
+        down,
+        across,
+    )
+
+
+def _binned(x: Any, bins: Any, ends: Any) -> tuple[Any, Any]:
+    """The bin of each value, from 1 on and with one more at each end; and the edges."""
+    if isinstance(bins, str):
+        raise depends_on_data(f"a histogram with bins={bins!r}")
+    edges: Any = as_operand(bins)
+    if edges.ndim:
+        raise_where(~(edges[:-1] <= edges[1:]), OptionError, "bins must rise monotonically")
+    else:
+        edges = _even_edges(_inexact(x), edges, ends)
+    return where(x == edges[-1], len(edges) - 1, searchsorted(edges, x, "right")), edges
 
 
 def _even_edges(x: Any, bins: Tensor, ends: Any) -> Any:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.frontend.syntax.calls import call_unread, callee
+from tecgen.frontend.syntax.calls import call_unread, callee, reaches_data
 from tecgen.frontend.syntax.growing import Growing
-from tecgen.frontend.tracing import attempts
+from tecgen.frontend.tensors.blame import blame
+from tecgen.frontend.tracing import attempts, ownership
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import protocols
 from tecgen.numpy.conversion import as_operand, is_symbolic, leaves
@@ -17,17 +18,19 @@ _FILLED = ("zeros", "ones", "empty", "full")
 _MAKERS = {*_FILLED, *(f"{name}_like" for name in _FILLED)}
 _MAKERS |= {"eye", "identity", "array", "copy", "diag", "arange", "linspace", "tile"}
 _COPIERS = ("copy", "astype", "flatten")
-_TAKE_FUNCTIONS = (np.apply_along_axis, np.vectorize, np.fromfunction)
+_TAKE_FUNCTIONS = (np.apply_along_axis, np.fromfunction)
 
 
 def standing_for(function: Any) -> Any:
+    if ownership.is_of_numpys_random(function):
+        return lambda *args, **kwargs: protocols.call(function, args, kwargs)
     if isinstance(getattr(function, "__self__", None), np.ndarray):
         return functools.partial(_method, function)
+    if type(function) is np.vectorize and callable(function.pyfunc):
+        return functools.partial(_vectorized, function)
     if isinstance(function, type):
         if issubclass(function, np.number | np.bool_):
             return functools.partial(_converted, function)
-        if function.__name__ == "RandomState":
-            return functools.partial(_seeded, function)
         if function is np.ndarray:
             return functools.partial(_uninitialized, function)
     if any(function is x for x in _TAKE_FUNCTIONS):
@@ -67,19 +70,20 @@ def _method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return as_operand(made) if is_supported(made.dtype) else made
 
 
+def _vectorized(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from tecgen.numpy.functions import call_vectorized
+
+    if not reaches_data((wrapper, *args), kwargs):
+        return wrapper(*args, **kwargs)
+    with blame("np.vectorize"):
+        return call_vectorized(wrapper, args, kwargs)
+
+
 def _converted(kind: type, /, *args: Any) -> Any:
     if not _has_tensors(args, {}):
         return kind(*args)
     made = as_operand(args[0], kind)
     return made if made.ndim else made[()]
-
-
-def _seeded(kind: Any, /, seed: Any = None) -> Any:
-    """NumPy's own way asks the system for a seed first, which looks like a draw without one."""
-    if not isinstance(seed, int | np.integer):
-        return kind(seed)
-    (made := kind(np.random.MT19937(0))).seed(seed)
-    return made
 
 
 def _uninitialized(kind: type, /, *args: Any, **kwargs: Any) -> Any:

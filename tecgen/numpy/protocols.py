@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from tecgen.frontend.tensors.tensor import (
     node_of,
     with_float_errors,
 )
+from tecgen.frontend.tracing import ownership
 from tecgen.ir.dtypes import is_supported
 from tecgen.numpy import (  # noqa: F401
     contractions,
@@ -31,6 +31,7 @@ from tecgen.numpy import (  # noqa: F401
     joining,
     ordering,
     rearranging,
+    scipy_ufuncs,
     sequences,
     statistics,
     ufunc_methods,
@@ -45,7 +46,6 @@ _DATA_DEPENDENT = (
 )
 
 _NEVER_FAIL = "norm vector_norm det slogdet matmul cross outer"
-_SPECIAL = "scipy.special"
 _WRITERS = ("fill_diagonal", "copyto", "put", "putmask", "put_along_axis")
 _TOTALS = (
     "sum",
@@ -68,8 +68,12 @@ _REORDER = (
 
 def call(original: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """What ``original``, a function of NumPy's, gives on tensors."""
+    if ownership.is_of_numpys_random(original):
+        from tecgen.numpy import generators
+
+        return generators.call(original, args, kwargs)
     name, found = _name(original), _implementation(original)
-    shown = name if name.startswith(_SPECIAL) else f"np.{name}"
+    shown = name if name.startswith(scipy_ufuncs.MODULE) else f"np.{name}"
     symbolic = [x for x in leaves((*args, *kwargs.values())) if is_symbolic(x)]
     if not symbolic and (
         name in _WRITERS or name.endswith(".at")
@@ -107,7 +111,7 @@ def _name(original: Any) -> str:
     if isinstance(owner := getattr(original, "__self__", None), np.ufunc):
         return f"{owner.__name__}.{original.__name__}"
     if _is_special(original):
-        return f"{_SPECIAL}.{original.__name__}"
+        return f"{scipy_ufuncs.MODULE}.{original.__name__}"
     module = (getattr(original, "__module__", None) or "").removeprefix("numpy").lstrip(".")
     return f"{module}.{original.__name__}" if module[:1].isalpha() else str(original.__name__)
 
@@ -115,32 +119,20 @@ def _name(original: Any) -> str:
 def _implementation(original: Any) -> Implementation | None:
     if isinstance(owner := getattr(original, "__self__", None), np.ufunc):
         return ufunc_methods.method(owner, original.__name__)
-    if _name(original).startswith("linalg."):  # the decompositions are slow to import
+    if _name(original).startswith(("linalg.", "roots")):  # the decompositions are slow to import
         from tecgen.numpy import matrices  # noqa: F401
+    if original is np.piecewise:
+        from tecgen.numpy import functions  # noqa: F401
+    if _name(original).startswith("fft."):
+        from tecgen.numpy import fourier  # noqa: F401
     return IMPLEMENTATIONS.get(_name(original) if _is_special(original) else original)
 
 
 def _is_special(original: Any) -> bool:
-    """SciPy's ufuncs know no module. They go by name, so that SciPy need not be imported."""
-    return isinstance(original, np.ufunc) and _special_ufunc(original.__name__) is original
-
-
-def _special_ufunc(name: str) -> Any:
-    """With ``SCIPY_ARRAY_API`` set, SciPy's public name is a wrapper around the ufunc."""
-    public = getattr(sys.modules.get(_SPECIAL), name, None)
-    return getattr(public, "__wrapped__", public)
-
-
-class SpecialExtension:
-    """With ``SCIPY_ARRAY_API`` set, SciPy looks for its functions in the namespace's ``special``.
-
-    It has a formula in other functions for some of those that are missing here.
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        if f"{_SPECIAL}.{name}" not in IMPLEMENTATIONS or not (ufunc := _special_ufunc(name)):
-            raise AttributeError(f"{_SPECIAL}.{name} is not implemented for tensors")
-        return ufunc
+    """SciPy's ufuncs know no module."""
+    return (
+        isinstance(original, np.ufunc) and scipy_ufuncs.ufunc_named(original.__name__) is original
+    )
 
 
 def _has_out(found: Implementation, args: Sequence[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""A ufunc's ``reduce``, ``accumulate``, ``outer`` and ``at``."""
+"""A ufunc's ``reduce``, ``reduceat``, ``accumulate``, ``outer`` and ``at``."""
 
 import functools
 import inspect
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import KindError, OptionError
+from tecgen.errors import IndexingError, KindError, OptionError
 from tecgen.frontend.tensors.shapes import one_axis, several_axes
-from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.frontend.tensors.tensor import Tensor, raise_where
 from tecgen.ir.index import product
 from tecgen.numpy import indexing
 from tecgen.numpy.conversion import as_operand, promoted
@@ -55,6 +55,20 @@ def method(ufunc: np.ufunc, name: str) -> Implementation | None:
         total = functools.reduce(ufunc, rows)
         return np.expand_dims(total, axes) if keepdims else total
 
+    def reduceat(
+        array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+    ) -> Any:
+        from tecgen.frontend.transforms.mapping import vmap
+
+        rows, starts = np.moveaxis(_terms(ufunc, array, dtype), axis, 0), as_operand(indices)
+        if starts.ndim != 1 or starts.dtype.kind not in "iu":
+            raise KindError(f"indices must be a vector of integers, not {starts}")
+        starts = starts.astype(int)
+        raise_where((starts < 0) | (starts >= len(rows)), IndexingError, "an index is off its axis")
+        stops = np.maximum(np.append(starts, len(rows))[1:], starts + 1)
+        each = vmap(lambda start, stop: reduce(rows[start:stop], 0, dtype))
+        return np.moveaxis(each(starts, stops), 0, axis)
+
     def accumulate(array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
         x = _terms(ufunc, array, dtype)
         if ufunc in (np.add, np.multiply):
@@ -86,6 +100,7 @@ def method(ufunc: np.ufunc, name: str) -> Implementation | None:
 
     methods: dict[str, Any] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}
     methods |= {"at": at} if ufunc in (np.add, np.subtract, np.maximum, np.minimum) else {}
+    methods |= {"reduceat": reduceat} if ufunc in _REDUCTIONS else {}
     if ufunc not in FORMULAS or ufunc.nin != 2 or name not in methods:
         return None
     return Implementation(methods[name], inspect.signature(methods[name]), is_own=name == "at")

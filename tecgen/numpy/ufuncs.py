@@ -19,25 +19,25 @@ from tecgen.frontend.tensors.tensor import (
     node_of,
 )
 from tecgen.ir import functions as fn
-from tecgen.ir.dtypes import BOOL, DType, as_dtype, is_bfloat16, is_complex, is_integer
+from tecgen.ir.dtypes import BOOL, FLOAT64, DType, as_dtype, is_bfloat16, is_complex, is_integer
 from tecgen.numpy.conversion import as_operand, for_promotion, promoted
 from tecgen.numpy.registry import implements, require_default
 
 _choose = functools.partial(elementwise, fn.WHERE)
 
 
-def _weakly(x: Any) -> Any:
+def weakly(x: Any) -> Any:
     """A Python number stays one, so that it takes the dtype of what it meets."""
     if isinstance(x, np.ndarray) and not x.ndim:
         x = x[()]
     return x if is_number(x) or isinstance(x, Traced | np.generic) else as_operand(x)
 
 
-def _strongly(x: Any) -> Any:
+def strongly(x: Any) -> Any:
     return x if isinstance(x, Expr) else as_operand(x)
 
 
-def _promoted(
+def promoted_for(
     ufunc: np.ufunc, *operands: Any, dtype: DType | None = None, casting: Any = "same_kind"
 ) -> list[Any]:
     """The operands in the dtypes that NumPy computes in, for results of ``dtype``."""
@@ -61,11 +61,11 @@ def _promoted(
 
 
 def _promoting(ufunc: np.ufunc, formula: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: formula(*_promoted(ufunc, *operands))
+    return lambda *operands: formula(*promoted_for(ufunc, *operands))
 
 
 def _truths(row: Any) -> Callable[..., Any]:
-    return lambda *operands: elementwise(row, *(_strongly(x).astype(BOOL) for x in operands))
+    return lambda *operands: elementwise(row, *(strongly(x).astype(BOOL) for x in operands))
 
 
 def _of_each_part(test: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -86,6 +86,20 @@ def _signbit(x: Any) -> Any:
 
 def _reciprocal(x: Any) -> Any:
     return _choose(x == 0, x, 1 / x).astype(x.dtype) if is_integer(x.dtype) else 1 / x
+
+
+def _ldexp(x: Any, n: Any) -> Any:
+    """In three factors, the largest step last, so that only the last product can be rounded."""
+    rest, factors = np.clip(n.astype(FLOAT64), -3000, 3000), []
+    for _ in range(3):
+        factors.append(elementwise(fn.POWER_OF_TWO, step := np.clip(rest, -1022, 1022)))
+        rest = rest - step
+    return math.prod(factors[::-1], start=x.astype(FLOAT64)).astype(x.dtype)
+
+
+def _frexp(x: Any) -> Any:
+    n = _choose(np.isfinite(x) & (x != 0), elementwise(fn.EXPONENT, abs(x)) + 1, 0)
+    return _ldexp(x, -n), n.astype(np.intc)
 
 
 _isinf = _of_each_part(_is_infinite)
@@ -111,6 +125,8 @@ _ON_PROMOTED: dict[Any, Callable[..., Any]] = {
     np.fabs: abs,
     np.float_power: lambda x, y: x**y,
     np.divmod: divmod,
+    np.ldexp: _ldexp,
+    np.frexp: _frexp,
     np.modf: lambda x: (np.copysign(_choose(_isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)),
     np.isnan: lambda x: x != x,
     np.isinf: _isinf,
@@ -128,9 +144,9 @@ FORMULAS |= {ufunc: _promoting(ufunc, formula) for ufunc, formula in _ON_PROMOTE
 def _register(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
     def apply(operands: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: str) -> Any:
         require_default("casting", casting, "same_kind", "unsafe")
-        operands = tuple(map(_weakly, operands))
+        operands = tuple(map(weakly, operands))
         if dtype is not None:
-            operands = tuple(_promoted(ufunc, *operands, dtype=as_dtype(dtype), casting=casting))
+            operands = tuple(promoted_for(ufunc, *operands, dtype=as_dtype(dtype), casting=casting))
         if ufunc.nout > 1 and out is not None:
             raise KindError("the keyword out= is not supported for several results")
         result = formula(*operands)
@@ -139,7 +155,7 @@ def _register(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
         if where is True:
             return result
         kept = out[0] if isinstance(out, tuple) else out
-        return _choose(_strongly(where), result, result.dtype.type(0) if kept is None else kept)
+        return _choose(strongly(where), result, result.dtype.type(0) if kept is None else kept)
 
     def unary(
         x: Any,
@@ -175,16 +191,16 @@ for _ufunc, _formula in FORMULAS.items():
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return np.nonzero(as_operand(condition))
-    return _choose(_strongly(condition), _weakly(x), _weakly(y))
+    return _choose(strongly(condition), weakly(x), weakly(y))
 
 
 @implements()
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist):
         raise OptionError("condlist and choicelist must have the same length")
-    default = _strongly(default).astype(promoted(*choicelist, default))
+    default = strongly(default).astype(promoted(*choicelist, default))
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
-        if (dtype := _strongly(condition).dtype) != BOOL:
+        if (dtype := strongly(condition).dtype) != BOOL:
             raise KindError(f"a condition must be bool, not {dtype}")
         default = where(condition, choice, default)
     return default
@@ -200,7 +216,7 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
-    x = _strongly(a)
+    x = strongly(a)
     for row, bound in (
         (fn.MAXIMUM, a_min),
         (fn.MAXIMUM, min),
@@ -209,7 +225,7 @@ def clip(
     ):
         if isinstance(bound, int | WeakNumber) and is_integer(promoted(x, bound)):
             bound = _within(bound, np.iinfo(promoted(x, bound)), is_lower=row is fn.MAXIMUM)
-        x = x if bound is None else elementwise(row, x, _weakly(bound))
+        x = x if bound is None else elementwise(row, x, weakly(bound))
     return x
 
 
@@ -230,7 +246,7 @@ def _within(bound: Any, ends: Any, is_lower: bool) -> Any:
 
 @implements(np.round, np.around)
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    x, scale = _strongly(a), 10.0 ** abs(decimals)
+    x, scale = strongly(a), 10.0 ** abs(decimals)
     if is_integer(x.dtype):
         return x if decimals >= 0 else (np.rint(x / scale) * scale).astype(x.dtype)
     if is_complex(x.dtype):
@@ -244,7 +260,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 @implements()
 def fix(x: Any, out: Any = None) -> Any:
-    return np.trunc(_strongly(x))
+    return np.trunc(strongly(x))
 
 
 @implements(own=True)
@@ -259,62 +275,44 @@ def imag(val: Any) -> Any:
 
 @implements()
 def angle(z: Any, deg: bool = False) -> Any:
-    z = _strongly(z)
+    z = strongly(z)
     radians = np.arctan2(z.imag if is_complex(z.dtype) else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements()
 def sinc(x: Any) -> Any:
-    return elementwise(fn.SINC, _strongly(x))
+    return elementwise(fn.SINC, strongly(x))
 
 
-def _as_in_scipy(x: Any) -> Any:
-    x = _strongly(x)
-    return x.astype(float) if x.dtype.kind in "biu" else x
-
-
-def _register_special(name: str) -> None:
-    @implements(f"scipy.special.{name}")
-    def special(x: Any, /) -> Any:
-        return elementwise(getattr(fn, name.upper()), _as_in_scipy(x))
-
-
-for _special in ("erf", "erfc", "gamma", "gammaln"):
-    _register_special(_special)
-
-
-@implements("scipy.special.expit")
-def expit(x: Any, /) -> Any:
-    """No exponential overflows, in the value or in its gradient."""
-    is_negative = (x := _as_in_scipy(x)) < 0
-    small = np.exp(_choose(is_negative, x, -x))
-    return _choose(is_negative, small, 1) / (1 + small)
+@implements()
+def i0(x: Any) -> Any:
+    return elementwise(fn.I0, strongly(x))
 
 
 @implements()
 def isreal(x: Any) -> Any:
-    return _strongly(x).imag == 0
+    return strongly(x).imag == 0
 
 
 @implements()
 def iscomplex(x: Any) -> Any:
-    return _strongly(x).imag != 0
+    return strongly(x).imag != 0
 
 
 @implements()
 def isposinf(x: Any, out: Any = None) -> Any:
-    return np.isinf(x) & (_strongly(x) > 0)
+    return np.isinf(x) & (strongly(x) > 0)
 
 
 @implements()
 def isneginf(x: Any, out: Any = None) -> Any:
-    return np.isinf(x) & (_strongly(x) < 0)
+    return np.isinf(x) & (strongly(x) < 0)
 
 
 @implements()
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    x, y = _weakly(a), _weakly(b) * 1.0
+    x, y = weakly(a), weakly(b) * 1.0
     is_close = ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
     return is_close | (np.isnan(x) & np.isnan(y)) if equal_nan else is_close
 
@@ -329,7 +327,7 @@ def nan_to_num(
         part = _choose(original == -math.inf, -most if neginf is None else neginf, part)
         return _choose(original != original, nan, part).astype(original.dtype)
 
-    x = _strongly(x)
+    x = strongly(x)
     if is_complex(x.dtype):
         result = elementwise(fn.COMPLEX, finite(x.real), finite(x.imag))
     else:

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
-from support import assert_as_undecorated
+from support import assert_as_undecorated, sourceless
 
 import tecgen as tg
 import tecgen.numpy as tnp
@@ -412,15 +412,27 @@ GENERATOR = np.random.default_rng(0)
         lambda: np.random.normal(),
         lambda: tnp.random.rand(),
         lambda: GENERATOR.standard_normal(2)[0],
-        lambda: GENERATOR.integers(1, 2) + 0 * GENERATOR.random(),
+        lambda: GENERATOR.integers(1, 2) + GENERATOR.random(),
         lambda: np.random.default_rng().normal(),
-        lambda: random.random(),
-        lambda: np.random.default_rng().random() < 1e-9,
-        lambda: scipy.stats.bernoulli.rvs(1e-9),
     ],
 )
 @pytest.mark.parametrize("wrap", [tg.jit, tg.vmap])
 def test_random_numbers_are_never_frozen(draw, wrap):
+    function = wrap(lambda x: x + draw())
+    assert (function(np.zeros(3)) != function(np.zeros(3))).all()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.random(),
+        lambda: scipy.stats.bernoulli.rvs(1e-9),
+        sourceless(lambda: np.random.default_rng().random() < 1e-9),
+        sourceless(lambda: GENERATOR.random()),
+    ],
+)
+@pytest.mark.parametrize("wrap", [tg.jit, tg.vmap])
+def test_a_draw_that_cannot_be_followed_is_refused(draw, wrap):
     with pytest.raises(TypeError, match="draws random numbers"):
         wrap(lambda x: x + draw())(np.zeros(3))
 

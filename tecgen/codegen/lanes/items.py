@@ -63,7 +63,11 @@ class ItemBuilder(StageBuilder):
             primitive.definition.in_lanes(problem, **primitive.options)
 
     def run_serial(self, primitive: Primitive, at: Shape) -> None:
-        primitive.definition.serial(SerialProblem(self, primitive, at), **primitive.options)
+        """``at`` may go on with the indices of a column."""
+        rank = len(primitive.batch_shape(0))
+        for rest in self.grid([*map(Span.whole, primitive.column_shape[len(at) - rank :])]):
+            problem = SerialProblem(self, primitive, at[:rank], (*at[rank:], *rest))
+            primitive.definition.serial(problem, **primitive.options)
 
     def run_update(self, update: Update, point: Shape) -> None:
         """At one point of its grid, in the result's memory."""

@@ -164,6 +164,11 @@ class Dispatcher:
         shapes = shapes or {name: tuple(map(int, x.shape)) for name, x in given.items()}
         forms = {name: (shapes[name], x.dtype) for name, x in given.items()}
         traced = self._traces.find(arguments, forms, library, "a framework's graph")
+        if traced.sources:
+            raise KindError(
+                f"{self.name} draws random numbers, which a framework's graph has no seed for",
+                "Pass an array with a seed, and draw from np.random.default_rng(seed).",
+            )
         return traced, [*given.values()]
 
     def _call(
@@ -223,6 +228,8 @@ class Dispatcher:
             return call
         if traced.flat.trace.written and len({*map(id, given.values())}) < len(given):
             return self._resolve(values, out, **how, merges=True)
+        if traced.draws and context.is_tracing():
+            raise ForeignTensorError("its draws belong to the trace that called it")
         hidden = traced.hidden(arguments)
         inputs = [*views.values(), *hidden]
         plan = traced.flat.plan([x.shape for x in inputs], library.device)

@@ -28,8 +28,7 @@ class Resolved(NamedTuple):
             with blame(flat.name):
                 writes.require_apart(trace, given, guards.arrays)
                 targets = writes.destinations(trace, given, library)
-        if trace.printed:
-            plan.print(inputs, library)
+        self._do_pythons_part()
         if library.is_torch and (torch := bridges.of("torch")).is_recording(given):
             kept = writes.kept_for_backward(trace, given)
             outputs = torch.recorded(flat, lambda: plan.run(inputs, library), kept)
@@ -42,17 +41,23 @@ class Resolved(NamedTuple):
     def run_into(self, out: Any) -> Any:
         if self.library.is_torch and bridges.of("torch").is_recording([*self.given, out]):
             raise KindError("out= cannot be used with tensors that require a gradient")
-        if self.traced.flat.trace.printed:
-            self.plan.print(self.inputs, self.library)
+        self._do_pythons_part()
         self.plan.run_into(self.inputs, devices.writable(out, "out", self.library), self.library)
         arrays.note_write(out)
         return out
 
+    def _do_pythons_part(self) -> None:
+        trace = self.traced.flat.trace
+        if trace.printed:
+            self.plan.print(self.inputs, self.library)
+        if trace.draws.last_state:
+            np.random.set_state(trace.draws.last_state)
+
     def shortcut(self, plain: list[Any], kwargs: Mapping[str, Any]) -> Shortcut | None:
         """What runs a call like this on ``plain``, the arrays that the public function found."""
-        (flat, guards, _, places), plan = self.traced, self.plan
+        (flat, guards, _, places, _), plan = self.traced, self.plan
         held = [(read, read()) for read in places]
-        if not plan.has_shortcut or not self._are_the_first(plain, kwargs):
+        if not plan.has_shortcut or self.traced.draws or not self._are_the_first(plain, kwargs):
             return None
         # The arguments after those are hidden ones, which the key and the guards fix.
         hidden = self.inputs[len(plain) :]

@@ -23,7 +23,7 @@ from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import like_an_argument
 from tecgen.frontend.tensors.tensor import Tensor, node_of
-from tecgen.frontend.tracing import attempts, effects, stand_ins, statics, tracer
+from tecgen.frontend.tracing import attempts, effects, generators, stand_ins, statics, tracer
 from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.frontend.tracing.captures import Probe
 from tecgen.frontend.tracing.guards import Guards, State
@@ -44,16 +44,23 @@ Shortcut = tuple[list[tuple[Probe, Any]], Callable[[list[Any]], Any]]
 
 
 class Specialization(NamedTuple):
-    """After the call's arrays it takes the ``floats`` of these names, and what ``places`` hold."""
+    """After the call's arrays it takes the ``floats`` of these names, what ``places`` hold, and a
+    seed from each of the ``sources``, where a name stands for an argument."""
 
     flat: Flat
     guards: Guards
     floats: Sequence[str] = ()
     places: Sequence[Probe] = ()
+    sources: Sequence[Any] = ()
 
     def hidden(self, arguments: Arguments) -> list[HostArray]:
         values = [*map(arguments.floats.get, self.floats), *(read() for read in self.places)]
+        values += (generators.seed_from(x, arguments.generators) for x in self.sources)
         return [*map(np.asarray, values)]
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.sources or self.flat.trace.draws.last_state)
 
 
 @dataclass
@@ -113,8 +120,8 @@ class Traces:
         with blame(self._name):
             inputs = [tracer.argument(name, *form) for name, form in forms.items()]
 
-        def trace() -> Trace:
-            return tracer.trace(lambda tensors: self._body(arguments.filled(tensors)), inputs)
+        def trace(outside: Sequence[Any] = ()) -> Trace:
+            return tracer.trace(lambda x: self._body(arguments.filled(x)), inputs, None, outside)
 
         if self._source is None:
             found = Specialization(
@@ -131,6 +138,11 @@ class Traces:
             if may_be_kept and self._has_stand_ins and not (must_repeat or tests):
                 with attempts.like(attempt):
                     found = self._general(family, arguments, state, library, found.flat) or found
+            names = {id(x): name for name, x in arguments.generators.items()}
+            sources = [names.get(id(x), x) for x in found.flat.trace.draws.sources]
+            found = found._replace(sources=sources)
+            # Of one that is closed over too, the trace cannot tell which way it was reached.
+            may_be_kept &= all(state.captures.parents[key] == {"root"} for key in names)
             for test in tests:
                 found.guards.require(test)
             if not may_be_kept:
@@ -191,7 +203,7 @@ class Traces:
             return self._body(arguments.filled(given, numbers, trial.rebound))
 
         try:
-            traced = tracer.trace(body, inputs, trial)
+            traced = tracer.trace(body, inputs, trial, state.captures.generators)
         except Exception:  # the function needs a value, or does what a tensor cannot
             return None
         traced = writes.with_lasting_views(traced, state.captures.arrays.values())

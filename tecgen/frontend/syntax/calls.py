@@ -7,7 +7,7 @@ import inspect
 import io
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -18,11 +18,11 @@ from tecgen.errors import PACKAGE, is_installed
 from tecgen.frontend import trees
 from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.syntax.notes import note_an_effect
-from tecgen.frontend.tensors import context
+from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.sizes import Size
-from tecgen.frontend.tensors.tensor import Traced
+from tecgen.frontend.tensors.tensor import Traced, node_of
 from tecgen.frontend.tracing import attempts, effects, ownership
-from tecgen.frontend.tracing.captures import cell_contents
+from tecgen.frontend.tracing.captures import Captures, cell_contents
 from tecgen.runtime import arrays
 
 StandIn = Callable[..., Any]
@@ -47,16 +47,26 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, Traced | Size) for leaf in trees.leaves(value))
 
 
+def reaches_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether they hold a tensor that is no constant, or a function that closes over one."""
+    found = Captures({"": next(filter(callable, args), None), "*": (*args, *kwargs.values())})
+    return any(constants.value_of(node_of(x)) is None for x in found.tensors)
+
+
 def callee(function: Any) -> Any:
     if (ours := TABLE.get(id(function))) or not context.is_tracing():
         return ours if ours and context.is_tracing() else function
     kind = type(function)
+    if ownership.is_of_numpys_random(function):
+        return PACKAGES["numpy"](function)
     if _may_change_unseen(function):
         note_an_effect(
             f"calls a method of a {type(function.__self__).__name__}, which may change it"
         )
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if kind is MethodType and (package := _package(function.__self__)) == "scipy":
+        return PACKAGES[package](function)
     if kind is MethodType:
         return MethodType(callee(function.__func__), function.__self__)
     if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):

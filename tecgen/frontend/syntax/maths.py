@@ -23,7 +23,7 @@ _TOTAL = "cbrt tanh fabs copysign degrees radians isnan isinf isfinite modf"
 _PARTIAL = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh fmod nextafter"
 _NUMPYS = {"pow": "power", "phase": "angle", **_INVERSES}
 _NUMPYS |= {name: name for name in f"{_TOTAL} {_PARTIAL}".split()}
-_NEVER_RAISE = f"{_TOTAL} atan atan2 asinh erf erfc hypot isclose".split()
+_NEVER_RAISE = f"{_TOTAL} atan atan2 asinh erf erfc frexp hypot isclose".split()
 
 
 def _nearest_rest(x: Any, y: Any) -> Any:
@@ -44,6 +44,7 @@ _ON_FLOATS: dict[str, StandIn] = {
     "gamma": lambda x: elementwise(fn.GAMMA, x),
     "lgamma": lambda x: elementwise(fn.GAMMALN, x),
     "remainder": lambda x, y: _nearest_rest(np.fmod(x, 2 * y), y),
+    "frexp": lambda x: ((pair := np.frexp(x))[0], pair[1].astype(int)),
     "ulp": lambda x: np.nextafter(abs(x), np.inf) - abs(x),
     "isclose": _is_close,
     cmath.polar.__name__: lambda z: (abs(z), np.angle(z)),
@@ -102,7 +103,7 @@ _OTHERS: dict[str, StandIn] = {
     "isqrt": _of_integers(algorithms.isqrt),
     "factorial": _of_integers(algorithms.factorial),
     "comb": _of_integers(algorithms.comb),
-    "ldexp": lambda x, n: as_float(x) * 2.0 ** as_int(n // 2) * 2.0 ** as_int(n - n // 2),
+    "ldexp": lambda x, n: as_float(np.ldexp(as_float(x), as_int(n))),
     "prod": lambda items, *, start=1: rewritten(algorithms.product)(*parts_of(items), start),
     "fsum": _fsum,
     "dist": lambda p, q: _in_floats("hypot", as_float, *map(operator.sub, p, q)),

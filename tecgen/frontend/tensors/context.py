@@ -3,7 +3,7 @@
 import itertools
 import sys
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from typing import Any
 from tecgen.compiler.trace import Check, Failure
 from tecgen.errors import IndexingError, KindError, users_line
 from tecgen.ir import graph, origins, scalar
-from tecgen.ir.dtypes import INT32
+from tecgen.ir.dtypes import INT32, INT64
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Reducer
@@ -33,6 +33,19 @@ class Journal(dict[Any, Any]):
 
     def __init__(self) -> None:
         self.since = origins.next_serial()
+
+
+@dataclass(eq=False)
+class Activation:
+    """A function, or a body within it that may not write to what is older."""
+
+    since: int = -1
+    active: Node | None = None
+    outer: "Activation | None" = None
+    # Gives an integer that differs each time that the body runs, if it has one
+    number: Callable[[], Node] | None = None
+    streams: dict[Any, Any] = field(default_factory=dict)  # the state here of each random stream
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
 @dataclass
@@ -61,6 +74,8 @@ class Context:
     place: Hashable = ()
     loops: Iterator[int] = field(default_factory=itertools.count)
     trial: SecondTrace | None = None
+    scope: Activation = field(default_factory=Activation)
+    generators: Any = None  # what `tracing/generators.py` knows of NumPy's
     transcript: Any = None  # of what is printed, by the function or by one item of a map
     # Where output went when the trace began
     outlets: tuple[Any, ...] = field(default_factory=lambda: outlets())
@@ -91,7 +106,10 @@ def current() -> Context:
 
 @contextmanager
 def inside(
-    active: Node | None = None, loop: Hashable = None, may_write: bool = False
+    active: Node | None = None,
+    loop: Hashable = None,
+    may_write: bool = False,
+    number: Callable[[], Node] | None = None,
 ) -> Iterator[list[Check]]:
     """For a body that runs otherwise than once. Its checks are for the caller to bring out."""
     outer, since = current(), origins.next_serial()
@@ -100,8 +118,17 @@ def inside(
     if loop is not None:
         inner.place, inner.loops, inner.active_at_start = loop, itertools.count(), inner.active
         inner.loop_floor = outer.loop_floor if may_write else since
+    if not may_write:
+        inner.scope = Activation(since, inner.active, outer.scope, number)
     with entered(inner):
         yield inner.checks
+    for action in () if may_write else inner.scope.afterwards:
+        action()
+
+
+def only_once() -> Node:
+    """The ``number`` of a body that runs at most once where it stands."""
+    return graph.filled((), scalar.const(0, INT64))
 
 
 @contextmanager

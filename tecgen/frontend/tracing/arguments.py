@@ -14,6 +14,7 @@ from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import like_an_argument
 from tecgen.frontend.tensors.tensor import Tensor, node_of, not_an_array
 from tecgen.frontend.tracing import statics
+from tecgen.frontend.tracing.generators import is_numpys, numpys_global
 from tecgen.runtime import arrays
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
@@ -39,6 +40,7 @@ class Arguments:
         self.arrays: dict[str, Any] = {}
         self.has_objects = False
         self.floats: dict[str, float] = {}  # no part of the key
+        self.generators: dict[str, Any] = {}  # nor are these, of random numbers
         self.statics: dict[str, Any] = {}
         self._weak: list[str] = []
         self._ways: dict[str, tuple[bool, bool, bool]] = {}
@@ -70,7 +72,11 @@ class Arguments:
         is_lazy = hasattr(type(value), "read_direct") or hasattr(type(value), "map_blocks")
         if is_lazy or not isinstance(value, Hashable):
             raise not_an_array(value, name.replace("=", ""))
-        self._key.append(statics.key_of(value))
+        if is_numpys(value) and value is not numpys_global():
+            self.generators[name] = value
+            self._key += type(value), [*self.generators.values()].index(value)
+        else:
+            self._key.append(statics.key_of(value))
         self.statics[name.removesuffix("=")] = value
         return Static(value, name)
 

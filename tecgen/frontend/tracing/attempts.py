@@ -23,7 +23,8 @@ class Attempt:
     is_cautious: bool = False  # it takes no liberty at all
     # By the place where each is made, the lists whose length data decide, with an item's kinds
     growing: dict[Hashable, Any] = field(default_factory=dict)
-    has_learned: bool = False  # of such a list
+    seeds_a_stream: bool = False  # np.random.seed does, because a compiled body draws after it
+    has_learned: bool = False  # of such a list, or of that
     has_overlooked: bool = False  # whether a branch or a loop left part of Python's state unwatched
     # The steps of each loop that was compiled by choice, and 0 for any other choice
     liberties: list[int] = field(default_factory=list)
@@ -46,7 +47,8 @@ def note_a_liberty(steps: int = 0) -> None:
 
 @contextmanager
 def like(earlier: Attempt) -> Iterator[Attempt]:
-    token = _current.set(own := Attempt(earlier.unrolls, earlier.is_cautious, {**earlier.growing}))
+    own = Attempt(earlier.unrolls, earlier.is_cautious, {**earlier.growing}, earlier.seeds_a_stream)
+    token = _current.set(own)
     try:
         yield own
     finally:

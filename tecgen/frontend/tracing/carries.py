@@ -123,6 +123,21 @@ def _changed(name: str, first: Node, new: Node) -> UsageError:
     return KindError(problem, "Give it its first value in that dtype, or use .astype.")
 
 
+class StepCounter:
+    """One more carry, once a step asks for its number."""
+
+    def __init__(self, body: loops.Body) -> None:
+        self._body, self._carry = body, list[Node]()
+
+    def number(self) -> Node:
+        self._carry = self._carry or [self._body.carry(context.only_once())]
+        return self._carry[0]
+
+    @property
+    def following(self) -> list[Node]:
+        return [graph.filled((), scalar.load(x, ()) + 1) for x in self._carry]
+
+
 class Faults:
     """Brings the checks out of a body, as one more carry: the first fault's code."""
 

@@ -1,5 +1,6 @@
 """What a function changes beside its arrays. A kernel cannot repeat that."""
 
+import functools
 import itertools
 import os
 import sys
@@ -16,6 +17,7 @@ from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.tensor import node_of
 from tecgen.frontend.tracing import attempts, ownership, snapshots
 from tecgen.frontend.tracing.captures import MISSING, PLAIN_TYPES, Captures, Members, Probe, Reading
+from tecgen.frontend.tracing.generators import unseen_draw
 from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
 from tecgen.ir.dtypes import is_bfloat16
@@ -54,7 +56,7 @@ class _Watch:
         """The state now, and the places that changed. It raises for what may never happen."""
         before, after = self.before, State(Captures(self._roots))
         if self._draws != [*map(ownership.generator_state, self._generators)]:
-            raise _drawing()
+            raise unseen_draw()
         earlier = {*map(id, before.captures.tensors)}
         for tensor in after.captures.tensors:
             if id(tensor) not in earlier and constants.value_of(node_of(tensor)) is None:
@@ -71,16 +73,19 @@ class _Watch:
         return after, changed
 
 
-def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: str) -> Watched:
+def watched(
+    trace: Callable[[Sequence[Any]], Trace], roots: Mapping[str, Any], must_repeat: str
+) -> Watched:
     """A trace that changed Python's state serves only its own call, so that each call changes it.
 
     That cannot be done for a body, nor for what ``must_repeat`` names. There a change must be a
-    memo: a second trace changes nothing, and gives the same program.
+    memo: a second trace changes nothing, and gives the same program. ``trace`` gets the random
+    generators that are within reach.
     """
     watch, tests, errors = _Watch(roots), list[Probe](), list[Exception]()
     outside, files = snapshots.holders_of(watch.before.captures), list[str]()
     (survey := snapshots.Survey({})).extend(watch.before.captures)
-    start = survey.snapshot()
+    start, once = survey.snapshot(), functools.partial(trace, watch.before.captures.generators)
 
     def start_again() -> bool:
         if is_possible := not files and snapshots.can_be_restored(start):
@@ -90,25 +95,29 @@ def watched(trace: Callable[[], Trace], roots: Mapping[str, Any], must_repeat: s
 
     with _setting(_in_bodies, errors), _setting(_outside, outside), _setting(_with_files, files):
         with noting_tensors(tests):
-            made, attempt = attempts.first_to_succeed(trace, start_again, watch.has_new_tensors)
+            made, attempt = attempts.first_to_succeed(once, start_again, watch.has_new_tensors)
         state, changed = watch.changes()
         _require_no_question_about_bfloat16(made, state.captures.names)
+        if not {*map(id, made.draws.stand_ins)}.isdisjoint(map(id, state.captures.generators)):
+            problem = "a random generator that the function made cannot outlive the call"
+            raise KindError(problem, "Make it outside, or keep it in a local name.")
         if changed and (must_repeat or attempt.has_overlooked):
             errors.append(_changing(changed[0], must_repeat or "a compiled branch or loop"))
         if errors or (state.captures.may_draw and not changed):
             shared = ownership.global_generators() if state.captures.may_draw else ()
             count, watch = len(errors), _Watch(roots, shared)
             with _without_entropy(state.captures.may_draw), attempts.like(attempt):
-                is_same_program = _text(trace()) == _text(made)
+                is_same_program = _text(once()) == _text(made)
             state, changed = watch.changes()
             if changed or len(errors) > count or not is_same_program:
-                raise errors[0] if errors else _drawing()
+                raise errors[0] if errors else unseen_draw()
     if must_repeat and (written := [name for name in files if name != "open"]):
         raise KindError(f"the function calls {written[0]}, which {must_repeat} cannot do each time")
     if must_repeat and state.captures.reads_a_clock:
         problem = f"the function reads a clock, which {must_repeat} cannot do each time"
         raise KindError(problem, "Pass the time as an argument.").at_users_line()
     is_steady = state.captures.is_complete and not state.captures.reads_a_clock and not files
+    is_steady &= not (state.captures.generators and "bit_generator" in state.captures.names)
     return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed), attempt)
 
 
@@ -187,13 +196,6 @@ def _changing(place: Reading, what: str) -> KindError:
     ).at_users_line()
 
 
-def _drawing() -> KindError:
-    return KindError(
-        "the function draws random numbers, which would be the same on each call and for each item",
-        "Draw them outside, as from np.random, and pass them as an argument.",
-    ).at_users_line()
-
-
 def _was_empty(place: Reading) -> bool:
     if not isinstance(place.value, Members):
         return is_a_memo(place.value, place.read())
@@ -227,7 +229,7 @@ def _without_entropy(is_wanted: bool) -> Iterator[None]:
     finally:
         sys.setprofile(None)
     if asked:
-        raise _drawing()
+        raise unseen_draw()
 
 
 def _require_no_question_about_bfloat16(trace: Trace, names: set[str]) -> None:

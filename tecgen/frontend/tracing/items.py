@@ -9,7 +9,10 @@ from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import graph, loops
 from tecgen.ir.graph import Node
+from tecgen.ir.scalar import Position
 from tecgen.transforms.batching import Batching
+
+_NUMBER = "the number of an item"
 
 
 class Items:
@@ -23,6 +26,14 @@ class Items:
     def tensors(self) -> dict[str, Tensor]:
         """To be made within the body, which may then write to them."""
         return {name: Tensor(item) for name, item in self._items.items()}
+
+    def number(self) -> Node:
+        """Of the item."""
+        if _NUMBER not in self._items:
+            count = next(iter(self.wholes.values())).shape[0]
+            self.wholes[_NUMBER] = whole = graph.compute((count,), Position)
+            self._items[_NUMBER] = loops.placeholder(whole, _NUMBER, 1)
+        return self._items[_NUMBER]
 
     def batched(
         self, outputs: Sequence[Node], checks: Sequence[Check], printed: Printed | None = None

@@ -4,7 +4,7 @@ import datetime
 import pickle
 import sys
 from collections.abc import Set
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tecgen.errors import PACKAGE, is_installed
@@ -69,6 +69,20 @@ def is_generator(value: Any) -> bool:
     if module := sys.modules.get("numpy.random"):
         kinds += module.Generator, module.RandomState, module.BitGenerator, module.SeedSequence
     return isinstance(value, (*kinds,)) and type(value).__name__ != "SystemRandom"
+
+
+def is_of_numpys_random(function: Any) -> bool:
+    """Whether it makes one of NumPy's generators, or is a method of one."""
+    if (module := sys.modules.get("numpy.random")) is None:
+        return False
+    kinds = module.Generator, module.RandomState
+    if any(
+        function is x for x in (*kinds, module.default_rng, module.seed, module.ranf, module.sample)
+    ):
+        return True
+    is_method = isinstance(function, MethodType | BuiltinFunctionType)
+    is_numpys = is_method and type(getattr(function, "__func__", None)) is not FunctionType
+    return is_numpys and isinstance(function.__self__, kinds)
 
 
 def generator_state(generator: Any) -> bytes:

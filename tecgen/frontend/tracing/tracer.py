@@ -20,6 +20,7 @@ from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.sharing import is_written, view_among
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
 from tecgen.frontend.tensors.transcripts import Transcript
+from tecgen.frontend.tracing.generators import Generators
 from tecgen.ir import graph, index as ix, origins
 from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat16, working
 from tecgen.ir.graph import Input, Node, Program
@@ -36,11 +37,16 @@ def argument(name: str, shape: Shape, dtype: Any) -> Input:
     return Input(name, shape, as_dtype(dtype, name))
 
 
-def trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None = None) -> Trace:
+def trace(
+    function: Traceable,
+    inputs: Sequence[Input],
+    trial: SecondTrace | None = None,
+    generators: Sequence[Any] = (),
+) -> Trace:
     """bfloat16 is computed as float32. A second trace, with float16 in its place, tells which
-    results have its dtype."""
+    results have its dtype. ``generators`` are the random ones that it can reach."""
     with bfloat16_as(FLOAT32) as stand_in:
-        made = _trace(function, inputs, trial)
+        made = _trace(function, inputs, trial, generators)
     if not stand_in.is_used and Bfloat16Input not in map(type, inputs):
         return made
 
@@ -50,7 +56,7 @@ def trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | Non
 
     try:
         with bfloat16_as(FLOAT16), np.errstate(all="ignore"):  # its values are not used
-            narrow = _trace(function, [*map(swapped, inputs)], trial).program
+            narrow = _trace(function, [*map(swapped, inputs)], trial, generators).program
     except UsageError as error:
         error.args = tuple(str(x).replace("float16", "bfloat16") for x in error.args)
         error.operands = error.operands.replace("float16", "bfloat16")
@@ -61,8 +67,11 @@ def trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | Non
 
 
 @float_mode.standard()
-def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None) -> Trace:
+def _trace(
+    function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None, outside: Sequence[Any]
+) -> Trace:
     start = Context(start=(now := origins.next_serial()), since=now, floor=now, trial=trial)
+    start.scope.since, start.generators = now, (generators := Generators(outside))
     with context.entered(start) as noted, limits.counting(), _outside_jax():
         noted.transcript = Transcript()
         try:
@@ -78,12 +87,13 @@ def _trace(function: Traceable, inputs: Sequence[Input], trial: SecondTrace | No
             raise
     if noted.refusals:
         raise noted.refusals[0]
-    program = Program(tuple(inputs), tuple(outputs)).with_constants()
+    inputs = (*inputs, *(seed for _, seed in generators.seeds))
+    program = Program(inputs, tuple(outputs)).with_constants()
     fault = checks.combined(noted.checks) if noted.checks else None
     warnings, margins = (*dict.fromkeys(noted.warnings),), (*noted.not_negative,)
     made = Trace(
         program, structure, warnings, margins, (*noted.checks,), fault,
-        written=written, views=views, printed=noted.transcript.printed(),
+        written=written, views=views, printed=noted.transcript.printed(), draws=generators.draws(),
     )  # fmt: skip
     captured = made.checked.inputs[len(inputs) :]
     if made.printed:

@@ -30,6 +30,7 @@ from tecgen.frontend.tracing.branches import first_version, skipping, while_acti
 from tecgen.frontend.tracing.carries import (
     Carries,
     Faults,
+    StepCounter,
     as_condition,
     converted,
     require_function,
@@ -102,7 +103,8 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         body = loops.Body()
         entered = carries.entered(body)
         slices = [body.slice(whole, f"{name} of a {kind}") for name, whole in wholes.items()]
-        with context.inside(loop=carries.place) as noted:
+        counter = StepCounter(body)
+        with context.inside(loop=carries.place, number=counter.number) as noted:
             with effects.none_in(f, "a compiled loop"):
                 result = traceable(f)(
                     carries.tree(entered), tracer.with_tensors(xs, map(fresh, slices))
@@ -115,8 +117,9 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
         if following is None:
             carries.restart()
     faults, count = Faults(body, noted), len(following)
+    following += counter.following
     results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
-    faults.note(results[count : len(results) - len(ys)])
+    faults.note(results[len(following) : len(results) - len(ys)])
     stacked = structure(map(fresh, results[len(results) - len(ys) :]))
     return carries.tree(results[:count]), stacked
 
@@ -221,7 +224,10 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
         carries = _carries(init, kind)
 
     def holds(nodes: Sequence[Node]) -> Node:
-        with context.inside() as noted, effects.none_in(test, "a compiled loop"):
+        with (
+            context.inside(number=context.only_once) as noted,
+            effects.none_in(test, "a compiled loop"),
+        ):
             value = traceable(test)(carries.tree(nodes))
         context.current().checks.extend(noted)
         with _checking(kind):
@@ -232,7 +238,8 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
         body = loops.Body()
         going = body.carry(holds([*carries.first.values()]), f"the test of a {kind}")
         entered = carries.entered(body)
-        with context.inside(going, carries.place) as noted:
+        counter = StepCounter(body)
+        with context.inside(going, carries.place, number=counter.number) as noted:
             with effects.none_in(step, "a compiled loop"):
                 result = traceable(step)(carries.tree(entered))
             with _checking(kind):
@@ -247,8 +254,9 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
         new if old in versions.earlier(new, body.since) else chosen(going, new, old)
         for new, old in zip(following, entered, strict=True)
     )
-    results = body.results([flag, *kept, *faults.following], None, tests=True, most_steps=most)
-    faults.note(results[1 + len(entered) :])
+    following = [flag, *kept, *counter.following]
+    results = body.results([*following, *faults.following], None, tests=True, most_steps=most)
+    faults.note(results[len(following) :])
     return carries.tree(results[1 : 1 + len(entered)])
 
 
@@ -279,7 +287,7 @@ def _branch(
     version of each tensor from outside that it updates. It reads what is ``moved`` instead."""
     taken, since = while_active(taken), origins.next_serial()
     with (
-        context.inside(taken) as noted,
+        context.inside(taken, number=context.only_once) as noted,
         effects.none_in(function, "a compiled branch", operands, may_not_run=True),
     ):
         result = traceable(function)(*as_tensors(trees.copied(tuple(operands)), "operands"))

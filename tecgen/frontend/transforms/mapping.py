@@ -124,7 +124,7 @@ class _Mapped:
         own = {
             n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
         }
-        with context.inside() as checks:
+        with context.inside(number=items.number) as checks:
             context.current().transcript = transcript = Transcript()
             for name, item in items.tensors.items():
                 is_dense = not axes[name] and is_row_major(leaves[name])

@@ -20,8 +20,12 @@ _LATER = (
     "steps",
     "hyperbolic",
     "arcs",
-    "special",
+    "normal",
     "gammas",
+    "incomplete",
+    "entropies",
+    "bessel",
+    "philox",
     "bfloat",
 )
 

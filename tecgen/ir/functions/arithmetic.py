@@ -46,6 +46,13 @@ MUL = ScalarFunction(
     vector=operator.mul, complex=PART_BY_PART,
     pullback=lambda g, out, x, y: (g * y.conj(), g * x.conj()),
 )  # fmt: skip
+# Rounded once, where the machine can
+MULTIPLY_ADD = ScalarFunction(
+    "multiply_add", dtypes=NUMERIC, reference=lambda x, y, z: x * y + z,
+    build=lambda op, x, *others: Apply(op, (x, *(cast(y, x.dtype) for y in others)), x.dtype),
+    vector=lambda x, y, z: x.multiply_add(y, z), complex=PART_BY_PART,
+    pullback=lambda g, out, x, y, z: (g * y.conj(), g * x.conj(), g),
+)  # fmt: skip
 NEG = ScalarFunction(
     "negative", symbol="neg", dtypes=NUMERIC, reference=np.negative, rounds=False,
     vector=operator.neg, complex=PART_BY_PART, pullback=lambda g, out, x: (-g,),

@@ -1,8 +1,9 @@
-"""The bits of integers."""
+"""The bits of integers, and their divisors."""
 
 import numpy as np
 
 from tecgen.ir.functions.arithmetic import FLAT, Vector
+from tecgen.ir.functions.steps import FLOOR_DIVIDE
 from tecgen.ir.scalar import ScalarFunction
 
 
@@ -34,4 +35,20 @@ LEFT_SHIFT = ScalarFunction(
 RIGHT_SHIFT = ScalarFunction(
     "right_shift", dtypes="iu", reference=np.right_shift, pullback=FLAT,
     vector=lambda x, places: _shifted(x, places, "shift_right"),
+)  # fmt: skip
+
+
+def _euclids(x: Vector, y: Vector) -> Vector:
+    def step(a: Vector, b: Vector) -> tuple[Vector, list[Vector]]:
+        rest = a.truncated_division(b)[1]
+        return ~rest.equals(0), [b.equals(0).select(a, b), rest]
+
+    first = [abs(each).bits().broadcast(max(x.lanes, y.lanes)) for each in (x, y)]
+    return first[0].iterated(first, step)[0].bits_as(x.dtype)
+
+
+GCD = ScalarFunction("gcd", dtypes="iu", reference=np.gcd, vector=_euclids, pullback=FLAT, cost=200)
+LCM = ScalarFunction(
+    "lcm", dtypes="iu", reference=np.lcm, pullback=FLAT,
+    real=lambda x, y: abs(FLOOR_DIVIDE(x, GCD(x, y))) * abs(y),
 )  # fmt: skip

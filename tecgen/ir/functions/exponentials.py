@@ -223,7 +223,7 @@ def _gap(x: Scalar, y: Scalar) -> Scalar:
     return where(equal(x, y) & is_infinite(x), 0, x - y)
 
 
-def _logistic(x: Scalar) -> Scalar:
+def logistic(x: Scalar) -> Scalar:
     decay = EXP(where(x < 0, x, -x))
     return where(x < 0, decay, 1) / (1 + decay)
 
@@ -262,5 +262,5 @@ LOG1P = ScalarFunction(
 )  # fmt: skip
 LOGADDEXP = ScalarFunction(
     "logaddexp", dtypes="f", reference=np.logaddexp, real=_logaddexp,
-    pullback=lambda g, out, x, y: (g * _logistic(_gap(x, y)), g * _logistic(_gap(y, x))),
+    pullback=lambda g, out, x, y: (g * logistic(_gap(x, y)), g * logistic(_gap(y, x))),
 )  # fmt: skip

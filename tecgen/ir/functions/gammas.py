@@ -1,44 +1,31 @@
-"""The gamma function and its logarithm.
+"""The gamma function, its logarithm and derivatives, and the beta function.
 
 A small argument is moved to within 1/2 of 2 by the recurrence, a large one takes Stirling's series,
-and a negative one is reflected. All of it is in double precision.
+and a negative one is reflected.
 """
 
-import functools
-import importlib
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
-
-from tecgen.ir.functions.exponentials import EXP, LOG
-from tecgen.ir.functions.series import DEAR
-from tecgen.ir.functions.special import as_float
-from tecgen.ir.functions.steps import RINT
+from tecgen.ir.functions import fitted
+from tecgen.ir.functions.arithmetic import COPYSIGN, is_zero
+from tecgen.ir.functions.choices import MAXIMUM, MINIMUM, RESCUE
+from tecgen.ir.functions.exponentials import EXP, LOG, LOG1P
+from tecgen.ir.functions.series import horner, special
+from tecgen.ir.functions.steps import FLOOR, RINT
 from tecgen.ir.functions.turns import SINPI
-from tecgen.ir.scalar import Scalar, ScalarFunction, cast, equal, where
+from tecgen.ir.scalar import Scalar, equal, where
 
-# log(gamma(2 + z)) / z, from `benchmarks/fit_coefficients.py`
-_NEAR_2 = (
-    0.42278433509846713, 0.3224670334241132, -0.06735230105319563, 0.02058080842778338,
-    -0.007385551028935545, 0.002890510330865901, -0.0011927539009983087, 0.0005096695196526673,
-    -0.00022315497746292723, 9.945761692157133e-05, -4.4923727564247656e-05, 2.050601970174762e-05,
-    -9.45628851510172e-06, 4.3828545383846665e-06, -1.9743106888421067e-06, 9.242852225162277e-07,
-    -5.811277768921246e-07, 2.7475390051909663e-07,
-)  # fmt: skip
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _STIRLING = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]
+_LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 # Where the series takes over. Up to the second, a factorial is exact.
-_LARGE, _LARGE_GAMMA = 12, 24
+LARGE, _LARGE_GAMMA = 12, 24
+_MAX_GAMMA = 171
 
 
-def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Any:
-    return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], coefficients[-1])  # type: ignore[arg-type, return-value]
-
-
-def _in_doubles(formula: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
-    return lambda x: cast(formula(cast(x, np.dtype(float))), x.dtype)
+def log_gamma_near_2(z: Scalar) -> Scalar:
+    """Of ``2 + z``, for a ``z`` within 1/2."""
+    return z * horner(z, fitted.LOG_GAMMA_NEAR_2)
 
 
 def _reduced(x: Scalar, large: int) -> tuple[Scalar, Scalar]:
@@ -46,22 +33,24 @@ def _reduced(x: Scalar, large: int) -> tuple[Scalar, Scalar]:
     whole = RINT(x)
     z, product = x - whole, where(whole < 1, x * (x + 1), where(whole < 2, x, 1))
     for k in range(2, large):
-        product = product * where(whole > k, z + k, 1)
-    return z * _polynomial(z, _NEAR_2), product
+        product = where(whole > k, product * (z + k), product)
+    return log_gamma_near_2(z), product
 
 
-def _stirlings_rest(x: Scalar) -> Scalar:
-    return _polynomial(1 / (x * x), _STIRLING) / x + math.log(2 * math.pi) / 2  # type: ignore[no-any-return]
+def stirlings_rest(x: Scalar) -> Scalar:
+    """What his formula lacks of ``log(gamma(x))``, for a ``LARGE`` argument."""
+    return horner((t := 1 / x) * t, _STIRLING) * t
 
 
 def _log_gamma(given: Scalar) -> Scalar:
     x = where(given < -0.5, -given, given)
-    (near, product), is_large = _reduced(x, _LARGE), x > _LARGE
+    (near, product), is_large = _reduced(x, LARGE), x > LARGE
     log = LOG(where(is_large, x, abs(product)))
     found = near + where(RINT(x) < 2, -log, log)
-    found = where(is_large, (x - 0.5) * (log - 1) + (_stirlings_rest(x) - 0.5), found)
-    reflected = LOG(math.pi / abs(x * SINPI(x))) - found
-    return where(abs(given) < math.inf, where(given < -0.5, reflected, found), abs(given))
+    far = (x - 0.5) * (log - 1) + (stirlings_rest(x) + (_LOG_ROOT_2PI - 0.5))
+    found = where(is_large, far, found)
+    reflected = where(x < math.inf, LOG(math.pi / abs(x * SINPI(x))) - found, given)
+    return RESCUE((given >= -0.5) & (given < math.inf), found, reflected)
 
 
 def _gamma(given: Scalar) -> Scalar:
@@ -69,31 +58,94 @@ def _gamma(given: Scalar) -> Scalar:
     (near, product), is_large = _reduced(x, _LARGE_GAMMA), x > _LARGE_GAMMA
     # In two factors, because its reciprocal is still a number where it overflows.
     root = where(is_large, x ** (x / 2 - 0.25), 1)
-    scale = EXP(where(is_large, _stirlings_rest(x), near))
+    scale = EXP(where(is_large, stirlings_rest(x) + _LOG_ROOT_2PI, near))
     rest = where(RINT(x) < 2, scale / product, scale * where(is_large, root * EXP(-x), product))
     sine = SINPI(given)
-    reflected = where(equal(sine, 0), math.nan, math.pi / (x * sine) / rest / root)
-    return where(given < -0.5, reflected, rest * root)
+    reflected = where(is_zero(sine), math.nan, math.pi / (x * sine) / rest / root)
+    return RESCUE(~(given < -0.5), rest * root, reflected)
+
+
+def _cospi(x: Scalar) -> Scalar:
+    return SINPI(0.5 - abs(x - 2 * RINT(x / 2)))
 
 
 def _digamma(given: Scalar) -> Scalar:
+    """From 1 to 2 its root is a factor, so that it keeps its relative accuracy there."""
+    x = where(given < 0, 1 - given, given)
+    z = x - (whole := FLOOR(x))
+    above, below = where(whole < 1, -1, z * 0), where(whole < 1, x, 1)
+    for k in range(1, LARGE):  # the sum of the 1 / (z + k), as one fraction
+        above = where(whole > k, above * (z + k) + below, above)
+        below = where(whole > k, below * (z + k), below)
+    root, rest = fitted.DIGAMMA_ROOT
+    near = ((z - (root - 1)) - rest) * horner(z - 0.5, fitted.DIGAMMA_OVER_ROOT) / (z + 1)
+    series = [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)]
+    far = LOG(x) - (t := 1 / x) * (0.5 + t * horner(t * t, series))
+    found = where(x > LARGE, far, near + above / below)
+    sine = SINPI(given)
+    reflected = where(is_zero(sine), math.nan, found - math.pi * _cospi(given) / sine)
+    return RESCUE(~(given < 0), found, reflected)
+
+
+def _trigamma(given: Scalar) -> Scalar:
     """A formula, so that it has derivatives of its own."""
     x = where(given < 0, 1 - given, given)
-    far, series = x + 10, [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)]
-    found = LOG(far) - 0.5 / far - _polynomial(1 / (far * far), series) / (far * far)
-    found = found - sum(1 / (x + k) for k in range(10))
-    return where(given < 0, found - math.pi * SINPI(given + 0.5) / SINPI(given), found)
+    t = 1 / (x + LARGE)
+    found = t * (1 + t * (0.5 + t * horner(t * t, _BERNOULLI)))
+    found = found + sum(1 / ((x + k) * (x + k)) for k in reversed(range(LARGE)))
+    cosecant = math.pi / SINPI(where(given < 0, given, 0.5))
+    return where(given < 0, cosecant * cosecant - found, found)
 
 
-def _scipys(name: str) -> Callable[[Any], Any]:
-    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+def _log_beta_of_positives(small: Scalar, large: Scalar) -> Scalar:
+    """Of large arguments, the logarithms of the three factors would cancel."""
+    total, log_share = small + large, LOG1P(small / large)
+    rests = stirlings_rest(large) - stirlings_rest(total)
+    one_large = (GAMMALN(small) - small * LOG(large)) + (small - (total - 0.5) * log_share) + rests
+    powers = (small - 0.5) * LOG(small / total) - large * log_share - 0.5 * LOG(large)
+    both_large = powers + (rests + stirlings_rest(small) + _LOG_ROOT_2PI)
+    plain = GAMMALN(small) + (GAMMALN(large) - GAMMALN(total))
+    found = where(large > LARGE, where(small > LARGE, both_large, one_large), plain)
+    return where(large < math.inf, found, -large)
 
 
-GAMMALN = ScalarFunction(
-    "gammaln", dtypes="f", reference=_scipys("gammaln"), build=as_float, cost=DEAR,
-    real=_in_doubles(_log_gamma), pullback=lambda g, out, x: (g * _digamma(x),),
+def _sign_of_gamma(x: Scalar) -> Scalar:
+    return where(x > 0, 1, COPYSIGN(1, SINPI(x)))
+
+
+def _log_beta_and_sign(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """At a pole of gamma it is infinite, unless the pole of the sum cancels that, as in SciPy."""
+    small, large = MINIMUM(a, b), MAXIMUM(a, b)
+    is_pole = (small <= 0) & equal(small, RINT(small))
+    cancels = is_pole & equal(large, RINT(large)) & (large > 0) & (small + large <= 0)
+    mirrored = where(cancels, 1 - small - large, small)
+    low, high = MINIMUM(mirrored, large), MAXIMUM(mirrored, large)
+    log = _log_beta_of_positives(low, high)
+    plain = GAMMALN(small) + (GAMMALN(large) - GAMMALN(small + large))
+    has_pole = is_pole | ((large <= 0) & equal(large, RINT(large)))
+    sign = _sign_of_gamma(small) * _sign_of_gamma(large) * _sign_of_gamma(small + large)
+    sign = where(cancels, _cospi(large), where(has_pole, 1, sign))
+    return RESCUE(low > 0, log, where(has_pole, math.inf, plain)), sign
+
+
+def _beta(a: Scalar, b: Scalar) -> Scalar:
+    """The rounding of the sum is made good to first order."""
+    small, large = MINIMUM(a, b), MAXIMUM(a, b)
+    lost = small - ((total := a + b) - large)
+    quick = GAMMA(large) / GAMMA(total) * GAMMA(small) * (1 - lost * LOG(MAXIMUM(total, 1)))
+    log, sign = _log_beta_and_sign(a, b)
+    return RESCUE((small > 1e-300) & (total < _MAX_GAMMA), quick, sign * EXP(log))
+
+
+def _log_beta_slopes(g: Scalar, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    return g * (DIGAMMA(a) - DIGAMMA(a + b)), g * (DIGAMMA(b) - DIGAMMA(a + b))
+
+
+DIGAMMA = special("digamma", _digamma, lambda g, out, x: (g * _trigamma(x),))
+GAMMALN = special("gammaln", _log_gamma, lambda g, out, x: (g * DIGAMMA(x),))
+GAMMA = special("gamma", _gamma, lambda g, out, x: (g * out * DIGAMMA(x),))
+BETALN = special(
+    "betaln", lambda a, b: _log_beta_and_sign(a, b)[0],
+    lambda g, out, a, b: _log_beta_slopes(g, a, b),
 )  # fmt: skip
-GAMMA = ScalarFunction(
-    "gamma", dtypes="f", reference=_scipys("gamma"), build=as_float, cost=DEAR,
-    real=_in_doubles(_gamma), pullback=lambda g, out, x: (g * out * _digamma(x),),
-)  # fmt: skip
+BETA = special("beta", _beta, lambda g, out, a, b: _log_beta_slopes(g * out, a, b))

@@ -8,14 +8,15 @@ from tecgen.ir.dtypes import FLOAT32, FLOAT64
 from tecgen.ir.functions.arithmetic import COMPLEX, INEXACT, Vector, parts
 from tecgen.ir.functions.choices import CORRECTED
 from tecgen.ir.functions.elementary import is_origin
-from tecgen.ir.functions.series import DEAR, nearest_whole, polynomial
-from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, function_named, zero
+from tecgen.ir.functions.series import DEAR, as_floats, nearest_whole, polynomial
+from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, function_named, where, zero
 
 # pi / 2 in parts of 33 bits, whose products with a whole number under 2 ** 20 are exact.
 _QUARTER_TURN = (
     6746518852 / 2**32, 4484108710 / 2**66, 5127054048 / 2**101, 8.4784276603689e-32,
 )  # fmt: skip
 _MAX_REDUCED = 2.0**20
+_SINC_TERMS = 8
 _TERMS = {4: 4, 8: 8}
 # (atan(t) / t - 1) / t² in t², up to t = 1 / 2, by Chebyshev interpolation
 _ATAN = {
@@ -127,6 +128,26 @@ SINPI = ScalarFunction(
     "sinpi", dtypes="f", reference=lambda x: np.sin(np.pi * (x - 2 * np.rint(x / 2))), cost=DEAR,
     build=lambda op, x: Apply(op, (x,), x.dtype), vector=_vector_sinpi,
     pullback=lambda g, out, x: (g * math.pi * COS(math.pi * x),),
+)  # fmt: skip
+
+
+def _sinc(x: Scalar) -> Scalar:
+    sine = SINPI(x) if x.dtype.kind == "f" else SIN(x * math.pi)
+    is_tiny = abs(x) < 2.0**-40
+    return where(is_tiny, 1, sine * (1 / math.pi) / x)
+
+
+def _sinc_slope(out: Scalar, x: Scalar) -> Scalar:
+    """Near 0 the quotient would cancel, at every order."""
+    angle, series = x * math.pi, x * 0
+    for n in range(_SINC_TERMS, 0, -1):
+        series = series * (angle * angle) + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
+    return where(abs(x) < 0.25, series * angle * math.pi, (COS(angle) - out) / x)
+
+
+SINC = ScalarFunction(
+    "sinc", dtypes=INEXACT, reference=np.sinc, build=as_floats, real=_sinc, complex=_sinc,
+    pullback=lambda g, out, x: (g * _sinc_slope(out, x).conj(),),
 )  # fmt: skip
 
 

@@ -7,6 +7,7 @@ from tecgen.ir.graph import Primitive
 from tecgen.ir.updates import Update
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.cpu.chain import ItemPerLane
+from tecgen.schedules.cpu.columns import ColumnPerLane
 from tecgen.schedules.cpu.contraction import PackedContraction, SmallProducts
 from tecgen.schedules.cpu.gather import Gather
 from tecgen.schedules.cpu.maps import Cells, Map, Transpose
@@ -32,7 +33,7 @@ STAGE_RULES = (
 
 RULES: dict[type, Sequence[CpuRule[Any]]] = {
     Stage: STAGE_RULES,
-    Primitive: (Serial(), MatrixPerLane(), Lapack()),
+    Primitive: (ColumnPerLane(), Serial(), MatrixPerLane(), Lapack()),
     Update: (InPlace(),),
     Chain: (ItemPerLane(),),
 }

@@ -59,7 +59,7 @@ class SerialPerThread(GpuRule[Primitive]):
         return {"threads": (THREADS, 32, 128)}
 
     def apply(self, module: GpuModule, stage: Primitive, knobs: Knobs) -> None:
-        batch = stage.batch_shape(0)
+        batch = (*stage.batch_shape(0), *stage.column_shape)
         with module.launch(ix.ceil_div(ix.product(batch), knobs.threads), knobs.threads) as k:
             for at in k.each(batch):
                 k.run_serial(stage, at)

@@ -35,12 +35,6 @@ Indices = Mapping[Var, Index]
 # (load, its indices, whether it may be replaced by what it would read) -> the expression for it
 LoadReader = Callable[[Load, tuple[Index, ...], bool], Scalar]
 
-MULTIPLY_ADD = ScalarFunction(
-    "multiply_add", dtypes=fn.NUMERIC, reference=lambda x, y, z: x * y + z,
-    build=lambda op, *operands: Apply(op, operands, operands[0].dtype),
-    vector=lambda x, y, z: x.multiply_add(y, z), complex=fn.PART_BY_PART,
-    pullback=lambda g, out, x, y, z: (g * y.conj(), g * x.conj(), g),
-)  # fmt: skip
 COMBINERS = {Reducer.SUM: fn.ADD, Reducer.MAX: fn.MAXIMUM, Reducer.MIN: fn.MINIMUM}
 # So many narrow terms are added before their sum is widened.
 _RUN = 8
@@ -73,10 +67,10 @@ class Folder:
         def combine(a: Scalar, b: Scalar) -> Scalar:
             if op is fn.ADD and applies(b, fn.MUL) and applies(reduction.source, fn.MUL):
                 self.size -= 1
-                return self.apply(MULTIPLY_ADD, (*b.operands, a), b.dtype)
+                return self.apply(fn.MULTIPLY_ADD, (*b.operands, a), b.dtype)
             if is_masked and (masked := _unless_zero(b)):
                 self.size -= 2
-                fused = self.apply(MULTIPLY_ADD, (*masked.product.operands, a), b.dtype)
+                fused = self.apply(fn.MULTIPLY_ADD, (*masked.product.operands, a), b.dtype)
                 return self.apply(fn.WHERE, (masked.is_unused, a, fused), b.dtype)
             return self.apply(op, (a, b), b.dtype)
 
