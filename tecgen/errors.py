@@ -8,6 +8,8 @@ from types import FrameType
 from typing import NamedTuple, Self
 
 PACKAGE = os.path.dirname(__file__) + os.sep
+# The part of the package that is compiled as users' code is
+PLAIN_PYTHON = os.path.join(PACKAGE, "scipy", "methods", "")
 _NOT_THE_USERS = ("tecgen.", "numpy.", "contextlib.", "functools.", "jax._src.")
 
 

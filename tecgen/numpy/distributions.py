@@ -52,11 +52,15 @@ def _result(x: Tensor, size: Any) -> Any:
 
 
 def _sound(x: Any, is_bad: Any, problem: str) -> Any:
-    if (known := constants.value_of(node_of(is_bad))) is None:
+    if (known := constants.value_of(node_of(as_operand(is_bad)))) is None:
         return np.where(is_bad, math.nan, x)
     if known.any():
         raise OptionError(problem)
     return x
+
+
+def _refuse(is_bad: Any, problem: str) -> None:
+    raise_where(as_operand(is_bad), OptionError, problem)
 
 
 def _not_negative(x: Any, name: str) -> Any:
@@ -221,7 +225,7 @@ class Distributions:
         factor = _semidefinite_factor(cov)
         is_bad = ~np.isclose(factor @ factor.T, cov, tol, tol).all()
         if check_valid == "raise":
-            raise_where(is_bad, OptionError, "cov must be symmetric and positive semidefinite")
+            _refuse(is_bad, "cov must be symmetric and positive semidefinite")
         return (
             mean + x @ (factor if check_valid == "ignore" else np.where(is_bad, math.nan, factor)).T
         )
@@ -259,7 +263,7 @@ class Distributions:
             (is_empty, "low must be less than high"),
             (as_operand(low < least) | as_operand(last > most), f"the range does not fit {kind}"),
         ):
-            raise_where(as_operand(is_bad), OptionError, problem)
+            _refuse(is_bad, problem)
         first, end = (
             as_operand(x % (1 << 64), BITS) if isinstance(x, int) else x.astype(BITS)
             for x in (low, last)
@@ -275,27 +279,27 @@ class Distributions:
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         (mean,) = _floats(lam)
         is_sound = (mean >= 0) & (mean <= _MAX_MEAN)
-        raise_where(~is_sound, OptionError, "lam must not be negative, NaN or too large")
+        _refuse(~is_sound, "lam must not be negative, NaN or too large")
         block = self._take(_shape(size, mean))
         return _result(samplers.poisson(block, np.where(is_sound, mean, 0)), size)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         n, (p,) = _whole(n).astype(INT64), _floats(p)
         is_sound = (n >= 0) & (p >= 0) & (p <= 1)
-        raise_where(~is_sound, OptionError, "n must not be negative, and p must be from 0 to 1")
+        _refuse(~is_sound, "n must not be negative, and p must be from 0 to 1")
         block = self._take(_shape(size, n, p))
         return _result(samplers.binomial(block, n, np.where(is_sound, p, 0)), size)
 
     def geometric(self, p: Any, size: Any = None) -> Any:
         (p,) = _floats(p)
-        raise_where(~((p > 0) & (p <= 1)), OptionError, "p must be above 0, and at most 1")
+        _refuse(~((p > 0) & (p <= 1)), "p must be above 0, and at most 1")
         trials = samplers.exponential(self._take(_shape(size, p))) / -np.log1p(-p)
         return _result(np.clip(np.ceil(trials), 1, _MAX_MEAN).astype(INT64), size)
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         n, p = _floats(n, p)
         is_sound = (n > 0) & (p > 0) & (p <= 1)
-        raise_where(~is_sound, OptionError, "n must be positive, and p above 0 and at most 1")
+        _refuse(~is_sound, "n must be positive, and p above 0 and at most 1")
         return self.poisson(self._gamma(n, _shape(size, n, p)) * (1 - p) / p, size)
 
     # Orders and samples
@@ -353,12 +357,12 @@ class Distributions:
         if (p := _floats(p)[0]).extents != (n,):
             raise ShapeError(f"p is {p}, for {n} choices")
         totals = np.cumsum(p)
-        is_sound = as_operand((p >= 0).all() & (abs(totals[-1] - 1) <= tolerance))
-        raise_where(~is_sound, OptionError, "p must not be negative or NaN, and must sum to 1")
+        is_sound = (p >= 0).all() & (abs(totals[-1] - 1) <= tolerance)
+        _refuse(~is_sound, "p must not be negative or NaN, and must sum to 1")
         if replace:
             places = np.searchsorted(totals / totals[-1], self._standard("random", shape), "right")
             return np.minimum(places, n - 1)
-        raise_where((p > 0).sum() < count, OptionError, "p has too few entries that are not 0")
+        _refuse((p > 0).sum() < count, "p has too few entries that are not 0")
         # The first of several exponential clocks to ring (Efraimidis and Spirakis, 2006)
         return np.argsort(samplers.exponential(self._take((n,))) / p)[:count].reshape(shape)
 

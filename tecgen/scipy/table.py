@@ -15,6 +15,7 @@ from tecgen.frontend.syntax.calls import call_unread, reaches_data
 from tecgen.frontend.syntax.growing import Growing
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import blame
+from tecgen.frontend.tracing import attempts
 from tecgen.ops.define import Formula
 from tecgen.scipy import MODULES
 
@@ -42,19 +43,27 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"tecgen.scipy.{name}")
 
 
-def replaces(formula: Formula) -> Formula:
+def replaces(formula: Formula, is_solver: bool = False) -> Formula:
     """For SciPy's function of this name, in the module of this name. It has SciPy's parameters in
-    SciPy's order, as far as it honours them."""
-    module, name = formula.__module__.removeprefix("tecgen."), formula.__name__
+    SciPy's order, as far as it honours them.
+
+    On constants SciPy's own runs. A solver is compiled even then, unless the trace needs its value.
+    """
+    module, name = "scipy." + formula.__module__.split(".")[2], formula.__name__
 
     def public(*args: Any, **kwargs: Any) -> Any:
-        if context.is_tracing() and reaches_data(args, kwargs):
+        if is_free := is_solver and context.is_tracing() and not attempts.is_cautious():
+            attempts.note_a_liberty()
+        if is_free or (context.is_tracing() and reaches_data(args, kwargs)):
             return applied(formula, f"{module}.{name}", args, kwargs)
         return call_unread(getattr(importlib.import_module(module), name), *args, **kwargs)
 
     functools.update_wrapper(public, formula)
     public.__signature__ = inspect.signature(vars(public).pop("__wrapped__"))
     return public
+
+
+solver = functools.partial(replaces, is_solver=True)
 
 
 def applied(formula: Formula, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

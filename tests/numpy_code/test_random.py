@@ -244,10 +244,11 @@ def test_a_call_advances_its_source_and_a_seed_repeats_the_run(traces):
 
 def test_a_run_has_the_same_bits_on_any_number_of_threads():
     script = """
-        import hashlib
-        rng = np.random.default_rng(1)
-        each = tg.vmap(lambda a: rng.gamma(a) + rng.poisson(a))(np.linspace(0, 30, 100_001))
-        whole = tg.jit(lambda: rng.normal(size=300_001))()
+        import hashlib, tecgen.numpy as tnp
+        tnp.random.seed(1)
+        each = tg.vmap(lambda a: tnp.random.gamma(a) + tnp.random.poisson(a))
+        each = each(np.linspace(0, 30, 100_001))
+        whole = tg.jit(lambda: tnp.random.normal(size=300_001))()
         print(hashlib.sha256(each.tobytes() + whole.tobytes()).hexdigest())
     """
     assert python(script, TECGEN_NUM_THREADS="1") == python(script, TECGEN_NUM_THREADS="3")

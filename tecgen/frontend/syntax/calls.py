@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.errors import PACKAGE, is_installed
+from tecgen.errors import PACKAGE, PLAIN_PYTHON, is_installed
 from tecgen.frontend import trees
 from tecgen.frontend.syntax.functions import rewritten
 from tecgen.frontend.syntax.notes import note_an_effect
@@ -104,7 +104,7 @@ def _package(function: Any) -> str:
 
 def _is_users(function: Any) -> bool:
     file = function.__code__.co_filename
-    return not file.startswith(PACKAGE) and not is_installed(file)
+    return file.startswith(PLAIN_PYTHON) or not (file.startswith(PACKAGE) or is_installed(file))
 
 
 def _may_be_read(function: Any) -> bool:

@@ -35,6 +35,7 @@ class Exit(enum.Enum):
 
     BREAK, CONTINUE, RETURN = "break", "continue", "return"
     END = "the end of this statement"
+    CAUGHT = "a handler"
     RAISED = "nowhere"
 
 
@@ -286,7 +287,7 @@ def _as_failure(error: Exception) -> Failure | None:
     """``None`` unless Python too would surely raise it."""
     *_, (frame, _) = steps = [*traceback.walk_tb(error.__traceback__)]
     code = frame.f_code
-    is_raised = is_rewritten(code) and _is_a_raise(error)
+    is_raised = (is_rewritten(code) and _is_a_raise(error)) or hasattr(error, "is_from_data")
     is_pythons = isinstance(error, ArithmeticError | LookupError | UnboundLocalError)
     if not is_raised and (
         isinstance(error, KindError) or not (is_pythons or type(error) is ValueError)

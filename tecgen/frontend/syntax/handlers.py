@@ -1,29 +1,70 @@
-"""``try`` and ``with``. A kernel cannot run a handler for some items, so that is refused."""
+"""``try`` and ``with``.
+
+Where a solver fails for some items, they are parked, and the ``try`` is traced again for them with
+its exception raised at once. No handler can run for any other failure on data, so that is refused.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tecgen.errors import KindError, LimitError
+from tecgen.frontend.syntax import masks
 from tecgen.frontend.syntax.builtins import class_of
 from tecgen.frontend.syntax.calls import method
-from tecgen.frontend.syntax.frames import Frame
+from tecgen.frontend.syntax.frames import Exit, Frame, Suite, Way
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor
+from tecgen.ir.graph import Node
 
 _OUR_CLASSES = re.compile(r"\b(Tensor|WeakNumber|Size|Counted|Generated|Growing|Appender|Text)\b")
 
 
+class Catcher:
+    def __init__(self, frame: Frame, due: Exception | None = None) -> None:
+        self.frame, self.due, self.ways = frame, due, list[tuple[Way, Exception]]()
+
+
+def try_(frame: Frame, statement: Suite) -> Exit | None:
+    first, catcher = len(frame.parked), Catcher(frame)
+    signal = frame.attempt(lambda: statement(catcher), first)
+    for way, error in catcher.ways:
+        frame.park(signal or Exit.END)
+        frame.parked[:] = (x for x in frame.parked if x is not way)
+        frame.go_on(way)
+        signal = frame.attempt(functools.partial(statement, Catcher(frame, error)))
+    return frame.resume(first, Exit.END, signal) if catcher.ways else signal  # type: ignore[no-any-return]
+
+
+def handled_where(condition: Node, error: Exception) -> None:
+    """Python would raise ``error`` for these items. They go to its handler, or else go on."""
+    now = context.current()
+    catcher = next((x for kinds, x in reversed(now.catchers) if isinstance(error, kinds())), None)
+    if not catcher:
+        now.hazards.append(type(error))
+        return
+    vars(error)["is_from_data"] = True
+    catcher.frame.look()
+    now.active, others = masks.split(condition)
+    catcher.frame.park(Exit.CAUGHT)
+    catcher.ways.append((catcher.frame.parked[-1], error))
+    now.active = others
+
+
 @contextlib.contextmanager
-def caught(kinds: Callable[[], Any]) -> Iterator[None]:
+def caught(kinds: Callable[[], Any], catcher: Catcher | None = None) -> Iterator[None]:
     """Around the statements that have a handler for these ``kinds`` of exception."""
+    if catcher and catcher.due:
+        raise catcher.due
     now = context.current()
     checks, hazards = len(now.checks), len(now.hazards)
     try:
-        yield
+        with context.setting(catchers=(*now.catchers, (kinds, catcher))):
+            yield
     except Exception as found:
         if context.is_tracing() and _is_for_a_tensor(found) and isinstance(found, kinds()):
             context.refused(found)
@@ -57,7 +98,8 @@ def cleaned_up(frame: Frame | None) -> Iterator[None]:
     """Around statements after which some code must run, however they end."""
     count = len(frame.parked) if frame else 0
     try:
-        yield
+        with context.setting(catchers=()):
+            yield
     finally:
         if frame and len(frame.parked) > count:
             problem = (

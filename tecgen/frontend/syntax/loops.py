@@ -69,7 +69,8 @@ class _Driver:
     def run(self, orelse: Suite | None) -> Exit | None:
         frame, first = self._frame, self._first
         try:
-            signal = frame.resume(first, Exit.END, self._steps())
+            with context.setting(catchers=()):
+                signal = frame.resume(first, Exit.END, self._steps())
         except LimitError:
             if not self._failures:
                 raise

@@ -23,6 +23,7 @@ from tecgen.frontend.syntax.scopes import Scope
 
 # No Python program can have these names.
 STATEMENTS, _FRAME, _SIGNAL, _ITEM, _BLOCK = ".tg", ".frame", ".signal", ".item", ".block"
+_CATCHER = ".catcher"
 _MARK = b"rewritten by tecgen"
 _CONSUMERS = ("sum", "min", "max", "any", "all")
 
@@ -386,14 +387,18 @@ class _Rewriter(_Expressions):
 
     def visit_Try(self, node: Any) -> Any:
         self.generic_visit(node)
+        last, node.finalbody = node.finalbody, []
+        is_block = self._scope.has_blocks and isinstance(node, ast.Try)
         for handler in node.handlers:
-            kinds = handler.type or ast.copy_location(_name("Exception"), handler)
-            node.body = [_with(_ours("caught", _lambda(kinds)), node.body)]
-        if node.finalbody:
-            last, node.finalbody = node.finalbody, []
-            inner = [node] if node.handlers else node.body
+            kinds = _lambda(handler.type or ast.copy_location(_name("Exception"), handler))
+            node.body = [_with(_ours("caught", kinds, is_block and _name(_CATCHER)), node.body)]
+        inner = [node] if node.handlers else node.body
+        if node.handlers and is_block:
+            block = _function(f"{_BLOCK}1", [_CATCHER], [*self._declared(), node])
+            inner = [block, *self._run("try_", _name(block.name))]
+        if last:
             return ast.Try([_with(_ours("cleaned_up", self._frame()), inner)], [], [], last)
-        return node
+        return inner
 
     visit_TryStar = visit_Try
 

@@ -22,6 +22,7 @@ from tecgen.frontend.syntax.handlers import (
     cleaned_up as cleaned_up,
     managed as managed,
     matched as matched,
+    try_ as try_,
 )
 from tecgen.frontend.syntax.loops import for_ as for_, while_ as while_
 from tecgen.frontend.syntax.operators import (
@@ -65,10 +66,7 @@ def traceable(function: Any) -> Callable[..., Any]:
     """``function``, for a transform to call. The items that raise within are still active after."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        active = (now := context.current()).active
-        try:
+        with context.setting(active=context.current().active, catchers=()):
             return callee(function)(*args, **kwargs)
-        finally:
-            now.active = active
 
     return call

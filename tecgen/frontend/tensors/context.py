@@ -67,6 +67,9 @@ class Context:
     journals: list[Journal] = field(default_factory=list)
     # What Python would raise for some floats, where the program goes on with NaN or inf
     hazards: list[type[Exception]] = field(default_factory=list)
+    is_trusted: bool = False  # the code cannot fail, so it needs no checks
+    # The `try` statements whose handlers could run from here, the innermost last
+    catchers: tuple[Any, ...] = ()
     # The trace ends in the first of these, whatever the function does about them.
     refusals: list[Exception] = field(default_factory=list)
     # For each loop by its place among the loops, what the numbers in its carry have become
@@ -115,6 +118,7 @@ def inside(
     outer, since = current(), origins.next_serial()
     floor = outer.floor if may_write else since
     inner = replace(outer, checks=[], active=active or outer.active, since=since, floor=floor)
+    inner.catchers = ()
     if loop is not None:
         inner.place, inner.loops, inner.active_at_start = loop, itertools.count(), inner.active
         inner.loop_floor = outer.loop_floor if may_write else since
@@ -124,6 +128,17 @@ def inside(
         yield inner.checks
     for action in () if may_write else inner.scope.afterwards:
         action()
+
+
+@contextmanager
+def setting(**fields: Any) -> Iterator[None]:
+    now = current()
+    earlier = {name: getattr(now, name) for name in fields}
+    vars(now).update(fields)
+    try:
+        yield
+    finally:
+        vars(now).update(earlier)
 
 
 def only_once() -> Node:
@@ -189,6 +204,8 @@ def require_not_negative(margin: Index) -> None:
 
 def check(codes: Node, *failures: Failure) -> None:
     """A check that must wait for the data."""
+    if current().is_trusted:
+        return
     if moves(*codes.shape):
         axes = [Var(extent, "k") for extent in codes.shape]
         worst = scalar.reduce(Reducer.MAX, axes, scalar.load(codes, axes))

@@ -7,7 +7,7 @@ from collections.abc import Set
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from tecgen.errors import PACKAGE, is_installed
+from tecgen.errors import PACKAGE, PLAIN_PYTHON, is_installed
 
 # Their functions treat a tensor as they do an array or a number, or refuse it.
 TRANSPARENT = frozenset(
@@ -46,7 +46,7 @@ def is_users(value: Any, home: str) -> bool:
     if isinstance(value, FunctionType):
         path = value.__code__.co_filename
     if path.startswith(PACKAGE) or package in sys.builtin_module_names:
-        return False
+        return path.startswith(PLAIN_PYTHON)
     return (package == home and home not in STATELESS) or not is_installed(path)
 
 

@@ -28,6 +28,7 @@ def _modified(order: int, x: Scalar, is_scaled: bool) -> Scalar:
     far = far * SIGN(x) if order else far
     if is_scaled:
         return where(size < _FAR_I, near * EXP(-size), far)
+    far = where(abs(x) < math.inf, far, math.nan)  # as in SciPy
     # In two factors, because the exponential overflows before the result does.
     return where(size < _FAR_I, near, far * EXP(size / 2) * EXP(size / 2))
 

@@ -97,7 +97,7 @@ def _trigamma(given: Scalar) -> Scalar:
     return where(given < 0, cosecant * cosecant - found, found)
 
 
-def _log_beta_of_positives(small: Scalar, large: Scalar) -> Scalar:
+def _log_beta(small: Scalar, large: Scalar) -> Scalar:
     """Of large arguments, the logarithms of the three factors would cancel."""
     total, log_share = small + large, LOG1P(small / large)
     rests = stirlings_rest(large) - stirlings_rest(total)
@@ -106,7 +106,7 @@ def _log_beta_of_positives(small: Scalar, large: Scalar) -> Scalar:
     both_large = powers + (rests + stirlings_rest(small) + _LOG_ROOT_2PI)
     plain = GAMMALN(small) + (GAMMALN(large) - GAMMALN(total))
     found = where(large > LARGE, where(small > LARGE, both_large, one_large), plain)
-    return where(large < math.inf, found, -large)
+    return where(large < math.inf, found, where(small < 0, large, -large))
 
 
 def _sign_of_gamma(x: Scalar) -> Scalar:
@@ -118,14 +118,16 @@ def _log_beta_and_sign(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     small, large = MINIMUM(a, b), MAXIMUM(a, b)
     is_pole = (small <= 0) & equal(small, RINT(small))
     cancels = is_pole & equal(large, RINT(large)) & (large > 0) & (small + large <= 0)
+    cancels = cancels & (small > -(2.0**31))
     mirrored = where(cancels, 1 - small - large, small)
     low, high = MINIMUM(mirrored, large), MAXIMUM(mirrored, large)
-    log = _log_beta_of_positives(low, high)
+    log = _log_beta(low, high)
     plain = GAMMALN(small) + (GAMMALN(large) - GAMMALN(small + large))
     has_pole = is_pole | ((large <= 0) & equal(large, RINT(large)))
     sign = _sign_of_gamma(small) * _sign_of_gamma(large) * _sign_of_gamma(small + large)
     sign = where(cancels, _cospi(large), where(has_pole, 1, sign))
-    return RESCUE(low > 0, log, where(has_pole, math.inf, plain)), sign
+    is_plain = (low <= 0) & (has_pole | (low + high <= LARGE))
+    return RESCUE(~is_plain, log, where(has_pole, math.inf, plain)), sign
 
 
 def _beta(a: Scalar, b: Scalar) -> Scalar:

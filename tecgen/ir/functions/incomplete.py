@@ -141,7 +141,7 @@ def _smaller_side(a: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
 
 def _lower(a: Scalar, x: Scalar) -> Scalar:
     is_lower, found = _smaller_side(a, x)
-    return where(is_lower, found.real, 1 - found.real)
+    return where(is_lower, MINIMUM(found.real, 1), 1 - found.real)
 
 
 def _upper(a: Scalar, x: Scalar) -> Scalar:
