@@ -118,7 +118,7 @@ def inv(
     assume_a: Any = None,
     lower: bool = False,
 ) -> Any:
-    a = _structured(*_floats(a), assume_a, lower)
+    a = _structured(_floats(a)[0], assume_a, lower)
     if assume_a in _DEFINITE:
         return factors.cholesky_solve(factors.cholesky(a), np.eye(a.shape[-1], dtype=a.dtype))
     return np.linalg.inv(a)
@@ -231,7 +231,7 @@ def svd(
     lapack_driver: str = "gesdd",
 ) -> Any:
     require_default("lapack_driver", lapack_driver, "gesdd", "gesvd")
-    found = np.linalg.svd(*_floats(a), full_matrices, compute_uv)
+    found = np.linalg.svd(_floats(a)[0], full_matrices, compute_uv)
     return (*found,) if compute_uv else found
 
 

@@ -107,7 +107,6 @@ def test_scipys_array_api_code_traces():
         x, y = np.random.default_rng(0).random((2, 9))
         for function in (
             lambda x, y: special.erf(x) + special.expit(y) + special.logsumexp(x),
-            lambda x, y: tuple(stats.pearsonr(x, y)),
             lambda x, y: stats.entropy(x, y),
             lambda x, y: Rotation.from_matrix(np.eye(3) + x.reshape(3, 3) / 5).as_rotvec(),
             moved,

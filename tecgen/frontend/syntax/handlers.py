@@ -37,7 +37,7 @@ def try_(frame: Frame, statement: Suite) -> Exit | None:
         frame.parked[:] = (x for x in frame.parked if x is not way)
         frame.go_on(way)
         signal = frame.attempt(functools.partial(statement, Catcher(frame, error)))
-    return frame.resume(first, Exit.END, signal) if catcher.ways else signal  # type: ignore[no-any-return]
+    return frame.resume(first, Exit.END, signal) if catcher.ways else signal
 
 
 def handled_where(condition: Node, error: Exception) -> None:

@@ -1,7 +1,7 @@
 """``least_squares``, ``curve_fit`` and ``nnls``."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -103,7 +103,7 @@ class LeastSquares:
         if limits.evaluations is None:
             limits = limits._replace(evaluations=200 * (len(x0) + 1))
         more = (factor,) if method == "lm" else ends
-        found = search(
+        found: Fit = search(
             (marquardt if method == "lm" else reflective).fit, model, x0, weights, limits, *more
         )
         is_unsound = found.status == marquardt.UNSOUND
@@ -126,10 +126,10 @@ def _weights(x_scale: Any, method: str, n: int) -> Any:
     )
 
 
-def _limits(ftol: Any, xtol: Any, gtol: Any, most: Any) -> Tolerances:
+def _limits(tolerances: Iterable[Any], most: Any) -> Tolerances:
     if isinstance(most, int) and most <= 0:
         raise OptionError("the limit on evaluations must be positive")
-    return Tolerances(*(0.0 if x is None else x for x in (ftol, xtol, gtol)), most)
+    return Tolerances._make([*(0.0 if x is None else x for x in tolerances), most])
 
 
 @solver
@@ -157,7 +157,7 @@ def least_squares(
     jacobian = bound(jac, "jac", args, kwargs) if given_derivative(jac) else None
     system = Equations(lambda x: vector(residuals(x), "the result of fun"), jacobian, x0)
     problem, (lower, upper) = LeastSquares(system, loss, f_scale), box(bounds, len(x0))
-    limits = _limits(ftol, xtol, gtol, max_nfev)
+    limits = _limits((ftol, xtol, gtol), max_nfev)
     x, status, count = problem.solved(
         method, x0, (lower, upper), _weights(x_scale, method, len(x0)), limits
     )
@@ -179,7 +179,8 @@ def least_squares(
     return FitOutcome(
         x=x, cost=cost, fun=f, jac=jacobian, grad=gradient, active_mask=sides,
         optimality=abs(gradient * np.where(distance < np.inf, distance, 1)).max(),
-        nfev=pythons(count), njev=pythons(count), status=pythons(status), success=pythons(status > 0),
+        nfev=pythons(count), njev=pythons(count),
+        status=pythons(status), success=pythons(status > 0),
     )  # fmt: skip
 
 
@@ -236,7 +237,7 @@ def curve_fit(
         (_ROOT_EPS, _ROOT_EPS, 0) if method == "lm" else (1e-8,) * 3,
     )
     tolerances = (y if x is None else x for x, y in zip((ftol, xtol, gtol), defaults, strict=True))
-    limits = _limits(*tolerances, max_nfev if max_nfev is not None else maxfev or None)
+    limits = _limits(tolerances, max_nfev if max_nfev is not None else maxfev or None)
     points = system.count if data.kept is None else data.kept.sum()
     is_bad = data.is_bad
     if data.kept is not None:
