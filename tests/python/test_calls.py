@@ -148,3 +148,25 @@ def test_numbas_helpers_are_read_as_python():
         return found
 
     assert tg.jit(total)(ROWS[0]) == pytest.approx(np.maximum(ROWS[0], 0).sum())
+
+
+def _ramp(x, slope=2):
+    return slope * x if x > 0 else -1.0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.piecewise(x, [x < 0, x > 1], [np.negative, lambda x: x * x, 7]),
+        lambda x, n: np.piecewise(x[1], x[1] > 0, [np.log]),
+        lambda x, n: np.vectorize(_ramp)(x[:, None], slope=n),
+        lambda x, n: np.vectorize(lambda a, b: a @ b, signature="(k),(k)->()")(np.outer(x, n), n),
+        lambda x, n: (np.gcd(n, 18), np.lcm(n[:, None], n), np.gcd.reduce(n), math.frexp(x[0])),
+        lambda x, n: np.sort(abs(np.roots(x))),
+        lambda x, n: np.histogram2d(x, n, (3, 2)),
+        lambda x, n: np.histogram2d(x, n, [[-2, 0, 3], [0, 9, 30]], density=True, weights=n + 9),
+        lambda x, n: (np.add.reduceat(x, [0, 3, 1]), np.maximum.reduceat(np.outer(n, x), n % 5, 1)),
+    ],
+)
+def test_numpys_rarer_functions(function):
+    same(function, np.array([-1.5, 0.25, 2, 0, 3]), np.array([12, -8, 0, 27, 6]))

@@ -194,14 +194,16 @@ def _course(
     """Also gives the number of evaluations, as if each stiff step took two iterations."""
     rtol, atol = (real(x, "a tolerance", y0.shape if np.ndim(x) else None) for x in tolerances)
     (first, longest), rtol, n = sizes, np.maximum(rtol, 100 * EPS), len(y0)
-    is_bad = refused(atol < 0, "atol must not be negative")
+    is_bad = refused(atol < 0, "atol must not be negative") | np.isnan(span[1] - span[0])
     is_bad = is_bad | refused(longest <= 0, "max_step must be positive")
     if name in _EXPLICIT:
         require_default(f"with {name}, jac", jacobian, None)
         tableau = getattr(scipy.integrate, name)
         order, stages = tableau.error_estimator_order, tableau.n_stages
         terms = 7 if name == "DOP853" else tableau.P.shape[1]
-        stepper = Stepper(run(runge_kutta.pair, f, tableau, rtol, atol), order, terms, 0.9)
+        stepper = Stepper(
+            run(runge_kutta.pair, f, tableau, rtol, atol), order, terms, 0.9, rtol, atol
+        )
     elif name in _STIFF:
         y0, stages = real(y0, f"with {name}, y0"), 7
 
@@ -210,12 +212,12 @@ def _course(
             return finite(matrix(found, "the Jacobian", (n, n)))
 
         stepper = Stepper(
-            run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol), 3, 3, 0.85
+            run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol), 3, 3, 0.85, rtol, atol
         )
     else:
         raise OptionError(f"method must be one of {_EXPLICIT + _STIFF}, not {name!r}")
     if first is None:
-        first = search(stepping.first_step, f, *span, y0, atol + rtol * abs(y0), stepper.order)
+        first = search(stepping.first_step, stepper, f, *span, y0)
     else:
         is_sound = (first > 0) & (first <= abs(span[1] - span[0]))
         is_bad = is_bad | refused(~is_sound, "first_step must be positive, and within t_span")

@@ -50,7 +50,9 @@ def quad(
         raise_where(as_operand(~is_finite), OptionError, "points need a finite range")
         shares = (vector(points, "points") - origin) / np.where(is_empty, 1, width)
         edges = [0.0, *np.sort(np.clip(shares, 0, 1)), 1.0]
-    f = Staged(integrand, 0.0)
-    area, error = run(kronrod.integral, f, as_operand(edges), epsabs, epsrel, limit)
+    f, edges = Staged(integrand, 0.0), as_operand(edges)
+    area, error = run(kronrod.integral, f, edges, epsabs, epsrel, limit)
     area = np.where(is_empty & ~is_finite, 0, np.where(b < a, -area, area))
-    return pythons(nan_where(np.isnan(a) | np.isnan(b), area)), pythons(stop_gradient(error))
+    return pythons(nan_where(np.isnan(a) | np.isnan(b) | np.isnan(edges).any(), area)), pythons(
+        stop_gradient(error)
+    )

@@ -60,7 +60,7 @@ def collocation(f: Callback, jacobian: Callback, rtol: Floats, atol: Floats) -> 
 def _newton(
     defect: Callback, correction: Callback, changes: Floats, weights: Floats, rtol: Floats
 ) -> tuple[Floats, Floats]:
-    tolerance = np.max(np.maximum(10 * EPS / rtol, np.minimum(0.03, np.sqrt(rtol))))
+    tolerance = np.max(np.maximum(10 * EPS / rtol, np.minimum(0.003, np.sqrt(rtol))))
     earlier, count, has_converged = np.inf, 0, False
     goes_on = np.isfinite(changes.sum())
     while goes_on:

@@ -24,6 +24,8 @@ class Stepper(NamedTuple):
     order: int  # of the error's estimate
     terms: int
     safety: float
+    rtol: Floats
+    atol: Floats
 
 
 class Course(NamedTuple):
@@ -35,7 +37,8 @@ class Course(NamedTuple):
     event: Floats  # the number of the one that stopped it, or -1
 
 
-def first_step(f: Callback, t: Floats, end: Floats, y: Floats, scale: Floats, order: int) -> Floats:
+def first_step(stepper: Stepper, f: Callback, t: Floats, end: Floats, y: Floats) -> Floats:
+    scale, order = stepper.atol + stepper.rtol * abs(y), stepper.order
     slope = f(t, y)
     size, speed = np.sqrt(mean_square(y / scale)), np.sqrt(mean_square(slope / scale))
     probe = min(1e-6 if min(size, speed) < 1e-5 else 0.01 * size / speed, abs(end - t))
@@ -59,11 +62,13 @@ def integrate(
     which it must pass through 0."""
     (t, end), (size, longest) = span, stop_gradient(sizes)
     direction = np.where(end < t, -1.0, 1.0)
+    # What is at rest shows no error. Its derivatives move, and need steps that are short enough.
+    at_rest = stop_gradient(abs(end - t) * stepper.rtol.min() ** 0.2 / 4)
     slope, signs = f(t, y), _signs(events, t, y)
     table = np.where((times == t)[:, None] & (t == end), y, np.nan)
     base, origin, last = t, y, (np.zeros((stepper.terms, len(y)), y.dtype), 1.0)
     filled, steps, growth, crossed = 0, 0, 10.0, np.zeros(len(events), bool)
-    status = FAILED if not np.isfinite(abs(y).sum() + t) or np.isnan(end) else RUNNING
+    status = FAILED if not np.isfinite(abs(y).sum() + t) else RUNNING
     status = FINISHED if status == RUNNING and t == end else status
     while status == RUNNING:
         size = min(size, longest)
@@ -75,6 +80,8 @@ def integrate(
             stepper.safety * np.exp(np.log(error) * (-0.5 / (stepper.order + 1)))
         )
         size = stop_gradient(abs(h)) * min(growth, max(0.2, factor))
+        if (abs(new - y) <= stepper.atol + stepper.rtol * abs(y)).any():
+            size = min(size, at_rest)
         steps, growth = steps + 1, 10.0 if error < 1 else 1.0
         if error < 1:
             while filled < len(times) and direction * (times[filled] - later) <= 0:
