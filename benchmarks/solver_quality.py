@@ -44,7 +44,7 @@ class Tally(Counter):
 
 
 def nist():
-    tally = Tally()
+    tally, limits = Tally(), {"ftol": 1e-15, "xtol": 1e-15, "maxfev": 10_000}
     for name, model in problems.NIST.items():
         x, y, starts, values, deviations = problems.certified(name)
 
@@ -52,7 +52,7 @@ def nist():
             return least_squares(lambda p: model(x, *p) - y, start, **TIGHT).x
 
         def spread(start, model=model, x=x, y=y):
-            return np.sqrt(np.diag(curve_fit(model, x, y, start, ftol=1e-15, xtol=1e-15)[1]))
+            return np.sqrt(np.diag(curve_fit(model, x, y, start, **limits)[1]))
 
         found = ((abs(x / values - 1) < 1e-6).all(1) for x in both(solved, starts))
         tally.add("NIST, values to 6 digits, `least_squares`", name, *found)

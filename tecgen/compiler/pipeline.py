@@ -1,9 +1,7 @@
 """From a traced program to a kernel: lower, choose, key, and only on a miss build; then load."""
 
-import gc
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +9,7 @@ from tecgen.codegen.target import GpuTarget, Target
 from tecgen.ir import printer
 from tecgen.ir.graph import Compute, Loop, Program, Region, Step
 from tecgen.runtime import cache, float_mode
+from tecgen.runtime.garbage import rarely_collected
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice, choose, every_choice
 from tecgen.transforms import lowering
@@ -19,18 +18,6 @@ from tecgen.transforms.items.loops import is_embedded
 logger = logging.getLogger("tecgen")
 
 Chooser = Callable[[Program, Target], Sequence[Choice]]
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A build makes so many objects that Python would search the whole process for garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Pipeline:
@@ -60,7 +47,7 @@ class Pipeline:
 
     @float_mode.standard()
     def kernel(self, load: Callable[[Artifact], Any]) -> Any:
-        @_without_collections()
+        @rarely_collected()
         def built() -> Any:
             return self.build("which is not in the cache").artifact()
 
@@ -90,6 +77,7 @@ class Pipeline:
 
 
 @float_mode.standard()
+@rarely_collected()
 def lowered_for(traced: Program, target: Target) -> Program:
     traced = traced.without_composites()
     traced = traced.without_regions(lambda region: target.kind in region.sketch.schedules)

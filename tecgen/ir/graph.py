@@ -445,14 +445,17 @@ class Program:
 
     def with_primitives(self, rule: Callable[[Primitive], Sequence[Node]]) -> Program:
         """Replace the results of each primitive with those that ``rule`` gives for it."""
-        return self.rebuilt(self.steps, {}, results_of=rule)
+        return self._changed(lambda _, new: new, rule)
 
     def with_bodies(self, rule: Callable[[Program], Program]) -> Program:
         """Apply ``rule`` to the body of each loop, the inner ones first."""
 
         def results_of(step: Primitive) -> Sequence[Node]:
-            if isinstance(step, Loop):
-                return step.with_body(rule(step.body.with_bodies(rule))).results
+            if (
+                isinstance(step, Loop)
+                and (body := rule(step.body.with_bodies(rule))) is not step.body
+            ):
+                return step.with_body(body).results
             return step.results
 
         return self.with_primitives(results_of) if self.loops else self
@@ -492,7 +495,33 @@ class Program:
 
         ``rule`` gets the expression as it was, and the same expression reading its new producers.
         """
-        return self.rebuilt([s for s in self.steps if only is None or s in only], {}, rule)
+        if only is None:
+            return self._changed(rule, writes)
+        return self.rebuilt([step for step in self.steps if step in only], {}, rule)
+
+    def _changed(
+        self,
+        rule: Callable[[Compute, Compute], Compute],
+        results_of: Callable[[Primitive], Sequence[Node]],
+    ) -> Program:
+        """As ``rebuilt``, but a step that nothing changes is not copied."""
+        moved: dict[Node, Node] = {}
+        for step in self.steps:
+            olds, is_stale = expressions(step), not moved.keys().isdisjoint(reads(step))
+            with origins.at(step.origin):
+                new = tuple(rule(x, reconnected(x, moved) if is_stale else x) for x in olds)
+                if all(
+                    (x.axes, x.body) == (y.axes, y.body) for x, y in zip(new, olds, strict=True)
+                ):
+                    new = olds
+                if isinstance(step, Compute):
+                    made: Sequence[Node] = new
+                else:
+                    made = results_of(step if new is olds else replace(step, operands=new))
+            moved.update(
+                pair for pair in zip(writes(step), made, strict=True) if pair[0] is not pair[1]
+            )
+        return Program(self.inputs, (*(moved.get(x, x) for x in self.outputs),)) if moved else self
 
     def rebuilt(
         self,

@@ -10,12 +10,16 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from tecgen.ir import graph, index as ix, scalar
-from tecgen.ir.graph import Compute, Loop, Node, Result, Step
+from tecgen.ir.graph import Compute, Loop, Node, Program, Result, Step
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Load, Pick, Scalar
 from tecgen.ir.updates import Update
+
+# By a loop's body. In a nest, finding them again would take time exponential in its depth.
+_tables: WeakKeyDictionary[Program, dict[tuple[int, int], frozenset[int]]] = WeakKeyDictionary()
 
 
 def earlier(node: Node, since: int = -1) -> Iterator[Node]:
@@ -37,9 +41,11 @@ def earlier(node: Node, since: int = -1) -> Iterator[Node]:
 
 def tables(loop: Loop, since: int = -1) -> frozenset[int]:
     """The numbers of the carries that its body only updates."""
-    pairs = enumerate(zip(loop.body.inputs[: loop.carried], loop.body.outputs, strict=False))
-    changed = ((n, old, new) for n, (old, new) in pairs if new is not old)
-    return frozenset(n for n, old, new in changed if old in earlier(new, since))
+    if (key := (loop.carried, since)) not in (known := _tables.setdefault(loop.body, {})):
+        pairs = enumerate(zip(loop.body.inputs[: loop.carried], loop.body.outputs, strict=False))
+        changed = ((n, old, new) for n, (old, new) in pairs if new is not old)
+        known[key] = frozenset(n for n, old, new in changed if old in earlier(new, since))
+    return known[key]
 
 
 def overwritten(step: Step) -> dict[int, Node]:

@@ -82,7 +82,8 @@ def call_vectorized(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     def function(*items: Any) -> Any:
         numbers = (x if wrapper.signature else _as_pythons(x) for x in items)
         own = given | dict(zip(keys, numbers, strict=True))
-        return traceable(wrapper.pyfunc)(*map(own.pop, range(len(args))), **own)
+        positional = [*map(own.pop, range(len(args)))]
+        return traceable(wrapper.pyfunc)(*positional, **own)
 
     found = for_each(function, [*map(given.get, keys)], wrapper.signature)
     results = found if isinstance(found, tuple) else (found,)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import solver_problems as problems
-from calls import NOISE, TIGHT, T, decay, prey
+from calls import NOISE, TIGHT, T, decay
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import same, same_for_each
 from scipy.integrate import quad, solve_ivp
@@ -62,6 +62,9 @@ def test_the_gradient_of_a_root_does_not_come_from_the_steps():
 
 
 def test_the_gradient_of_a_misfit_is_right_for_every_set_of_rates():
+    def prey(t, y, a, b, c):
+        return [a * y[0] - b * y[0] * y[1], y[0] * y[1] - c * y[1]]
+
     def misfit(rates, tolerance):
         found = solve_ivp(
             prey, (0, 12), [1, 1], t_eval=4 * T, args=rates, rtol=tolerance, atol=tolerance
@@ -259,7 +262,7 @@ def test_code_with_no_source_has_the_same_names():
 
 def _counting(y):
     calls = []
-    return brentq(lambda x: calls.append(x) or x - y[0], 0, 9), len(calls)
+    return brentq(lambda x: calls.append(1) or x - y[0], 0, 9), len(calls)
 
 
 def _handled_around_a_loop(y):

@@ -583,6 +583,8 @@ def is_number(value: Any) -> bool:
 
 
 def not_an_array(value: Any, name: str) -> KindError:
+    if hasattr(type(value), "refuse_as_a_result"):  # it has its own reason
+        value.refuse_as_a_result()
     convertible = isinstance(value, list | tuple | range) or is_number(value)
     advice = [f"Convert it with np.asarray({name})."] if convertible else []
     if hasattr(type(value), "map_blocks"):

@@ -16,8 +16,9 @@ from tecgen.errors import ForeignTensorError, KindError, UsageError
 from tecgen.frontend import trees
 from tecgen.frontend.tensors import checks, context, escapes, limits
 from tecgen.frontend.tensors.context import Context, SecondTrace
-from tecgen.frontend.tensors.numbers import WeakNumber
+from tecgen.frontend.tensors.numbers import WeakNumber, of_size
 from tecgen.frontend.tensors.sharing import is_written, view_among
+from tecgen.frontend.tensors.sizes import Size
 from tecgen.frontend.tensors.tensor import Expr, Tensor, Traced, as_tensor, is_number, node_of
 from tecgen.frontend.tensors.transcripts import Transcript
 from tecgen.frontend.tracing.generators import Generators
@@ -26,6 +27,7 @@ from tecgen.ir.dtypes import FLOAT16, FLOAT32, as_dtype, bfloat16_as, is_bfloat1
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, float_mode
+from tecgen.runtime.garbage import rarely_collected
 from tecgen.transforms import moving
 
 Traceable = Callable[[Sequence[Tensor]], Any]
@@ -67,6 +69,7 @@ def trace(
 
 
 @float_mode.standard()
+@rarely_collected()
 def _trace(
     function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None, outside: Sequence[Any]
 ) -> Trace:
@@ -141,6 +144,8 @@ def _flatten(result: Any, name: str, outputs: list[Node], in_record: bool = Fals
             return lambda flat: make(itertools.islice(flat, len(parts)))
         model = trees.like(result, [None] * len(parts))
         return lambda flat: trees.like(model, [part(flat) for part in parts])
+    if isinstance(result, Size) and moving.moves(result.index):
+        result = of_size(result.index)
     if is_value(result):
         outputs.append(node_of_value(result, name))
         return next

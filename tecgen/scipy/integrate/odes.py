@@ -212,7 +212,7 @@ def _course(
             return finite(matrix(found, "the Jacobian", (n, n)))
 
         stepper = Stepper(
-            run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol), 3, 3, 0.85, rtol, atol
+            run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol), 3, 3, 0.7, rtol, atol
         )
     else:
         raise OptionError(f"method must be one of {_EXPLICIT + _STIFF}, not {name!r}")

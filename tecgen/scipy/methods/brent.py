@@ -97,4 +97,4 @@ def bracket(f: Callback, a: Floats, b: Floats) -> tuple[Floats, ...]:
         reach = ((b - c) * q - (b - a) * r) / (2 * (r - q)) / (c - b)
         further = c + (c - b) * (min(reach - 1, 109) if reach > 1.1 else 2 - _GOLDEN)
         a, b, c, fa, fb, fc, count = b, c, further, fb, fc, f(further), count + 1
-    return a, b, c, fb <= fc and (fb < fa or fb < fc) and np.isfinite(c), count
+    return a, b, c, fb <= fc and (fb < fa or fb < fc) and np.isfinite(c + fb), count

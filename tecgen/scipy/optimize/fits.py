@@ -27,7 +27,7 @@ from tecgen.scipy.callbacks import (
 from tecgen.scipy.methods import EPS, active_set, marquardt, reflective
 from tecgen.scipy.methods.algebra import column_lengths, reduced
 from tecgen.scipy.methods.marquardt import Fit, Tolerances
-from tecgen.scipy.optimize.problems import Equations, box, given_derivative
+from tecgen.scipy.optimize.problems import Equations, box, given_derivative, limit
 from tecgen.scipy.outcomes import Outcome, failed, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
@@ -85,7 +85,14 @@ class LeastSquares:
         return cost, *run(reduced, jacobian, f)
 
     def solved(
-        self, method: str, x0: Any, ends: Any, weights: Any, limits: Tolerances, factor: Any = 100
+        self,
+        method: str,
+        x0: Any,
+        ends: Any,
+        weights: Any,
+        limits: Tolerances,
+        factor: Any = 100,
+        is_bad: Any = False,
     ) -> Fit:
         """The solution is NaN where the start is unsound."""
         require_default("method", method, "trf", "lm")
@@ -95,13 +102,14 @@ class LeastSquares:
         if method == "lm" and self.system.count < len(x0):
             raise ShapeError(f"'lm' cannot fit {len(x0)} unknowns to {self.system.count} residuals")
         if lower is not None:
-            is_bad = refused(~(lower < upper), "each lower bound must be less than its upper one")
+            is_bad = is_bad | refused(
+                ~(lower < upper), "each lower bound must be less than its upper one"
+            )
             is_bad = is_bad | refused(
                 (x0 < lower) | (x0 > upper), "the start is outside the bounds"
             )
-            x0 = nan_where(is_bad, x0)
-        if limits.evaluations is None:
-            limits = limits._replace(evaluations=200 * (len(x0) + 1))
+        x0 = nan_where(is_bad, x0)
+        limits = limits._replace(evaluations=limit(limits.evaluations, 200 * (len(x0) + 1)))
         more = (factor,) if method == "lm" else ends
         found: Fit = search(
             (marquardt if method == "lm" else reflective).fit, model, x0, weights, limits, *more
@@ -127,7 +135,7 @@ def _weights(x_scale: Any, method: str, n: int) -> Any:
 
 
 def _limits(tolerances: Iterable[Any], most: Any) -> Tolerances:
-    if isinstance(most, int) and most <= 0:
+    if isinstance(most, int) and most < 0:
         raise OptionError("the limit on evaluations must be positive")
     return Tolerances._make([*(0.0 if x is None else x for x in tolerances), most])
 
@@ -237,7 +245,7 @@ def curve_fit(
         (_ROOT_EPS, _ROOT_EPS, 0) if method == "lm" else (1e-8,) * 3,
     )
     tolerances = (y if x is None else x for x, y in zip((ftol, xtol, gtol), defaults, strict=True))
-    limits = _limits(tolerances, max_nfev if max_nfev is not None else maxfev or None)
+    limits = _limits(tolerances, maxfev if max_nfev is None else max_nfev)
     points = system.count if data.kept is None else data.kept.sum()
     is_bad = data.is_bad
     if data.kept is not None:
@@ -245,7 +253,7 @@ def curve_fit(
             points < (n if method == "lm" else 1), "too few points are left", TypeError
         )
     x, status, count = problem.solved(
-        method, nan_where(is_bad, p0), ends, _weights(x_scale, method, n), limits, factor
+        method, p0, ends, _weights(x_scale, method, n), limits, factor, is_bad
     )
     x = nan_where(failed(status <= 0, "Optimal parameters not found"), x)
     values, jacobian = system.at_a_solution(x)
@@ -343,7 +351,7 @@ def nnls(A: Any, b: Any, *, maxiter: Any = None) -> Any:
     is_bad = refused(~np.isfinite(a), "A must be finite") | refused(
         ~np.isfinite(b), "b must be finite"
     )
-    found, has_converged = search(active_set.solve, a, b, maxiter or 3 * a.shape[1])
+    found, has_converged = search(active_set.solve, a, b, limit(maxiter, 3 * a.shape[1]))
     is_bad = is_bad | failed(np.logical_not(has_converged), "the limit on iterations was reached")
     x = nan_where(is_bad, solving(lambda x: np.where(found > 0, (a @ x - b) @ a, x), found))
     return x, pythons(np.linalg.vector_norm(a @ x - b))

@@ -44,6 +44,11 @@ def given_derivative(jac: Any) -> bool:
     return callable(jac)
 
 
+def limit(given: Any, default: int) -> Any:
+    """On steps or evaluations. ``None`` and 0 ask for the default."""
+    return default if given is None else np.where(given == 0, default, given)[()]
+
+
 def box(bounds: Any, n: int) -> tuple[Any, Any]:
     """The lower and the upper ones, or ``None`` twice if they are known to be infinite."""
     ends = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds

@@ -11,7 +11,7 @@ from tecgen.scipy.callbacks import Staged, as_args, bound, number, real, search,
 from tecgen.scipy.methods import EPS, brent, dogleg, newton as open_methods
 from tecgen.scipy.methods.marquardt import Tolerances
 from tecgen.scipy.optimize.fits import LeastSquares
-from tecgen.scipy.optimize.problems import Equations, with_options
+from tecgen.scipy.optimize.problems import Equations, limit, with_options
 from tecgen.scipy.outcomes import Outcome, failed, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
@@ -141,7 +141,9 @@ def _by_dogleg(system: Equations, x0: Any, xtol: Any, most: Any, factor: Any, di
         diag if diag is None else real(diag, "diag", (n,)),
         Staged(system.for_a_step, x0),
     )
-    x, status, count = search(dogleg.solve, step, x0, weights, xtol, most or 200 * (n + 1), factor)
+    x, status, count = search(
+        dogleg.solve, step, x0, weights, xtol, limit(most, 200 * (n + 1)), factor
+    )
     is_solved = status == dogleg.CONVERGED
     x = solving(
         system.residuals, np.where(np.isfinite(system.residuals(x)).all(), x, np.nan), is_solved
@@ -180,7 +182,7 @@ def root(
     )
     system, limits = (
         _system(fun, jac, x0, args, is_transposed),
-        Tolerances(ftol, xtol, gtol, most or None),
+        Tolerances(ftol, xtol, gtol, most),
     )
     weights = diag if diag is None else real(diag, "diag", x0.shape)
     x, status, count = LeastSquares(system).solved("lm", x0, (None, None), weights, limits, factor)

@@ -23,8 +23,14 @@ def _everywhere(rewrite: Pass) -> Pass:
     return lambda program: rewrite(program.with_bodies(rewrite))
 
 
+def _copied(program: Program) -> Program:
+    """So that no two loops share a step, and each stage is a plain one: passes copy few."""
+    return program.rebuilt(program.steps, {})
+
+
 PASSES: tuple[Pass, ...] = (
     Program.without_composites,
+    _everywhere(_copied),
     _everywhere(stages.drop_twins),
     loops.merge_repeats,
     loops.prune,
@@ -42,6 +48,7 @@ PASSES: tuple[Pass, ...] = (
     _everywhere(reductions.make_reductions_safe),
     _everywhere(arithmetic.expand_arithmetic),
     _everywhere(stages.drop_empty_work),
+    _everywhere(_copied),
     stages.separate_outputs,
 )
 
