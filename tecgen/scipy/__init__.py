@@ -24,4 +24,5 @@ def __getattr__(name: str) -> Any:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-calls.PACKAGES["scipy"] = _standing_for
+# The functions of scipy.fft are objects of the package uarray.
+calls.PACKAGES.update(scipy=_standing_for, uarray=_standing_for)
