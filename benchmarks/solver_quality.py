@@ -26,7 +26,7 @@ def both(function, *arrays):
 
 def successes(ours, theirs, floor=1e-10):
     least = np.fmin(ours, theirs)
-    return [x <= least * (1 + 1e-6) + floor for x in (ours, theirs)]
+    return [np.isfinite(x) & (x <= least * (1 + 1e-6) + floor) for x in (ours, theirs)]
 
 
 class Tally(Counter):

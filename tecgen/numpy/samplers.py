@@ -17,8 +17,7 @@ from tecgen.frontend.transforms.mapping import vmap
 from tecgen.ir import functions as fn, index as ix
 from tecgen.ir.dtypes import FLOAT64, INT64
 from tecgen.ir.functions.incomplete import GAMMA_DENSITY, GAMMAINC
-from tecgen.ir.functions.normal import NDTRI
-from tecgen.ir.functions.philox import BITS, UNIT
+from tecgen.ir.functions.philox import BITS, PHILOX_NORMAL, UNIT
 from tecgen.numpy.conversion import as_operand
 
 _MOST_ATTEMPTS = 64
@@ -39,7 +38,7 @@ def inside(block: Counters, key: Any = 0) -> Any:
 
 
 def normal(block: Counters, key: Any = 0) -> Any:
-    return mapped(NDTRI, inside(block, key))
+    return mapped(PHILOX_NORMAL, block.counts, block.name, key)
 
 
 def exponential(block: Counters) -> Any:

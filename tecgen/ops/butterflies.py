@@ -9,17 +9,17 @@ from typing import Any
 from tecgen.codegen.hints import Array, SerialProblem, Value
 from tecgen.ir.index import Index, estimate
 
-# A larger butterfly would not stay in registers. A prime's takes work as its square.
-_MAX_RADIX, MAX_PRIME = 16, 23
+# A prime's butterfly takes work as its square.
+MAX_PRIME = 23
 
 
 @functools.cache
-def radices(n: int) -> tuple[int, ...]:
-    """As few and as alike as can be."""
+def radices(n: int, largest: int) -> tuple[int, ...]:
+    """As few and as alike as can be. Only a prime is beyond the ``largest``."""
     divisors = [r for r in range(2, n) if n % r == 0]
-    if n <= _MAX_RADIX or not divisors:
+    if n <= largest or not divisors:
         return (n,)
-    splits = ((*radices(r), *radices(n // r)) for r in divisors if r * r <= n)
+    splits = ((*radices(r, largest), *radices(n // r, largest)) for r in divisors if r * r <= n)
     return min(splits, key=lambda split: (len(split), sum(split)))
 
 
@@ -27,9 +27,10 @@ def transform(problem: SerialProblem, is_inverse: bool) -> None:
     """Its second operand has the roots of unity. Swapping the parts makes it the inverse."""
     k, (given, roots), (out,) = problem.k, problem.operands, problem.results
     n, done = estimate(out.shape[0]), 1
-    spares = [problem.column(n) for _ in radices(n)[1:3]]
+    passes = radices(n, max(getattr(k.target, "registers", 32) // 4, 6))  # each stays in registers
+    spares = [problem.column(n) for _ in passes[1:3]]
     read: Callable[[Any], Any] = (lambda i: _swapped(given(i))) if is_inverse else given
-    for number, radix in enumerate(radices(n)):
+    for number, radix in enumerate(passes):
         rest = n // (done * radix)
         target: Array = spares[number % 2] if rest > 1 else out
         for p in k.loop(rest):

@@ -156,12 +156,15 @@ def _twiddles(rows: int, columns: int, dtype: DType) -> Callable[[Any, Any], Any
 
 def _by_convolution(x: Any, is_inverse: bool) -> Tensor:
     *batch, n, m = x.extents
-    size = next(k for k in itertools.count(2 * n - 1) if _is_smooth(k, 7) and k % 8 == 0)
+    unit = 1 << max(n.bit_length() - 4, 3)  # mostly twos, whose passes are the cheapest
+    size = next(
+        k for k in itertools.count(-(-(2 * n - 1) // unit) * unit, unit) if _is_smooth(k, 5)
+    )
     sign, wide = -1 if is_inverse else 1, np.dtype(complex)
     chirp = _roots((n,), lambda k: k * k * sign, 2 * n, wide)
 
     def wrapped(k: Any, _: Any) -> Any:
-        return where(k < n, chirp[k], where(k > size - n, chirp[size - k], 0)).conj() / size
+        return where(k < n, chirp[k], where(k > size - n, chirp[size - k], 0)).conj() * (1 / size)
 
     spectrum = _columns(compute((size, 1), wrapped), False).astype(x.dtype)
     kernel, own = Tensor(constants.evaluated(node_of(spectrum))), chirp.astype(x.dtype)

@@ -205,7 +205,7 @@ def pays_in_lanes(chain: Chain) -> bool:
 def _has_short_rows(step: Step) -> bool:
     """Whether a step that would otherwise go element by element has few of them for each item."""
     if isinstance(step, Primitive):
-        is_scalar = step.definition.is_oblivious
+        is_scalar = step.definition.is_oblivious and not step.definition.has_columns
     else:
         is_scalar = table_of(step) is not None
     shape = graph.writes(step)[0].shape

@@ -1,5 +1,6 @@
 """What the approximations share. They are vector arithmetic: LLVM would call libm for each lane."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from tecgen.ir.scalar import Apply, Operand, Scalar, ScalarFunction, cast, const
 
 # The cost that tuned schedules assume of the functions with the longest code.
 DEAR = 160
+_LONG = 16
 
 
 def nearest_whole(x: Vector) -> Vector:
@@ -21,18 +23,21 @@ def nearest_whole(x: Vector) -> Vector:
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.multiply_add(x, x.like(coefficient))
-    return total
+    return _nested(x, [*map(x.like, coefficients)], type(x).multiply_add)
 
 
 def horner(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     """``polynomial``, for a formula."""
-    total = const(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = MULTIPLY_ADD(total, x, coefficient)
-    return total
+    return _nested(x, [const(c, x.dtype) for c in coefficients], MULTIPLY_ADD)  # type: ignore[no-any-return]
+
+
+def _nested(x: Any, terms: Sequence[Any], multiply_add: Callable[..., Any]) -> Any:
+    """A long one would wait for each step, so all but its leading terms make four short chains."""
+    if len(terms) >= _LONG:
+        square = x * x
+        a, b, c, d = (_nested(square * square, terms[k::4], multiply_add) for k in range(3, 7))
+        terms = *terms[:3], multiply_add(multiply_add(d, x, c), square, multiply_add(b, x, a))
+    return functools.reduce(lambda total, term: multiply_add(total, x, term), reversed(terms))
 
 
 def as_floats(op: ScalarFunction, *operands: Operand) -> Scalar:

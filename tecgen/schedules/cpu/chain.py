@@ -9,7 +9,7 @@ from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import MAX_RECORD, Span
 from tecgen.codegen.target import Target
 from tecgen.ir import functions as fn, graph, index as ix
-from tecgen.ir.graph import Compute, Loop, Node, Step
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
 from tecgen.ir.index import Index
 from tecgen.ir.scalar import Apply, applies
 from tecgen.ir.updates import Update
@@ -42,7 +42,8 @@ class ItemPerLane(CpuRule[Chain]):
         if primitives := stage.matrix_steps:
             each = (MatrixPerLane().knobs(step, target)["width"] for step in primitives)
             widths = min(each, key=lambda values: values[0])
-        if _size(stage) > _MAX_DOUBLED or 2 * lanes * _recorded_bytes(stage) > target.l2_bytes:
+        is_dear = _size(stage) > _MAX_DOUBLED or any(map(_fills_registers, stage.all_steps))
+        if is_dear or 2 * lanes * _recorded_bytes(stage) > target.l2_bytes:
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
         elif not primitives and _waits_for_latency(stage):
             widths = trying(4 * lanes, *widths)
@@ -94,6 +95,10 @@ def _usual_lanes(chain: Chain, target: Target) -> int:
     for node in chain.tensors:
         sizes[target.lanes(node.dtype)] += chain.bytes_of(node)
     return max(sizes, key=sizes.__getitem__, default=1)
+
+
+def _fills_registers(step: Step) -> bool:
+    return isinstance(step, Primitive) and step.definition.has_columns
 
 
 def _recorded_bytes(chain: Chain) -> int:

@@ -255,7 +255,9 @@ class _Writer:
         own = operand.axes[axis is not None :]
         axes = [Var(a.extent) for a in own]
         front = () if step.cores[number] == 0 else (self._lane,)
-        if laid_out(operand, own, self._limit).loops:  # a copy would cost as much as the formula
+        # A copy would cost as much as the formula, or repeat for each group what all items share.
+        is_shared = step.definition.has_columns and operand.body.free.isdisjoint(operand.axes[:1])
+        if is_shared or laid_out(operand, own, self._limit).loops:
             at = dict(zip(operand.axes, (*[self._item] * (axis is not None), *axes), strict=True))
             value = Expander(self._folder, self._tensors.read)(operand.body, at, False)
             if value.free <= {*front, *axes}:

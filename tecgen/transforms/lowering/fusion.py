@@ -107,7 +107,7 @@ def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Lo
         else:
             inside = any(load in scalar.loads(part) for part in node.reductions)
             fits = load.free >= (loops if inside else set(spatial))
-            fits = fits and not (inside and _is_reread(load))
+            fits = fits and not (inside and _is_reread(load)) and not _is_a_table(load, producer)
         if fits and len(producer.parts) <= room:
             chosen.append(load)
             room -= len(producer.parts)
@@ -117,9 +117,18 @@ def _absorbable(node: Compute, private: list[Load], may_reduce: bool) -> list[Lo
 
 def _is_reread(load: Load) -> bool:
     """Whether it reads the same elements over and over, as ``x[i + k]`` does."""
+    return any(len(ix.variables(index)) > 1 for index in load.indices) and _is_often(load)
+
+
+def _is_a_table(load: Load, producer: Compute) -> bool:
+    """Whether a dear formula is looked up again and again, as by ``x[i % 8]``."""
+    is_dear = sum(x.op.cost for x in producer.parts if isinstance(x, Apply)) > _MAX_REPEATED_NODES
+    return is_dear and not all(map(ix.is_affine, load.indices)) and _is_often(load)
+
+
+def _is_often(load: Load) -> bool:
     points = ix.product([axis.extent for axis in load.free])
-    slides = any(len(ix.variables(index)) > 1 for index in load.indices)
-    return slides and ix.estimate(points) > 2 * ix.estimate(ix.product(load.tensor.shape))
+    return ix.estimate(points) > 2 * ix.estimate(ix.product(load.tensor.shape))
 
 
 def inlined(node: Compute, chosen: list[Load]) -> Compute:
