@@ -14,11 +14,11 @@ from tecgen.frontend.tensors.tensor import Tensor, fresh, node_of
 from tecgen.frontend.tracing import effects, tracer
 from tecgen.frontend.tracing.carries import require_function
 from tecgen.frontend.transforms.control import on_arrays_too
-from tecgen.frontend.transforms.custom import custom_vjp
+from tecgen.frontend.transforms.custom import with_pullback
 from tecgen.frontend.transforms.gradients import vjp
 from tecgen.frontend.transforms.jacobians import jacfwd, stop_gradient
 from tecgen.ir import index as ix, loops
-from tecgen.ir.graph import Node, Program
+from tecgen.ir.graph import Input, Node, Program
 from tecgen.ops.linalg.solve import solve as solve_linear
 from tecgen.ops.shape import concatenate
 
@@ -59,31 +59,35 @@ def _require_a_square_system(unknowns: Sequence[Node], residuals: Sequence[Node]
         raise ShapeError("f gives {} equations for {} unknowns".format(*counts))
 
 
-class _Root(custom_vjp):
-    _is_linear = True
-
-
 def _implicit(equation: Program, given: Sequence[Node], found: Sequence[Node]) -> list[Tensor]:
     """``equation`` takes the unknowns, and then what is ``given``."""
     varying = [node for node in given if node.dtype.kind in "fc"]
+    others = [node for node in given if node.dtype.kind not in "fc"]
+    groups = varying, found, found, others
 
     def joined(parts: Sequence[Tensor]) -> Tensor:
         return concatenate([part.reshape(-1) for part in parts])  # type: ignore[no-any-return]
 
-    def residual(x: Sequence[Tensor], parameters: Sequence[Tensor]) -> Tensor:
-        own = dict(zip(varying, map(node_of, parameters), strict=True))
-        outputs = equation.applied([*map(node_of, x), *(own.get(node, node) for node in given)])
-        return joined([*map(Tensor, outputs)])
+    def pulled_back(tensors: Sequence[Tensor]) -> list[Tensor]:
+        rest = iter(tensors)
+        parameters, x, g, fixed = ([next(rest) for _ in group] for group in groups)
 
-    def backward(kept: Any, g: Sequence[Tensor]) -> tuple[Any, None]:
-        x, parameters = kept
-        blocks = jacfwd(residual)(x, parameters)
+        def residual(x: Sequence[Tensor], *parameters: Tensor) -> Tensor:
+            own = dict(zip((*varying, *others), map(node_of, (*parameters, *fixed)), strict=True))
+            outputs = equation.applied([*map(node_of, x), *(own[node] for node in given)])
+            return joined([*map(Tensor, outputs)])
+
+        blocks = jacfwd(lambda x: residual(x, *parameters))(x)
         jacobian = concatenate([b.reshape(b.extents[0], -1) for b in blocks], axis=1)
-        value, pullback = vjp(lambda *own: residual(x, own), *parameters)
-        weights = solve_linear(jacobian.mT, joined(g)).astype(value.dtype)
-        return [*pullback(-weights)], None
+        value, pullback = vjp(lambda *own: residual(x, *own), *parameters)
+        return [*pullback(-solve_linear(jacobian.mT, joined(g)).astype(value.dtype))]
 
-    root = _Root(lambda parameters, x: x)
-    root.defvjp(lambda parameters, x: (y := root(parameters, x), (y, parameters)), backward)
-    solution = [*map(Tensor, found)]
-    return root([*map(Tensor, varying)], solution) if varying else solution
+    def backward() -> Program:
+        """It is traced only if a derivative is taken."""
+        inputs = [Input("operand", x.shape, x.dtype) for group in groups for x in group]
+        return Program((*inputs,), tracer.trace(pulled_back, inputs).program.outputs)
+
+    operands = varying, (), others, found
+    return [
+        *map(Tensor, with_pullback("custom_root", operands, backward, True) if varying else found)
+    ]

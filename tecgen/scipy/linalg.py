@@ -136,8 +136,8 @@ def norm(
 ) -> Any:
     a = as_operand(a)
     found = np.linalg.norm(a, ord, axis, keepdims)
-    is_blas = a.ndim == 1 and a.dtype.char in "fdFD" and axis is None and not keepdims
-    return pythons(found.astype(float)) if is_blas and ord in (None, 2) else found
+    is_pythons = ord in {1: (None, 2), 2: (1, np.inf)}.get(a.ndim, ()) and a.dtype.char in "fdFD"
+    return pythons(found.astype(float)) if is_pythons and axis is None and not keepdims else found
 
 
 @replaces
@@ -155,11 +155,12 @@ def lstsq(
     x, squares, rank, values = np.linalg.lstsq(
         a, b, np.finfo(a.dtype).eps if cond is None else cond
     )
-    if lapack_driver == "gelsy":
-        return x, squares[:0], pythons(rank.astype(int)), None
+    if lapack_driver == "gelsy" or not squares.size:
+        values = None if lapack_driver == "gelsy" else values
+        return x, squares[:0].astype(x.dtype), pythons(rank.astype(int)), values
     return (
         x,
-        squares[0] if b.ndim == 1 and squares.size else squares,
+        squares[0] if b.ndim == 1 else squares,
         pythons(rank.astype(int)),
         values,
     )
@@ -231,8 +232,8 @@ def svd(
     lapack_driver: str = "gesdd",
 ) -> Any:
     require_default("lapack_driver", lapack_driver, "gesdd", "gesvd")
-    found = np.linalg.svd(_floats(a)[0], full_matrices, compute_uv)
-    return (*found,) if compute_uv else found
+    (a,) = _floats(a)
+    return (*np.linalg.svd(a, full_matrices),) if compute_uv else np.linalg.svdvals(a)
 
 
 @replaces

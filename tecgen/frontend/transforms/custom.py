@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -54,8 +54,6 @@ class custom_vjp:
 
     The arguments at ``nondiff_argnums`` get no gradient, and come first in those of ``bwd``.
     """
-
-    _is_linear = False  # whether `bwd` is known to be so in its cotangent
 
     def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         self._call, self._function = Call(function, "custom_vjp"), function
@@ -123,13 +121,9 @@ class custom_vjp:
         backward, kept = None, list[Node]()
         if self._sides and len(calls) < _MAX_DEPTH:
             backward, kept = self._backward(own, nodes, fixed, outputs, structure)
-        operands = (*nodes, *closed_over, *kept, *outputs)
-        forms = tuple(Form(x.shape, x.dtype, len(x.shape)) for x in outputs)
-        options = {"name": self._call.name}
-        views, cores = tuple(map(graph.view, operands)), tuple(len(x.shape) for x in operands)
-        counts = len(nodes), len(closed_over)
-        step = _Step(CUSTOM_VJP, options, views, cores, forms, backward, *counts, self._is_linear)
-        return structure(map(Tensor, step.results))
+        groups = nodes, closed_over, kept, outputs
+        found = with_pullback(self._call.name, groups, (lambda: backward) if backward else None)
+        return structure(map(Tensor, found))
 
     def _merged(self, own: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
         args = [*as_tensors(list(own), "the arguments")]
@@ -218,12 +212,28 @@ def _cotangents(arguments: list[Any], found: Any) -> list[Node]:
     return nodes
 
 
+def with_pullback(
+    name: str,
+    groups: Sequence[Sequence[Node]],
+    backward: Callable[[], Program] | None,
+    is_linear: bool = False,
+) -> Sequence[Node]:
+    """The last of the four ``groups`` of ``_Step``'s operands, with that derivative. It may be
+    known that the pullback ``is_linear`` in its cotangents."""
+    operands = [node for group in groups for node in group]
+    forms = tuple(Form(x.shape, x.dtype, len(x.shape)) for x in groups[-1])
+    views, cores = tuple(map(graph.view, operands)), tuple(len(x.shape) for x in operands)
+    facts = backward and functools.cache(backward), len(groups[0]), len(groups[1]), is_linear
+    return _Step(CUSTOM_VJP, {"name": name}, views, cores, forms, *facts).results
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Step(Primitive):
     """Its operands are the arguments, what the function and then ``backward`` close over, and the
     function's results."""
 
-    backward: Program | None
+    # Its program takes the arguments, the results, their cotangents, and what it closes over.
+    backward: Callable[[], Program] | None
     arguments: int
     closed_over: int
     is_linear: bool
@@ -234,8 +244,9 @@ class _Step(Primitive):
 
         if self.backward is None:  # `check_derivative` has the error for that
             return True
-        given = self.backward.inputs[self.arguments + len(self.forms) :][: len(self.forms)]
-        pairs = zip(linear_outputs(self.backward, given), self.backward.outputs, strict=True)
+        backward = self.backward()
+        given = backward.inputs[self.arguments + len(self.forms) :][: len(self.forms)]
+        pairs = zip(linear_outputs(backward, given), backward.outputs, strict=True)
         return all(is_linear for is_linear, x in pairs if x.dtype.kind in "fc")
 
 
@@ -257,7 +268,7 @@ class _Custom(Structural):
         operands = graph.reads(step)
         kept = operands[step.arguments + step.closed_over : len(operands) - len(given)]
         dense = (g or graph.zeros_like(x) for g, x in zip(given, step.results, strict=True))
-        found = step.backward.applied([*operands[: step.arguments], *step.results, *dense, *kept])
+        found = step.backward().applied([*operands[: step.arguments], *step.results, *dense, *kept])
         return [*found, *[None] * (len(operands) - len(found))]
 
     def mapped(self, step: Any, operands: Sequence[Node]) -> Sequence[Node]:
@@ -265,7 +276,7 @@ class _Custom(Structural):
         size = next(new.shape[0] for new, old in pairs if len(new.shape) > len(old.shape))
         views = tuple(graph.view(graph.repeated(new, size, old)) for new, old in pairs)
         forms = tuple(replace(form, shape=(size, *form.shape)) for form in step.forms)
-        backward = step.backward and batched(step.backward, size)
+        backward = step.backward and functools.cache(lambda: batched(step.backward(), size))
         return replace(step, operands=views, forms=forms, backward=backward).results  # type: ignore[no-any-return]
 
     def is_transposable(self, step: Any) -> bool:
