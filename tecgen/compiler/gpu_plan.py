@@ -38,7 +38,7 @@ class GpuPlan(Plan):
         return Image(artifact.object_code, artifact.details)
 
     def _like(self, trace: Trace) -> Plan:
-        return GpuPlan(self.name, trace, self.device, sizes=self._sizes)
+        return GpuPlan(self.name, trace, self.device, sizes=self.sizes)
 
     def _bind(self, kernel: Any, sizes: Sequence[int]) -> None:
         self._launcher = launcher(kernel, Constants(self._constants), sizes)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tecgen.codegen.target import Target, host_target
-from tecgen.compiler import printing
+from tecgen.compiler import notices, printing
 from tecgen.compiler.lifting import lifted
 from tecgen.compiler.pipeline import Chooser, Pipeline
 from tecgen.compiler.shortcut import binder
@@ -19,11 +19,14 @@ from tecgen.errors import KindError, ShapeError, raised, warn
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import INT32, DType
 from tecgen.ir.graph import Node, Program
+from tecgen.runtime import interrupts
 from tecgen.runtime.arrays import NUMPY, HostArray, Library, store
 from tecgen.runtime.loader import MAX_BYTES, Artifact, Kernel, checked_scratch, with_pool
 from tecgen.schedules.choose import choose
 
 SizesByName = Mapping[str, int]
+# The length of a mapped axis; and, where a call has only a piece of it, where that piece starts
+BATCH, FIRST_ITEM = ix.Symbol("n0"), ix.Symbol("#first", 0)
 _NONE: Mapping[Any, Any] = MappingProxyType({})
 _BYTE = np.dtype(np.uint8)
 _TRIM_MARGIN = 512 << 10
@@ -64,7 +67,7 @@ class Plan:
 
         @functools.cache
         def compiled() -> tuple[Program, Any, str]:
-            with ix.assuming({}):
+            with ix.assuming({}), notices.if_slow(name, trace.program, trace.seconds):
                 program = lifted(trace.checked) if lifts else trace.checked
                 pipeline = Pipeline(name, program, target or host_target(), chooser)
                 return pipeline.lowered, pipeline.kernel(load), pipeline.key
@@ -80,7 +83,7 @@ class Plan:
 
     def _resize(self, sizes: SizesByName) -> None:
         with ix.assuming(sizes):
-            self._sizes, self._failures = sizes, [x.text() for x in self._trace.failures]
+            self.sizes, self._failures = sizes, [x.text() for x in self._trace.failures]
             shapes = (tuple(map(ix.estimate, node.shape)) for node in self.program.outputs)
             self._forms = [*zip(shapes, self._trace.result_dtypes, strict=True)]
             self._has_work = any(0 not in shape for shape, _ in self._forms) or bool(self._failures)
@@ -128,7 +131,8 @@ class Plan:
 
         bind = binder(given, len(fixed), are_scalars, structure is next, bool(self._failures))
         memory = self._table, self._scratch_bytes, fixed, forms
-        call: Callable[[list[Any]], Any] = bind(self._kernel.run, *memory, structure, error)
+        handlers = structure, error, self.explain
+        call: Callable[[list[Any]], Any] = bind(self._kernel.run, *memory, *handlers)
         return call
 
     @property
@@ -192,8 +196,19 @@ class Plan:
         batch = next(x.batch for x in self._trace.checks if any(y is failure for y in x.failures))
         if batch is not None:
             item, failure = self._first_to_fail(batch, inputs, library)
-        with ix.assuming(self._sizes):
+            item += self.sizes.get(FIRST_ITEM.name, 0)
+        with ix.assuming(self.sizes):
             return raised(failure.kind, self.name, failure.text(item))
+
+    def explain(self, interruption: BaseException) -> None:
+        """Add to what a signal's handler raised which items the kernel was working on."""
+        if seen := interrupts.sightings():
+            first = self.sizes.get(FIRST_ITEM.name, 0)
+            text = f"{self.name}: {notices.still_running(seen, self._compiled()[0], first)}"
+            if type(interruption) is KeyboardInterrupt and not interruption.args:
+                interruption.args = (text,)
+            else:
+                interruption.add_note(text)
 
     def _first_to_fail(
         self, batch: object, inputs: Sequence[Any], library: Library
@@ -214,7 +229,7 @@ class Plan:
 
     def print(self, inputs: Sequence[Any], library: Library) -> None:
         def compute(nodes: Sequence[Node], room: int) -> list[Any]:
-            sizes = {**self._sizes, printing.ROOM.name: room}
+            sizes = {**self.sizes, printing.ROOM.name: room}
             if (key := (*nodes,)) not in self._printers:
                 program = Program(self.program.inputs, key).with_constants()
                 self._printers[key] = Plan(self.name, Trace(program, tuple, ()), sizes=sizes)
@@ -226,10 +241,14 @@ class Plan:
         printing.show(self._trace.printed, compute)
 
     def _like(self, trace: Trace) -> "Plan":
-        return Plan(self.name, trace, sizes=self._sizes)
+        return Plan(self.name, trace, sizes=self.sizes)
 
     def _execute(self, inputs: Sequence[Any], outputs: Sequence[Any], library: Library) -> None:
         # Scratch memory is the caller's, so nothing stays resident and calls can overlap.
         scratch = np.empty(self._scratch_bytes, _BYTE) if self._scratch_bytes else self._table
         table = with_pool(self._table, library.pool) if library.pool else self._table
-        self._kernel.run(*map(id, (table, scratch, *inputs, *self._constants, *outputs)))
+        try:
+            self._kernel.run(*map(id, (table, scratch, *inputs, *self._constants, *outputs)))
+        except BaseException as interruption:
+            self.explain(interruption)
+            raise

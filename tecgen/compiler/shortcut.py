@@ -11,13 +11,17 @@ import numpy as np
 from tecgen.ir.dtypes import INT32
 
 _SOURCE = """
-def bind(run, table, size, fixed, forms, structure, error):
+def bind(run, table, size, fixed, forms, structure, error, explain):
     [{fixed}], [{forms}], at_table = map(id, fixed), forms, id(table)
 
     def call(inputs, _alive=fixed):
         [{inputs}], scratch = inputs, empty(size, BYTE) if size else table
         {allocate}
-        run(at_table, id(scratch), {addresses})
+        try:
+            run(at_table, id(scratch), {addresses})
+        except BaseException as interruption:
+            explain(interruption)
+            raise
         {check}
         return {result}
 

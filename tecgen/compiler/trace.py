@@ -89,6 +89,7 @@ class Trace:
     views: Mapping[int, View] = field(default_factory=dict)  # by the number of the output
     printed: Printed | None = None
     draws: Draws = Draws()  # noqa: RUF009
+    seconds: float = 0.0  # that tracing took
 
     @property
     def failures(self) -> tuple[Failure, ...]:

@@ -15,6 +15,11 @@ def export(folder: str | os.PathLike[str], functions: Functions, target: str = "
 
     The folder's own name, NAME, gives ``libNAME.so``, ``libNAME.a``, ``NAME.h`` and the prefix of
     every symbol. An earlier export there is replaced; any other folder with files is left alone.
+
+    >>> import os
+    >>> tg.export("kit", {"lengths": (tg.vmap(tg.norm), [tg.Spec(("n", 3), "float64")])})
+    >>> {"kit.h", "libkit.a", "libkit.so"} <= set(os.listdir("kit"))
+    True
     """
     from tecgen.export.writer import write_module
 
@@ -22,7 +27,12 @@ def export(folder: str | os.PathLike[str], functions: Functions, target: str = "
 
 
 def load(folder: str | os.PathLike[str]) -> ExportedModule:
-    """Open an exported module, without TVM. It is native code: load only what you trust."""
+    """Open an exported module, without TVM. It is native code: load only what you trust.
+
+    >>> tg.export("kit", {"dot": (tg.dot, [tg.Spec("n", "float64")] * 2)})
+    >>> print(tg.load("kit").dot(np.ones(4), np.ones(4)))
+    4.0
+    """
     from tecgen.export.loader import open_module
 
     return open_module(folder)

@@ -67,7 +67,6 @@ class ScalarFunction:
     is_lazy: bool = False  # (test, x, y) is a `where` that computes y only if it must
     cost: int = 1  # in additions
     symbol: str = ""  # how it is printed and exported, if not by its name
-    doc: str = ""  # makes it an op
 
     def __post_init__(self) -> None:
         parts = {

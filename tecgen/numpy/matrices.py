@@ -54,23 +54,23 @@ def _solve(a: Tensor, b: Tensor) -> Any:
 
 @implements(np.linalg.cholesky)
 def _cholesky(a: Tensor, /, *, upper: bool = False) -> Any:
-    return cholesky.cholesky(*_floats(a), upper)
+    return cholesky.cholesky(_floats(a)[0], upper)
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: Tensor, UPLO: str = "L") -> Any:
-    return eigh.eigh(*_floats(a), UPLO.upper())
+    return eigh.eigh(_floats(a)[0], UPLO.upper())
 
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: Tensor, UPLO: str = "L") -> Any:
-    return eigh.eigvalsh(*_floats(a), UPLO.upper())
+    return eigh.eigvalsh(_floats(a)[0], UPLO.upper())
 
 
 @implements(np.linalg.qr)
 def _qr(a: Tensor, mode: str = "reduced") -> Any:
     require_default("mode", mode, "reduced", "complete", "r")
-    return qr.qr(*_floats(a), mode)
+    return qr.qr(_floats(a)[0], mode)
 
 
 @implements(np.linalg.svd)
@@ -182,7 +182,7 @@ def vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: 
 
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return norms.matrix_norm(*_floats(x), keepdims, ord)
+    return norms.matrix_norm(_floats(x)[0], keepdims, ord)
 
 
 @implements(np.linalg.cond)

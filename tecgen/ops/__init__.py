@@ -10,4 +10,4 @@ def import_all() -> None:
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(module.name)
     importlib.import_module("tecgen.ir.updates")
-    importlib.import_module("tecgen.ops.elementwise").define_all()
+    importlib.import_module("tecgen.ir.functions").every_row()

@@ -4,12 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tecgen.errors import KindError
+from tecgen.frontend.calls import labels
 from tecgen.frontend.calls.bridges import is_in_a_graph
+from tecgen.frontend.calls.compiled import Decorated
 from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
 from tecgen.frontend.tensors import constants, context
 from tecgen.frontend.tensors.blame import blame
@@ -28,9 +30,11 @@ from tecgen.ir.dtypes import BOOL
 from tecgen.runtime import arrays, devices
 
 Formula = Callable[..., Any]
+# An array of any library for an op's caller, and a ``Tensor`` within its formula
+AnyArray: TypeAlias = Any
 # tecgen's own ops by name
 OPS: dict[str, Formula] = {}
-_KEEP = ("keepdim", "keepdims")
+_ALIASES = {"dim": "axis", "input": "x", "keepdim": "keepdims", "keepdims": "keepdim"}
 
 
 def op(
@@ -40,9 +44,7 @@ def op(
     sequences: Sequence[str] = (),
     functions: Sequence[str] = (),
     scalars: Mapping[str, Callable[[Any], Any]] | None = None,
-    aliases: Mapping[str, str] | None = None,
-    out: bool = False,
-) -> Callable[[Formula], Formula]:
+) -> Callable[[Decorated], Decorated]:
     """Make a public op of a formula on tensors. Parameters that are not named here are static.
 
     operands: the parameters that take arrays.
@@ -51,14 +53,14 @@ def op(
     sequences: those of them that take a list of arrays.
     functions: options that are functions. A trace is stale when what they read has changed.
     scalars: options that the kernel gets at run time, each with the function that checks it.
-    aliases: other keywords for a parameter.
-    out: whether the op takes ``out=``.
+
+    The formula declares ``out`` and aliases such as ``dim`` as keyword-only parameters, so that
+    editors see them. The op deals with those, and the formula never gets them.
     """
 
-    def decorate(formula: Formula) -> Formula:
-        definition = _Definition(formula, operands, elements, conditions, sequences, out)
+    def decorate(formula: Decorated) -> Decorated:
+        definition = _Definition(formula, operands, elements, conditions, sequences)
         definition.scalars.update(scalars or {})
-        definition.aliases.update(aliases or {})
         is_ours = formula.__module__.startswith("tecgen.")
         source = functions or None if is_ours else formula
         dispatcher = Dispatcher(formula.__name__, definition.prepare, definition.trace, source)
@@ -78,17 +80,18 @@ class _Definition:
     _elements: bool
     _conditions: Sequence[str]
     _sequences: Sequence[str]
-    _takes_out: bool
 
     def __post_init__(self) -> None:
-        self._signature = inspect.signature(self._formula)
+        self._declared = declared = inspect.signature(self._formula).parameters
+        keywords = {name for name, p in declared.items() if p.kind is p.KEYWORD_ONLY}
+        self._takes_out = "out" in keywords
+        self.aliases = {name: _ALIASES[name] for name in keywords & _ALIASES.keys()}
+        own = (p for name, p in declared.items() if name not in keywords & {"out", *_ALIASES})
+        self._signature = inspect.Signature([*own])
         self.scalars: dict[str, Callable[[Any], Any]] = {}
-        self.aliases = {a: b for a, b in (_KEEP, _KEEP[::-1]) if b in self._signature.parameters}
 
     def public_signature(self) -> inspect.Signature:
-        out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-        parameters = [p.replace(annotation=p.empty) for p in self._signature.parameters.values()]
-        return inspect.Signature(parameters + [out] * self._takes_out)
+        return inspect.Signature([p.replace(annotation=p.empty) for p in self._declared.values()])
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """Every parameter by name, and ``out``."""
@@ -107,7 +110,8 @@ class _Definition:
         except TypeError as error:
             raise KindError(str(error)) from None
         bound.apply_defaults()
-        values = {name: self._prepared(name, value) for name, value in bound.arguments.items()}
+        given = labels.as_arrays(bound.arguments)
+        values = {name: self._prepared(name, value) for name, value in given.items()}
         if all(is_number(values[name]) for name in self._operands) and not is_traced(
             tuple(values.values())
         ):

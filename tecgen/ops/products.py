@@ -12,7 +12,7 @@ from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import DType, working
 from tecgen.ir.scalar import Reducer
 from tecgen.ops.checks import as_flag, require_axes, require_scalar
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.shape import broadcast_to, moved_last
 
 
@@ -24,14 +24,23 @@ def _alpha(value: Any) -> Any:
     return None if value == 1 and not isinstance(value, complex) else np.array(value)
 
 
-@op("x", "y", scalars={"alpha": _alpha}, out=True)
+@op("x", "y", scalars={"alpha": _alpha})
 def matmul(
-    x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, alpha: Any = 1.0
-) -> Tensor:
+    x: AnyArray,
+    y: AnyArray,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    alpha: Any = 1.0,
+    *,
+    out: AnyArray = None,
+) -> AnyArray:
     """``alpha * x @ y``: ``(..., m, k), (..., k, n) -> (..., m, n)``. Batch axes broadcast.
 
     A flag swaps the last two axes, and does not conjugate. A 1-D ``x`` is a row and a 1-D ``y`` a
     column, whose added axis is dropped; its flag turns it the other way, and keeps the axis.
+
+    >>> tg.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 1]))
+    array([3, 7])
     """
     require_axes(x, "x", 1)
     require_axes(y, "y", 1)
@@ -69,9 +78,14 @@ def _contract(x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     return compute(batch + rows + columns, element)
 
 
-@op("x", "y", out=True)
-def bmm(x: Tensor, y: Tensor) -> Tensor:
-    """A batch of matrix products, with no broadcasting: ``(b, m, k), (b, k, n) -> (b, m, n)``."""
+@op("x", "y")
+def bmm(x: AnyArray, y: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """A batch of matrix products, with no broadcasting: ``(b, m, k), (b, k, n) -> (b, m, n)``.
+
+    >>> tg.bmm(np.ones((5, 2, 3)), np.ones((5, 3, 1)))[0]
+    array([[3.],
+           [3.]])
+    """
     if x.ndim != 3 or y.ndim != 3:
         raise ShapeError("x and y must each have 3 axes", "Use tg.matmul for other shapes.")
     if x.extents[0] != y.extents[0]:
@@ -81,9 +95,13 @@ def bmm(x: Tensor, y: Tensor) -> Tensor:
     return x @ y
 
 
-@op("x", "y", out=True)
-def dot(x: Tensor, y: Tensor) -> Tensor:
-    """The dot product of two vectors, not conjugated: ``(n,), (n,) -> ()``."""
+@op("x", "y")
+def dot(x: AnyArray, y: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """The dot product of two vectors, not conjugated: ``(n,), (n,) -> ()``.
+
+    >>> print(tg.dot(np.array([1, 2]), np.array([3, 4])))
+    11
+    """
     if x.ndim != 1 or y.ndim != 1:
         raise ShapeError(
             "x and y must each have 1 axis",
@@ -94,8 +112,12 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
 
 
 @op("x", "y")
-def vecdot(x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
-    """The dot product along ``axis`` of each operand, ``x`` conjugated. Other axes broadcast."""
+def vecdot(x: AnyArray, y: AnyArray, axis: int = -1) -> AnyArray:
+    """The dot product along ``axis`` of each operand, ``x`` conjugated. Other axes broadcast.
+
+    >>> tg.vecdot(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
+    array([12, 34])
+    """
     x, y = (moved_last(v, [one_axis(axis, v.ndim)]) for v in (x, y))
     _require_same_length(x, y)
     dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.extents, y.extents)
@@ -110,12 +132,17 @@ def _require_same_length(x: Tensor, y: Tensor) -> None:
         raise ShapeError(f"x has length {x.extents[-1]} but y has length {y.extents[-1]}")
 
 
-@op("x", "y", aliases={"dim": "axis"}, out=True)
-def cross(x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
+@op("x", "y")
+def cross(
+    x: AnyArray, y: AnyArray, axis: int | None = None, *, dim: Any = None, out: AnyArray = None
+) -> AnyArray:
     """The cross product of the 3-vectors along ``axis``. Other axes broadcast.
 
     ``None`` is the first axis of length 3, with a warning if there is more than one.
     ``cross(a, a)`` is exactly 0.
+
+    >>> tg.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
+    array([0, 0, 1])
     """
     dtype, shape = np.result_type(x.dtype, y.dtype), broadcast_shapes(x.extents, y.extents)
     lengths = list(zip(pad(x.extents, len(shape)), pad(y.extents, len(shape)), strict=True))

@@ -14,7 +14,7 @@ from tecgen.ir.dtypes import BOOL, INT64, DType, as_dtype, inexact, is_complex, 
 from tecgen.ir.index import product
 from tecgen.ir.scalar import Reducer
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 
 # (term, the reduce axes) -> their reduction
 Reduction = Callable[[Any, Sequence[Any]], Any]
@@ -38,9 +38,15 @@ def _reduce(x: Any, axis: Any, keep: Any, how: Reduction) -> Any:
     return how(Expr(typed_scalar(x)), as_tuple(axis))
 
 
-@op("x", elements=True, aliases={"dim": "axis"})
-def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The sum. Integers are added in 64 bits, and float32 is accurate at any length."""
+@op("x", elements=True)
+def sum(
+    x: AnyArray, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
+) -> AnyArray:
+    """The sum. Integers are added in 64 bits, and float32 is accurate at any length.
+
+    >>> tg.sum(np.array([[1, 5], [3, 2]]), axis=1)
+    array([6, 5])
+    """
 
     def add(term: Any, axes: Sequence[Any]) -> Any:
         dtype = widest(term.dtype) if is_integer(term.dtype) else term.dtype
@@ -49,9 +55,15 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     return _reduce(x, axis, keepdims, add)
 
 
-@op("x", aliases={"dim": "axis"})
-def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean; NaN of nothing. Integers become float64."""
+@op("x")
+def mean(
+    x: AnyArray, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
+) -> AnyArray:
+    """The arithmetic mean; NaN of nothing. Integers become float64.
+
+    >>> tg.mean(np.array([[1, 5], [3, 2]]), axis=1)
+    array([3. , 2.5])
+    """
     dtype = inexact(x.dtype)
     axes = several_axes(axis, x.ndim)
     count: Any = product([x.extents[axis] for axis in axes])
@@ -64,12 +76,25 @@ def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     return reduce_over(x, axes, keepdims, average)
 
 
-@op("x", elements=True, aliases={"input": "x", "dim": "axis"}, out=True)
-def prod(x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+@op("x", elements=True)
+def prod(
+    x: AnyArray,
+    axis: Any = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+    *,
+    input: AnyArray = None,
+    dim: Any = None,
+    keepdims: bool = False,
+    out: AnyArray = None,
+) -> AnyArray:
     """The product over ``axis``: an int, a list or array of them, or ``None`` for all.
 
     ``dtype`` casts before multiplying; integers default to int64. Floats are multiplied in
     float64, and nothing overflows or underflows on the way to a result that is representable.
+
+    >>> tg.prod(np.array([[1, 5], [3, 2]]), axis=1)
+    array([5, 6])
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if wanted is not None and wanted == BOOL:
@@ -103,13 +128,25 @@ def _extreme(reducer: Reducer) -> Reduction:
     return pick
 
 
-@op("x", elements=True, aliases={"dim": "axis"})
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The largest element, or NaN if there is one."""
+@op("x", elements=True)
+def max(
+    x: AnyArray, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
+) -> AnyArray:
+    """The largest element, or NaN if there is one.
+
+    >>> tg.max(np.array([[1, 5], [3, 2]]), axis=1)
+    array([5, 3])
+    """
     return _reduce(x, axis, keepdims, _extreme(Reducer.MAX))
 
 
-@op("x", elements=True, aliases={"dim": "axis"})
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The smallest element, or NaN if there is one."""
+@op("x", elements=True)
+def min(
+    x: AnyArray, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
+) -> AnyArray:
+    """The smallest element, or NaN if there is one.
+
+    >>> tg.min(np.array([[1, 5], [3, 2]]), axis=1)
+    array([1, 2])
+    """
     return _reduce(x, axis, keepdims, _extreme(Reducer.MIN))

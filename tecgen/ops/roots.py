@@ -31,6 +31,15 @@ def custom_root(f: Function, x0: Any, solve: Function) -> Any:
     and not from the solver's steps. ``x`` is a tree of real floats, and ``f(x)`` has as many
     elements. They take one dense solve with the Jacobian of ``f``, and are NaN where that is
     singular.
+
+    >>> def newton(f, x):
+    ...     while abs(f(x)) > 1e-12:
+    ...         x = x - f(x) / tg.grad(f)(x)
+    ...     return x
+    >>> def root(a):
+    ...     return tg.custom_root(lambda x: x * x - a, a, newton)
+    >>> print(tg.grad(root)(16.0).round(9))
+    0.125
     """
     with blame("custom_root"):
         require_function(f, "f")

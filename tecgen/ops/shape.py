@@ -10,7 +10,7 @@ from tecgen.frontend.tensors import constants, views
 from tecgen.frontend.tensors.notation import compute
 from tecgen.frontend.tensors.shapes import broadcast_indices, one_axis, several_axes
 from tecgen.frontend.tensors.tensor import Tensor, assign, node_of
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 
 # More pieces than this, if they are shorter than that, are stored without a test of position.
@@ -18,14 +18,23 @@ _MAX_TESTED, _MAX_PIECE = 4, 17
 
 
 @op("x")
-def reshape(x: Tensor, shape: Any) -> Tensor:
-    """The same elements in row-major order. One size may be -1."""
+def reshape(x: AnyArray, shape: Any) -> AnyArray:
+    """The same elements in row-major order. One size may be -1.
+
+    >>> tg.reshape(np.arange(4), (2, -1))
+    array([[0, 1],
+           [2, 3]])
+    """
     return x.reshape(shape)
 
 
 @op("x")
-def transpose(x: Tensor, axes: Any = None) -> Tensor:
-    """The axes in the given order, or reversed."""
+def transpose(x: AnyArray, axes: Any = None) -> AnyArray:
+    """The axes in the given order, or reversed.
+
+    >>> tg.transpose(np.zeros((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     if axes is None:
         return x.T
     order = several_axes(axes, x.ndim, "axes")
@@ -35,16 +44,25 @@ def transpose(x: Tensor, axes: Any = None) -> Tensor:
 
 
 @op("x")
-def t(x: Tensor) -> Tensor:
-    """A matrix transposed, into a new array. A scalar or a vector is unchanged."""
+def t(x: AnyArray) -> AnyArray:
+    """A matrix transposed, into a new array. A scalar or a vector is unchanged.
+
+    >>> tg.t(np.array([[1, 2], [3, 4]]))
+    array([[1, 3],
+           [2, 4]])
+    """
     if x.ndim > 2:
         raise ShapeError(f"x must have at most 2 axes, but has {x.ndim}", "Use tg.transpose.")
     return x.T
 
 
 @op("arrays", sequences=["arrays"], conditions=["arrays"])
-def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
-    """The arrays joined along an axis that they have. ``None`` flattens them first."""
+def concatenate(arrays: Sequence[AnyArray], axis: Any = 0) -> AnyArray:
+    """The arrays joined along an axis that they have. ``None`` flattens them first.
+
+    >>> tg.concatenate([np.array([1, 2]), np.array([3])])
+    array([1, 2, 3])
+    """
     if axis is None:
         arrays, axis = [x.reshape(-1) for x in arrays], 0
     along = one_axis(axis, _first(arrays).ndim)
@@ -72,8 +90,13 @@ def concatenate(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
 
 
 @op("arrays", sequences=["arrays"], conditions=["arrays"])
-def stack(arrays: Sequence[Tensor], axis: Any = 0) -> Tensor:
-    """Arrays of one shape, joined along a new axis."""
+def stack(arrays: Sequence[AnyArray], axis: Any = 0) -> AnyArray:
+    """Arrays of one shape, joined along a new axis.
+
+    >>> tg.stack([np.array([1, 2]), np.array([3, 4])], axis=1)
+    array([[1, 3],
+           [2, 4]])
+    """
     along = one_axis(axis, _first(arrays).ndim + 1)
     if len({x.extents for x in arrays}) > 1:
         raise ShapeError(f"arrays must have one shape, but are {_listed(arrays)}")

@@ -47,7 +47,14 @@ def remember(table: dict[Any, Any], key: Hashable, value: Any, limit: int = 256)
 
 
 def cache_info() -> CacheInfo:
-    """How many calls in this process compiled a kernel, read one from disk, or had it at hand."""
+    """How many calls in this process compiled a kernel, read one from disk, or had it at hand.
+
+    >>> double = tg.jit(lambda x: 2 * x)
+    >>> first, compiles = double(np.ones(3)), tg.cache_info().compiles
+    >>> second = double(np.zeros(3))
+    >>> tg.cache_info().compiles - compiles
+    0
+    """
     return CacheInfo(counts.compiles, counts.disk_hits, counts.memory_hits)
 
 

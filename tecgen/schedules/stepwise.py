@@ -158,6 +158,8 @@ class StageByStage(Rule[Turns, Stages]):
         return {}
 
     def apply(self, module: Stages, stage: Turns, knobs: Knobs) -> None:
+        from tecgen.schedules.witness import stage_by_stage  # it needs TVM
+
         for number in versions.tables(stage.loop):
             module.take_over(stage.loop, number)
             module.expendable.add(stage.loop.body.inputs[number])
@@ -166,6 +168,9 @@ class StageByStage(Rule[Turns, Stages]):
         for node in filter(None, [*stage.kept, stage.test]):
             module.keep(node)
         module.emit_stages(stage.before)
-        with module.repeat(stage.counter, stage.count, stage.test):
+        with (
+            stage_by_stage(module, stage.loop),
+            module.repeat(stage.counter, stage.count, stage.test),
+        ):
             module.emit_stages(stage.each)
         module.emit_stages(stage.after)

@@ -67,6 +67,10 @@ def profile(function: Callable[..., Any], *args: Any, target: str | None = None)
 
     An argument is an array, a ``Spec`` for random data, or a static value. It runs where the
     arrays are, unless ``target`` is ``"cpu"`` or ``"cuda"``. The fastest of several runs counts.
+
+    >>> report = tg.profile(lambda x: np.sum(x * x), np.ones(1000))
+    >>> [stage.rule for stage in report.stages]
+    ['InnerReduction']
     """
     work = workload.of_call(function, args, caller="profile")
     with blame("profile"):

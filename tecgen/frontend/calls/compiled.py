@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tecgen.frontend.calls import interpreting
 from tecgen.frontend.calls.bridges import is_read_by_dynamo
@@ -16,6 +16,8 @@ from tecgen.frontend.tracing.captures import Captures
 from tecgen.runtime.signatures import signature_of
 
 Function = Callable[..., Any]
+Params = ParamSpec("Params")
+Decorated = TypeVar("Decorated", bound=Function)
 Recipe = list[tuple[Any, ...]]  # makers, such as jit, each with its options
 
 

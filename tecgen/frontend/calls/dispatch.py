@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tecgen.compiler.plan import BATCH
 from tecgen.errors import ForeignTensorError, KindError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import bridges
@@ -25,13 +26,12 @@ from tecgen.frontend.tracing.arguments import Arguments
 from tecgen.frontend.tracing.captures import Captures
 from tecgen.frontend.tracing.guards import STALE, is_same
 from tecgen.ir.graph import Node
-from tecgen.ir.index import Shape, Symbol
+from tecgen.ir.index import Shape
 from tecgen.runtime import arrays, cache, devices
 from tecgen.runtime.arrays import Library
 
 # The arguments of a call -> the axis that vmap maps, for each array by its name
 MappedAxes = Callable[[Mapping[str, Any]], Mapping[str, int]]
-_BATCH = Symbol("n0")
 _USABLE = 0x0101  # NumPy's flags for C-contiguous and aligned
 _PLAIN = frozenset({int, bool, str, type(None)})
 _SCALARS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
@@ -63,7 +63,8 @@ class Dispatcher:
 
     ``prepare`` turns a call into named values, and ``body`` is traced on those. ``source`` is
     the function behind it. One that ``is_implicit`` acts as if it were not compiled: it joins a
-    trace that is under way even on plain arrays. ``Traces`` explains ``has_stand_ins``.
+    trace that is under way even on plain arrays. ``Traces`` explains ``has_stand_ins``. ``runs``
+    takes the place of ``Resolved.run``, for every call.
     """
 
     def __init__(
@@ -75,7 +76,9 @@ class Dispatcher:
         mapped_axes: MappedAxes = lambda _: {},
         is_implicit: bool = False,
         has_stand_ins: bool = False,
+        runs: Callable[[Resolved], Any] | None = None,
     ) -> None:
+        self._runs = runs
         self.name, self._prepare, self.body, self._inlines = name, prepare, body, is_implicit
         self._source, self._mapped_axes, self.is_watched = source, mapped_axes, source is not None
         self._traces, self._keeps_objects = Traces(name, body, source, has_stand_ins), False
@@ -202,6 +205,8 @@ class Dispatcher:
         if out is not None:
             with blame(self.name):
                 return call.run_into(out)
+        if self._runs:
+            return self._runs(call)
         if shortcut and (run := call.shortcut(plain, kwargs)):
             cache.remember(self._traces.shortcuts, shortcut, run)
         return call.run()
@@ -241,7 +246,7 @@ def _with_a_batch(shapes: dict[str, Shape], axes: Mapping[str, int]) -> dict[str
     axes = axes and {name: axis for name, axis in axes.items() if name in shapes}
     if not axes or len({shapes[name][axis] for name, axis in axes.items()}) > 1:
         return shapes
-    return shapes | {n: (*shapes[n][:a], _BATCH, *shapes[n][a + 1 :]) for n, a in axes.items()}
+    return shapes | {n: (*shapes[n][:a], BATCH, *shapes[n][a + 1 :]) for n, a in axes.items()}
 
 
 def call_flat(flat: Flat, given: Sequence[Any]) -> Sequence[Any]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 from tecgen.compiler.pipeline import Pipeline
 from tecgen.compiler.trace import Trace
 from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls import scheduling
-from tecgen.frontend.calls.compiled import Compiled
+from tecgen.frontend.calls import labels, scheduling
+from tecgen.frontend.calls.compiled import Compiled, Decorated
 from tecgen.frontend.calls.dispatch import Dispatcher, is_compiled, is_traced
 from tecgen.frontend.calls.promotions import promotion_report
 from tecgen.frontend.calls.scheduling import UserSchedules
@@ -33,7 +33,11 @@ from tecgen.runtime import arrays, cache, float_mode
 from tecgen.runtime.signatures import signature_of
 
 
-def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
+@overload
+def jit(function: Decorated, schedule: Any = None) -> Decorated: ...
+@overload
+def jit(*, schedule: Any = None) -> Callable[[Decorated], Decorated]: ...
+def jit(function: Any = None, schedule: Any = None) -> Any:
     """Compile ``function`` as one program, traced once for each signature.
 
     It does what ``function`` does, or raises an error that says why it cannot. Arrays and NumPy
@@ -43,9 +47,15 @@ def jit(function: Any = None, schedule: Any = None) -> Callable[..., Any]:
 
     ``schedule`` gets a ``tvm.s_tir.Schedule`` whose blocks are the named stages, and arranges their
     loops. A dict gives one for ``"cpu"`` and one for ``"cuda"``. Given alone, it makes a decorator.
+
+    >>> @tg.jit
+    ... def centred(x):
+    ...     return x - x.mean()
+    >>> centred(np.array([1.0, 2.0, 6.0]))
+    array([-2., -1.,  3.])
     """
     schedules = None if schedule is None else scheduling.by_target(schedule)
-    if schedules is not None and function is None:
+    if function is None:
         return functools.partial(jit, schedule=schedules)
     entry = Call(function, "jit", schedules).dispatcher().entry()
     made = Compiled(entry, jit, function, *([] if schedules is None else [schedules]))
@@ -61,6 +71,7 @@ class Call:
             with blame(caller):
                 raise KindError(f"a function is needed, not {function!r}")
         self.function, self._schedules = function, schedules
+        self._mapped_axes = function.mapped_axes if isinstance(function, Compiled) else lambda _: {}
         self.name: str = getattr(function, "__name__", "function")
         try:
             parameters = list(signature_of(function).parameters.values())
@@ -72,21 +83,22 @@ class Call:
         def prepare(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], None]:
             return refusing_lists(self.named(args, kwargs)), None
 
-        function = self.function
-        axes = function.mapped_axes if isinstance(function, Compiled) else lambda _: {}
         return Dispatcher(
             self.name,
             prepare,
             self.on_copies if on_copies else self,
-            function,
-            axes,
+            self.function,
+            self._mapped_axes,
             has_stand_ins=True,
         )
 
-    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def named(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], roles: labels.Roles | None = None
+    ) -> dict[str, Any]:
         """Keywords end in ``=``, so that the call can be repeated just as it was made."""
         names = [*self._names, *(f"args[{n}]" for n in range(len(args) - len(self._names)))]
-        return dict(zip(names, args, strict=False)) | {f"{n}=": v for n, v in kwargs.items()}
+        values = dict(zip(names, args, strict=False)) | {f"{n}=": v for n, v in kwargs.items()}
+        return labels.as_arrays(values, roles or labels.mapping(self._mapped_axes))
 
     def __call__(self, values: Mapping[str, Any], own: Container[str] = ()) -> Any:
         """Writes reach the tensors. The containers are copies, so only its ``own`` may change."""
@@ -130,7 +142,11 @@ def refusing_lists(values: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, init=False)
 class Spec(trees.Leaf):
-    """The shape and dtype of an argument. A string in ``shape`` is a size given at run time."""
+    """The shape and dtype of an argument. A string in ``shape`` is a size given at run time.
+
+    >>> tg.Spec(("n", 3), "float32")
+    Spec(shape=('n', 3), dtype=dtype('float32'))
+    """
 
     shape: tuple[int | str, ...]
     dtype: DType
@@ -196,6 +212,11 @@ def lower(function: Callable[..., Any], *specs: Any, target: str = "cpu") -> Low
     """Trace and schedule ``function`` for arguments like ``specs``, and run nothing.
 
     Each is a ``Spec``, an example array, or a static value.
+
+    >>> print(tg.lower(lambda x: 2 * x, tg.Spec("n", "float32")).expression)
+    x: float32[n]
+    out[i] = float32(2.0) * x[i]  # float32[n]
+    return out
     """
     program = trace_specs(function, specs).checked
     with blame("lower"):

@@ -19,8 +19,21 @@ def is_on() -> bool:
 
 @contextmanager
 def interpreted() -> Iterator[None]:
-    """Within it, ``jit``, ``vmap`` and the loops run as ordinary Python on NumPy's arrays, so that
-    ``pdb`` and coverage work. Derivatives still compile."""
+    """Within it, ``jit``, ``vmap`` and the loops run as ordinary Python on NumPy's arrays.
+
+    So ``pdb`` and coverage work. Derivatives still compile.
+
+    >>> seen = []
+    >>> @tg.vmap
+    ... def double(x):
+    ...     seen.append(float(x))
+    ...     return 2 * x
+    >>> with tg.interpreted():
+    ...     double(np.array([1.0, 2.0]))
+    array([2., 4.])
+    >>> seen
+    [1.0, 2.0]
+    """
     global is_in_use
     token, is_in_use = _is_on.set(True), True
     try:

@@ -73,14 +73,18 @@ def runner(plan: Plan, scalars: Sequence[HostArray]) -> Callable[[Sequence[Any]]
             range(first, first + split, 8),
             range(first + split, first + len(pointers), 8),
         )
-        if has_check:
+        try:
+            if not has_check:
+                run(id(table), id(scratch), *inputs, *map(id, fixed), *results)
+                return outputs
             fault = np.empty((), np.int32)
             run(id(table), id(scratch), *inputs, *map(id, fixed), *results, id(fault))
-            if fault:
-                views = [arrays.contiguous(x, "an argument") for x in tensors]
-                raise plan.error(int(fault), [*views, *scalars], arrays.NUMPY)
-        else:
-            run(id(table), id(scratch), *inputs, *map(id, fixed), *results)
+        except BaseException as interruption:
+            plan.explain(interruption)
+            raise
+        if fault:
+            views = [arrays.contiguous(x, "an argument") for x in tensors]
+            raise plan.error(int(fault), [*views, *scalars], arrays.NUMPY)
         return outputs
 
     return call

@@ -31,6 +31,13 @@ def reduce_axis(extent: Any, name: str = "k") -> Any:
     """An index over ``range(extent)``, to be the ``axis`` of a sum, max, min or prod.
 
     The extent may depend on the indices around it, as in ``reduce_axis(i + 1)``.
+
+    >>> @tg.jit
+    ... def moving_sum(x):
+    ...     k = tg.reduce_axis(2)
+    ...     return tg.compute((len(x) - 1,), lambda i: tg.sum(x[i + k], axis=k))
+    >>> moving_sum(np.array([1, 2, 3]))
+    array([3, 5])
     """
     with blame("reduce_axis"):
         _require_name(name)
@@ -47,6 +54,12 @@ def compute(shape: Any, element: Callable[..., Any], name: str | None = None) ->
     For use inside ``jit``. An index that can leave its axis is a ``ValueError``, unless a
     ``where`` on the indices guards it. One that comes from data is checked when the program runs.
     A schedule, a profile and ``lower`` know the stage by its ``name``.
+
+    >>> @tg.jit
+    ... def steps(x):
+    ...     return tg.compute((len(x) - 1,), lambda i: x[i + 1] - x[i])
+    >>> steps(np.array([1, 4, 9]))
+    array([3, 5])
     """
     result = unchecked(shape, element, name)
     node = node_of(result)

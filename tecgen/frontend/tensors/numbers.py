@@ -138,7 +138,7 @@ class WeakNumber(Tensor):
             context.refuse_in_a_trial("round")
         if digits is None:
             checks.fail_where(node_of(~(abs(x) < 2.0**63)), RangeError, _TOO_LARGE)
-        return WeakNumber(node_of(round(x, digits)))  # type: ignore[call-overload]
+        return WeakNumber(node_of(round(x, digits)))
 
     def __str__(self) -> str:
         context.refuse_in_a_trial("text")

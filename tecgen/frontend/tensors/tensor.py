@@ -7,7 +7,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -207,7 +207,14 @@ def _in_place(how: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 class Tensor(Traced):
-    """An array inside a traced function: it has a shape and a dtype, and as yet no values."""
+    """An array inside a traced function: it has a shape and a dtype, and as yet no values.
+
+    >>> @tg.jit
+    ... def is_traced(x):
+    ...     return x + isinstance(x, tg.Tensor)
+    >>> is_traced(np.zeros(2))
+    array([1., 1.])
+    """
 
     device = "cpu"  # for the array API: a program is the same on every device
     _is_the_callers = False
@@ -225,6 +232,12 @@ class Tensor(Traced):
     copy: Callable[..., Tensor]
     ravel: Callable[..., Any]
     flat: Tensor
+    if TYPE_CHECKING:
+        _method = cast(Callable[..., Any], None)
+        all = any = argmax = argmin = argpartition = argsort = choose = clip = compress = _method
+        cumprod = cumsum = diagonal = dot = fill = flatten = max = mean = min = nonzero = _method
+        partition = prod = put = repeat = round = searchsorted = sort = squeeze = std = _method
+        sum = swapaxes = take = trace = transpose = var = view = __rmatmul__ = __round__ = _method
 
     def __init__(
         self, source: Node | Place, is_array: bool = False, is_row_major: bool = False

@@ -9,6 +9,7 @@ from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir import graph, loops
 from tecgen.ir.graph import Node
+from tecgen.ir.index import Index
 from tecgen.ir.scalar import Position
 from tecgen.transforms.batching import Batching
 
@@ -16,9 +17,13 @@ _NUMBER = "the number of an item"
 
 
 class Items:
-    """``given`` has a node and the axis of its items, by name. ``tensors`` stand for one item."""
+    """``given`` has a node and the axis of its items, by name. ``tensors`` stand for one item.
 
-    def __init__(self, given: Mapping[str, tuple[Node, int]]) -> None:
+    The items are numbered from ``first`` on.
+    """
+
+    def __init__(self, given: Mapping[str, tuple[Node, int]], first: Index = 0) -> None:
+        self._first = first
         self.wholes = {name: graph.with_axis_moved(*entry, 0) for name, entry in given.items()}
         self._items = {name: loops.placeholder(x, name, 1) for name, x in self.wholes.items()}
 
@@ -31,7 +36,8 @@ class Items:
         """Of the item."""
         if _NUMBER not in self._items:
             count = next(iter(self.wholes.values())).shape[0]
-            self.wholes[_NUMBER] = whole = graph.compute((count,), Position)
+            whole = graph.compute((count,), lambda i: Position(i + self._first))
+            self.wholes[_NUMBER] = whole
             self._items[_NUMBER] = loops.placeholder(whole, _NUMBER, 1)
         return self._items[_NUMBER]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -73,6 +74,7 @@ def trace(
 def _trace(
     function: Traceable, inputs: Sequence[Input], trial: SecondTrace | None, outside: Sequence[Any]
 ) -> Trace:
+    began = time.perf_counter()
     start = Context(start=(now := origins.next_serial()), since=now, floor=now, trial=trial)
     start.scope.since, start.generators = now, (generators := Generators(outside))
     with context.entered(start) as noted, limits.counting(), _outside_jax():
@@ -97,6 +99,7 @@ def _trace(
     made = Trace(
         program, structure, warnings, margins, (*noted.checks,), fault,
         written=written, views=views, printed=noted.transcript.printed(), draws=generators.draws(),
+        seconds=time.perf_counter() - began,
     )  # fmt: skip
     captured = made.checked.inputs[len(inputs) :]
     if made.printed:

@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tecgen.errors import CarryShapeError, KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls import interpreting
-from tecgen.frontend.calls.compiled import Function
+from tecgen.frontend.calls import interpreting, labels
+from tecgen.frontend.calls.compiled import Decorated, Function
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import as_tensors
 from tecgen.frontend.syntax.statements import traceable
@@ -48,15 +48,16 @@ _FEW_STEPS = 1024  # its gradient can keep every one of so many
 _JAX_KEYWORDS = {"cond_fun": "cond", "body_fun": "body", "init_val": "init", "fun": "function"}
 
 
-def on_arrays_too(formula: Function) -> Function:
+def on_arrays_too(formula: Decorated) -> Decorated:
     """Called outside a trace, the function is compiled as a program by itself."""
     signature = inspect.signature(formula)
 
     def prepare(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], None]:
         try:
-            return dict(signature.bind(*args, **kwargs).arguments), None
+            values = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise KindError(str(error)) from None
+        return labels.as_arrays(values), None
 
     def trace(values: dict[str, Any]) -> Any:
         bound = inspect.BoundArguments(signature, values)
@@ -75,7 +76,7 @@ def on_arrays_too(formula: Function) -> Function:
             return found
         return (formula if context.is_tracing() else entry)(*args, **kwargs)
 
-    return public
+    return cast(Decorated, public)
 
 
 @contextmanager
@@ -89,6 +90,10 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
     """``carry, y = f(carry, x)`` for each ``x`` along the first axis of ``xs``, from ``init`` on.
 
     Returns the last carry, and the ``y`` stacked. With no ``xs``, give the ``length``.
+
+    >>> last, totals = tg.scan(lambda total, x: (total + x, total + x), 0, np.array([1, 2, 3]))
+    >>> totals
+    array([1, 3, 6])
     """
     return _scan("scan", f, init, xs, length, bool(reverse))
 
@@ -154,6 +159,9 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
     """``carry = body(i, carry)`` for ``i`` in ``range(lower, upper)``, from ``init`` on.
 
     The bounds may be tensors.
+
+    >>> tg.fori_loop(1, 5, lambda i, x: i * x, np.array([1, 2]))
+    array([24, 48])
     """
     with _checking("fori_loop"):
         require_function(body, "body")
@@ -213,6 +221,9 @@ def while_loop(cond: Function, body: Function, init: Any) -> Any:
     """``carry = body(carry)`` as long as ``cond(carry)`` holds, from ``init`` on.
 
     Under ``vmap`` each item stops by itself. Its derivative is that of the steps that ran.
+
+    >>> print(tg.while_loop(lambda x: x < 100, lambda x: 2 * x, np.int64(3)))
+    192
     """
     return _while("while_loop", cond, body, init)
 
@@ -265,6 +276,9 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     """``true_fun(*operands)`` if ``pred`` holds, and otherwise ``false_fun(*operands)``.
 
     The branch not taken adds no NaN to a value or a gradient, and raises no ``IndexError``.
+
+    >>> tg.cond(np.False_, np.sqrt, np.negative, np.array([-4.0, 9.0]))
+    array([ 4., -9.])
     """
     with _checking("cond"):
         require_function(true_fun, "true_fun")

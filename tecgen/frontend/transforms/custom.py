@@ -11,11 +11,11 @@ import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls.compiled import Function
+from tecgen.frontend.calls.compiled import Function, Params
 from tecgen.frontend.calls.dispatch import Dispatcher
 from tecgen.frontend.calls.function import Call, as_tensors
 from tecgen.frontend.syntax.statements import traceable
@@ -41,7 +41,7 @@ _MAX_DEPTH = 2
 class _Open(NamedTuple):
     """A call whose sides are being traced. The same call within them gives its results."""
 
-    function: custom_vjp
+    function: custom_vjp[...]
     arguments: list[Any]
     result: Any
 
@@ -49,13 +49,22 @@ class _Open(NamedTuple):
 _open: ContextVar[tuple[_Open, ...]] = ContextVar("custom_vjp", default=())
 
 
-class custom_vjp:
+class custom_vjp(Generic[Params]):
     """``function``, with the gradient that ``defvjp`` gives it. It is compiled like ``jit``.
 
     The arguments at ``nondiff_argnums`` get no gradient, and come first in those of ``bwd``.
+
+    >>> @tg.custom_vjp
+    ... def rounded(x):
+    ...     return np.round(x)
+    >>> rounded.defvjp(lambda x: (rounded(x), None), lambda kept, cotangent: (cotangent,))
+    >>> print(tg.grad(lambda x: 3 * rounded(x))(0.4))
+    3.0
     """
 
-    def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(
+        self, function: Callable[Params, Any], nondiff_argnums: Sequence[int] = ()
+    ) -> None:
         self._call, self._function = Call(function, "custom_vjp"), function
         functools.update_wrapper(self, function, updated=())
         with blame("custom_vjp"):
@@ -80,7 +89,7 @@ class custom_vjp:
             require_function(bwd, "bwd")
         self._sides[:] = fwd, bwd
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Any:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -15,7 +15,7 @@ from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import dispatch
 from tecgen.frontend.calls.bridges import hidden_from_dynamo
-from tecgen.frontend.calls.compiled import Compiled, Function
+from tecgen.frontend.calls.compiled import Compiled, Function, Params
 from tecgen.frontend.calls.dispatch import Dispatcher, is_traced
 from tecgen.frontend.calls.function import Call, Spec, trace_specs
 from tecgen.frontend.tensors import context
@@ -31,22 +31,33 @@ from tecgen.ir.scalar import const
 from tecgen.runtime import arrays
 
 
-def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def grad(
+    function: Callable[Params, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[Params, Any]:
     """The gradient of a function that returns one real number, compiled like ``jit``.
 
     ``argnums`` is the position of an argument, or several positions for a tuple of gradients.
     The gradient of a complex argument is ``dL/dRe + i dL/dIm``. With ``has_aux`` the function
     returns ``(value, aux)``, and this ``(gradient, aux)``.
+
+    >>> def energy(x):
+    ...     return np.sum(x**2)
+    >>> tg.grad(energy)(np.array([1.0, 3.0]))
+    array([2., 6.])
     """
     return _Gradient(grad, function, argnums, has_aux).compiled()
 
 
 def value_and_grad(
-    function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Function:
+    function: Callable[Params, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[Params, Any]:
     """Like ``grad``, but returns ``(value, gradient)``, which share their work.
 
     With ``has_aux`` that is ``((value, aux), gradient)``.
+
+    >>> value, slope = tg.value_and_grad(lambda x: x**3)(2.0)
+    >>> print(value, slope)
+    8.0 12.0
     """
     return _Gradient(value_and_grad, function, argnums, has_aux).compiled()
 
@@ -168,6 +179,10 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     ``pullback(cotangents)`` takes a cotangent for each output, in the outputs' structure, and
     returns a tuple with a gradient for each argument. ``None`` stands for an unused output. With
     ``has_aux`` the function returns ``(outputs, aux)``, and this ``(outputs, pullback, aux)``.
+
+    >>> squares, pullback = tg.vjp(np.square, np.array([1.0, 3.0]))
+    >>> pullback(np.array([1.0, 10.0]))
+    (array([ 2., 60.]),)
     """
     call = Call(function, "vjp")
     with blame("vjp"):

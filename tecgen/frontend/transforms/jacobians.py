@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecgen.errors import KindError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls.compiled import Compiled, Function
+from tecgen.frontend.calls.compiled import Compiled, Function, Params
 from tecgen.frontend.calls.function import as_tensors
+from tecgen.frontend.syntax.statements import traceable
 from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber
 from tecgen.frontend.tensors.tensor import Tensor, detached, mapped, node_of
@@ -37,6 +38,9 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
     """``function(*primals)``, and its derivative in the direction of ``tangents``.
 
     With ``has_aux`` the function returns ``(outputs, aux)``, and ``aux`` comes third.
+
+    >>> tg.jvp(np.square, (np.array([1.0, 3.0]),), (np.ones(2),))
+    (array([1., 9.]), array([2., 6.]))
     """
     with blame("jvp"):
         require_function(function, "function")
@@ -45,7 +49,7 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
         variables = as_variables(differentiable(tuple(primals), "primals"))
         pairs = trees.paired(variables, tuple(tangents), "primals", "tangents")
         directions = [_direction(*entry) for entry in pairs if isinstance(entry[1], Tensor)]
-    result = function(*as_tensors(variables, "primals"))
+    result = traceable(function)(*as_tensors(variables, "primals"))
     with blame("jvp"):
         value = without_aux(result)[0] if has_aux else result
         nodes, structure = tracer.flatten(result)
@@ -66,23 +70,41 @@ def _direction(name: str, primal: Tensor, tangent: Any) -> Node:
     return node_of(given.astype(primal.dtype))
 
 
-def jacfwd(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def jacfwd(
+    function: Callable[Params, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[Params, Any]:
     """The Jacobian for real arguments, column by column, compiled like ``jit``.
 
     Each result gives a tree like the arguments, whose leaves have its axes and then theirs.
+
+    >>> tg.jacfwd(lambda p: p * p[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
     """
     return _ByColumns(jacfwd, function, argnums, has_aux).compiled()
 
 
-def jacrev(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
-    """Like ``jacfwd``, but row by row, and for real results."""
+def jacrev(
+    function: Callable[Params, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[Params, Any]:
+    """Like ``jacfwd``, but row by row, and for real results.
+
+    >>> tg.jacrev(lambda p: p * p[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
     return _ByRows(jacrev, function, argnums, has_aux).compiled()
 
 
 def hessian(
-    function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Function:
-    """``jacfwd`` of ``jacrev``."""
+    function: Callable[Params, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[Params, Any]:
+    """The second derivatives of ``function``: ``jacfwd`` of ``jacrev``.
+
+    >>> tg.hessian(lambda p: p[0] ** 2 * p[1])(np.array([1.0, 3.0]))
+    array([[6., 2.],
+           [2., 0.]])
+    """
     both: Any = jacfwd(jacrev(function, argnums, has_aux), argnums, has_aux)
     made = Compiled(both.entry, hessian, function, argnums, has_aux)
     vars(made)["__name__"] = f"{getattr(function, '__name__', 'function')}_hessian"
@@ -174,7 +196,11 @@ class _Basis:
 
 
 def stop_gradient(x: Any) -> Any:
-    """``x``, or each leaf of it, with no derivative."""
+    """``x``, or each leaf of it, with no derivative.
+
+    >>> print(tg.grad(lambda x: x * tg.stop_gradient(x))(3.0))
+    3.0
+    """
 
     def stopped(leaf: Any) -> Any:
         if (

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from tecgen.compiler.plan import BATCH, FIRST_ITEM
+from tecgen.compiler.progress import PlanInPieces, bar
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend import trees
-from tecgen.frontend.calls import writes
-from tecgen.frontend.calls.compiled import Compiled, Function
-from tecgen.frontend.calls.dispatch import Dispatcher
+from tecgen.frontend.calls import labels, writes
+from tecgen.frontend.calls.compiled import Compiled, Params
+from tecgen.frontend.calls.dispatch import Dispatcher, MappedAxes
 from tecgen.frontend.calls.function import Call, refusing_lists
+from tecgen.frontend.calls.resolved import Resolved
 from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.blame import at_users_line, blame
 from tecgen.frontend.tensors.shapes import as_int
@@ -33,39 +37,75 @@ from tecgen.ir.graph import Node
 from tecgen.ir.index import Index
 from tecgen.transforms.batching import Batching
 
+if TYPE_CHECKING:
+    from tecgen.frontend.transforms.hints import MappedFunction, MappingDecorator
 
-def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
-    """``function`` for each item along an axis of its arguments, compiled like ``jit``.
 
-    ``in_axes`` is that axis, ``None`` for what all items share, or a tuple with one such, or a
-    tree of them, for each positional argument. Keywords are mapped along axis 0. ``out_axes`` says
-    in the same way where the results get the axis.
+@overload
+def vmap(
+    function: Callable[Params, Any], in_axes: Any = 0, out_axes: Any = 0, progress: bool = False
+) -> MappedFunction[Params]: ...
+@overload
+def vmap(*, in_axes: Any = 0, out_axes: Any = 0, progress: bool = False) -> MappingDecorator: ...
+def vmap(function: Any = None, in_axes: Any = 0, out_axes: Any = 0, progress: bool = False) -> Any:
+    """Run ``function`` for each item along an axis of its arguments, compiled like ``jit``.
+
+    ``in_axes`` is that axis, or ``None`` for an argument that all items share. A tuple has one
+    entry, or a tree of them, for each positional argument. ``out_axes`` says in the same way where
+    the results get the axis. A keyword that is a number or a string is shared, and one that is an
+    array is mapped along axis 0. ``progress`` shows a bar while a call runs.
+
+    >>> @tg.vmap
+    ... def halvings(x, below=1.0):
+    ...     count = 0
+    ...     while x >= below:
+    ...         x, count = x / 2, count + 1
+    ...     return count
+    >>> halvings(np.array([0.5, 3.0, 100.0]), below=2.0)
+    array([0, 1, 6])
     """
-    own = _Mapped(function, in_axes, out_axes)
-    call = Dispatcher(
-        own.name, own.prepare, own.trace, function, own.axes, is_implicit=True, has_stand_ins=True
-    )
-    own.compiled = call.entry()
-    made = Compiled(own.compiled, vmap, function, in_axes, out_axes)
+    if function is None:
+        return functools.partial(vmap, in_axes=in_axes, out_axes=out_axes, progress=progress)
+    own = Mapper(Call(function, "vmap"), in_axes, out_axes, progress)
+    made = Compiled(own.compiled, vmap, function, in_axes, out_axes, progress)
     made.mapped_axes, made.in_python = own.axes, own.in_python
     return made
 
 
-class _Mapped:
-    compiled: Function
+class Mapper:
+    """``compiled`` is the mapped function. ``axes`` may take the place of ``in_axes``."""
 
-    def __init__(self, function: Function, in_axes: Any, out_axes: Any) -> None:
-        self._call, self._in_axes, self._out_axes = Call(function, "vmap"), in_axes, out_axes
-        self.name = self._call.name
+    def __init__(
+        self,
+        call: Call,
+        in_axes: Any,
+        out_axes: Any,
+        progress: bool,
+        axes: MappedAxes | None = None,
+    ) -> None:
+        self._call, self._in_axes, self._out_axes = call, in_axes, out_axes
+        self._progress, self.axes = progress, axes or self._axes
         with blame("vmap"):
-            for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-                for axis in trees.leaves(axes):
+            for name, tree in (("in_axes", in_axes), ("out_axes", out_axes)):
+                for axis in trees.leaves(tree):
                     _ = axis is None or as_int(axis, f"each of {name}")
+            if not isinstance(progress, bool | np.bool_):
+                raise KindError(f"progress must be True or False, not {progress!r}")
+        self.compiled = Dispatcher(
+            call.name,
+            self.prepare,
+            self.trace,
+            call.function,
+            self.axes,
+            is_implicit=True,
+            has_stand_ins=True,
+            runs=_with_a_bar if progress else None,
+        ).entry()
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-        return refusing_lists(self._call.named(args, kwargs)), None
+        return refusing_lists(self._call.named(args, kwargs, labels.mapping(self.axes))), None
 
-    def axes(self, values: Mapping[str, Any]) -> dict[str, int]:
+    def _axes(self, values: Mapping[str, Any]) -> dict[str, int]:
         """The mapped axis of each leaf that has one, by the leaf's name."""
         names, in_axes = [name for name in values if not name.endswith("=")], self._in_axes
         with blame("vmap"), at_users_line():
@@ -78,8 +118,9 @@ class _Mapped:
             wanted, found = dict(zip(names, in_axes, strict=True)), {}
             for argument, tree in values.items():
                 for name, leaf, axis in _with_axes(wanted.get(argument, 0), tree, argument, "in"):
-                    if axis is not None:
-                        found[name] = _on(axis, len(getattr(leaf, "shape", ())), name)
+                    ndim = len(getattr(leaf, "shape", ()))
+                    if axis is not None and (ndim or argument in wanted):
+                        found[name] = _on(axis, ndim, name)
         return found
 
     def in_python(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +145,8 @@ class _Mapped:
             )
             return trees.mapped(copy.copy, found)
 
-        results = [*map(result, range(ix.estimate(count)))]
+        numbers = range(ix.estimate(count))
+        results = [*map(result, bar(self._call.name, numbers) if self._progress else numbers)]
         columns = zip(*map(tracer.tensors_in, results), strict=True)
         pairs = zip(
             columns, _with_axes(self._out_axes, results[0], "the result", "out"), strict=True
@@ -115,7 +157,10 @@ class _Mapped:
     def trace(self, values: dict[str, Any]) -> Any:
         axes = self.axes(values)
         leaves = dict(x for name, tree in values.items() for x in trees.named_leaves(tree, name))
-        items = Items({n: (tracer.node_of_value(leaves[n], n), axis) for n, axis in axes.items()})
+        given = {n: (tracer.node_of_value(leaves[n], n), axis) for n, axis in axes.items()}
+        # Only a call on arrays has this very symbol. An item's number decides what it draws.
+        is_in_pieces = self._progress and any(x.shape[axis] is BATCH for x, axis in given.values())
+        items = Items(given, FIRST_ITEM if is_in_pieces else 0)
         with blame("vmap"), at_users_line():
             if not axes:
                 raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
@@ -151,6 +196,16 @@ class _Mapped:
                 outputs, _with_axes(self._out_axes, result, "the result", "out"), strict=True
             )
             return structure(fresh(_placed(batch, x, name, axis)) for x, (name, _, axis) in pairs)
+
+
+def _with_a_bar(call: Resolved) -> Any:
+    if call.plan.device is None:
+        return call._replace(plan=PlanInPieces(call.plan)).run()
+    # A GPU's bits can depend on the size of the batch, so that stays whole.
+    with bar(call.plan.name, range(call.plan.sizes[BATCH.name])) as shown:
+        results = call.run()
+        shown.update(shown.total)
+    return results
 
 
 def _with_axes(axes: Any, tree: Any, name: str, side: str) -> Iterator[tuple[str, Any, Any]]:

@@ -66,12 +66,10 @@ def _tie(g: Scalar, out: Scalar, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
 MAXIMUM = ScalarFunction(
     "maximum", dtypes=REAL_KINDS, reference=np.maximum, rounds=False,
     vector=lambda x, y: x.maximum(y), pullback=_tie, taken=lambda x, y: (~(x < y), ~(y < x)),
-    doc="The larger of two real operands, or NaN if either is.",
 )  # fmt: skip
 MINIMUM = ScalarFunction(
     "minimum", dtypes=REAL_KINDS, reference=np.minimum, rounds=False,
     vector=lambda x, y: x.minimum(y), pullback=_tie, taken=lambda x, y: (~(y < x), ~(x < y)),
-    doc="The smaller of two real operands, or NaN if either is.",
 )  # fmt: skip
 
 

@@ -101,20 +101,18 @@ ABS = ScalarFunction(
     "absolute", symbol="abs", dtypes=NUMERIC, reference=np.abs, rounds=False,
     vector=abs, complex=_magnitude, rewrite=_narrow_magnitude,
     pullback=lambda g, out, x: (g * SIGN(x),), kink=is_zero,
-    doc="The magnitude, which is real.",
 )  # fmt: skip
 SIGN: ScalarFunction = ScalarFunction(
     "sign", dtypes=NUMERIC, reference=np.sign, rounds=False, real=_real_sign, complex=_sign,
-    pullback=_turn, flat="f", kink=is_zero, doc="``x / abs(x)``, and 0 at 0.",
+    pullback=_turn, flat="f", kink=is_zero,
 )  # fmt: skip
 SQRT = ScalarFunction(
     "sqrt", dtypes=INEXACT, reference=np.sqrt, vector=lambda x: x.sqrt(), complex=_sqrt,
     pullback=lambda g, out, x: (g / (2 * out.conj()),), is_steep=True,
-    doc="The principal square root.",
 )  # fmt: skip
 # The root of a sum of squares. Like a norm, it has a slope of 0 at 0.
 LENGTH = dataclasses.replace(
-    SQRT, name="length", doc="", kink=is_zero,
+    SQRT, name="length", kink=is_zero,
     pullback=lambda g, out, x: (where(is_zero(x), 0, g / (2 * out.conj())),),
 )  # fmt: skip
 HYPOT = ScalarFunction(

@@ -235,7 +235,7 @@ def logistic(x: Scalar) -> Scalar:
 
 EXP = ScalarFunction(
     "exp", dtypes=INEXACT, reference=np.exp, vector=vector_exp,
-    complex=_exp, cost=24, pullback=lambda g, out, x: (g * out.conj(),), doc="The exponential.",
+    complex=_exp, cost=24, pullback=lambda g, out, x: (g * out.conj(),),
 )  # fmt: skip
 EXP2 = ScalarFunction(
     "exp2", dtypes=INEXACT, reference=np.exp2, vector=lambda x: vector_exp(x, math.log(2)),
@@ -247,7 +247,7 @@ EXPM1 = ScalarFunction(
 )  # fmt: skip
 LOG = ScalarFunction(
     "log", dtypes=INEXACT, reference=np.log, vector=vector_log, complex=_log, cost=24,
-    pullback=lambda g, out, x: (g / x.conj(),), doc="The natural logarithm.",
+    pullback=lambda g, out, x: (g / x.conj(),),
 )  # fmt: skip
 LOG2 = ScalarFunction(
     "log2", dtypes=INEXACT, reference=np.log2, cost=24,

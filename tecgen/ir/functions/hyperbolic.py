@@ -85,7 +85,6 @@ def _far_complex_tanh(z: Scalar) -> Scalar:
 TANH: ScalarFunction = ScalarFunction(
     "tanh", dtypes=INEXACT, reference=np.tanh, vector=_vector_tanh, complex=_complex_tanh, cost=24,
     pullback=lambda g, t, x: (g * where(abs(x.real) < 1, 1 - t * t, _squared_sech(x)).conj(),),
-    doc="The hyperbolic tangent.",
 )  # fmt: skip
 SINH: ScalarFunction = ScalarFunction(
     "sinh", dtypes=INEXACT, reference=np.sinh, real=_sinh,

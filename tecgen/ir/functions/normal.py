@@ -103,7 +103,6 @@ def _inverse(x: Scalar, room: Scalar) -> Scalar:
 ERF = ScalarFunction(
     "erf", dtypes="f", reference=np.vectorize(math.erf, [float]), build=as_floats, cost=DEAR,
     vector=_vector_erf, pullback=lambda g, out, x: (g * (2 / _ROOT_PI) * EXP(-x * x),),
-    doc="The error function, of real numbers.",
 )  # fmt: skip
 ERFC = ScalarFunction(
     "erfc", dtypes="f", reference=np.vectorize(math.erfc, [float]), build=as_floats, cost=DEAR,

@@ -18,7 +18,7 @@ from tecgen.codegen.scaling import nan_unless
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, DType
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import matrices
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
@@ -28,11 +28,15 @@ from tecgen.ops.linalg.triangular import TRIANGULAR, solve_triangular
 
 
 @op("x")
-def cholesky(x: Tensor, upper: bool = False) -> Tensor:
+def cholesky(x: AnyArray, upper: bool = False) -> AnyArray:
     """The lower triangular ``L`` with ``x = L @ L.mH``, or with ``upper`` its adjoint.
 
     ``(..., n, n) -> (..., n, n)``. It reads only the triangle that it returns. A matrix that is
     not positive definite gives NaN.
+
+    >>> tg.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]]))
+    array([[2., 0.],
+           [1., 3.]])
     """
     x, upper = matrices.as_matrices(x), as_flag(upper, "upper")
     matrices.require_square(x)
@@ -41,8 +45,13 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
 
 
 @op("factor", "y")
-def cholesky_solve(factor: Tensor, y: Tensor, upper: bool = False) -> Tensor:
-    """``inv(x) @ y``, given ``factor = cholesky(x, upper)``. Shapes are those of ``solve``."""
+def cholesky_solve(factor: AnyArray, y: AnyArray, upper: bool = False) -> AnyArray:
+    """``inv(x) @ y``, given ``factor = cholesky(x, upper)``. Shapes are those of ``solve``.
+
+    >>> factor = tg.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]]))
+    >>> tg.cholesky_solve(factor, np.array([8.0, 22.0]))
+    array([1., 2.])
+    """
     system = System(factor, y, "factor")
     matrices.require_square(system.x, "factor")
     lower = system.x.mH if as_flag(upper, "upper") else system.x

@@ -14,7 +14,7 @@ from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import INT32, widest
 from tecgen.ops import reductions
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import closed_forms, lu
 from tecgen.ops.linalg.cotangents import masked
@@ -38,10 +38,13 @@ Finish = Callable[["Scaled | Value"], list[Value]]
 
 
 @op("x")
-def det(x: Tensor) -> Tensor:
+def det(x: AnyArray) -> AnyArray:
     """The determinant, as accurate as by LU with partial pivoting: ``(..., n, n) -> (...)``.
 
     A pivot that is exactly zero gives 0. The product of the pivots cannot overflow on the way.
+
+    >>> tg.det(np.array([[[1.0, 2.0], [3.0, 4.0]], [[2.0, 0.0], [0.0, 3.0]]]))
+    array([-2.,  6.])
     """
     x = as_matrices(x)
     require_square(x)

@@ -12,7 +12,7 @@ from tecgen.codegen.scaling import excess, nan_unless, one_or_nan, power_near
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Form
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import eigenpairs, schur
 from tecgen.ops.linalg.cotangents import (
@@ -46,11 +46,16 @@ class EigResult(NamedTuple):
 
 
 @op("x")
-def eig(x: Tensor) -> EigResult:
+def eig(x: AnyArray) -> EigResult:
     """Eigenvalues, in no set order, and eigenvectors of length 1, in columns. Both are complex.
 
     ``(..., n, n) -> (..., n), (..., n, n)``. For a real matrix, an eigenvalue is exactly real, or
     has a positive imaginary part and is followed by its conjugate.
+
+    >>> a = np.array([[0.0, -1.0], [1.0, 0.0]])
+    >>> values, vectors = tg.eig(a)
+    >>> values.imag, np.allclose(a @ vectors, vectors * values)
+    (array([ 1., -1.]), True)
     """
     x = as_matrices(x)
     require_square(x)
@@ -58,8 +63,12 @@ def eig(x: Tensor) -> EigResult:
 
 
 @op("x")
-def eigvals(x: Tensor) -> Tensor:
-    """The eigenvalues of ``eig`` alone: ``(..., n, n) -> (..., n)``."""
+def eigvals(x: AnyArray) -> AnyArray:
+    """The eigenvalues of ``eig`` alone: ``(..., n, n) -> (..., n)``.
+
+    >>> np.sort(tg.eigvals(np.array([[1.0, 5.0], [0.0, 2.0]])))
+    array([1.+0.j, 2.+0.j])
+    """
     x = as_matrices(x)
     require_square(x)
     return EIG(x)[0]

@@ -12,7 +12,7 @@ from tecgen.codegen.scaling import excess, nan_unless, one_or_nan
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import INT32, is_complex, real_part
 from tecgen.ops.checks import require_one_of
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg import jacobi, tridiagonal
 from tecgen.ops.linalg.cotangents import (
     Cotangents,
@@ -44,17 +44,26 @@ class EighResult(NamedTuple):
 
 
 @op("x")
-def eigh(x: Tensor, UPLO: str = "L") -> EighResult:
+def eigh(x: AnyArray, UPLO: str = "L") -> EighResult:
     """Eigenvalues, ascending, and eigenvectors, in columns, of Hermitian matrices.
 
     ``(..., n, n) -> (..., n), (..., n, n)``. Only the triangle that ``UPLO`` names is read.
+
+    >>> a = np.array([[2.0, 1.0], [1.0, 2.0]])
+    >>> values, vectors = tg.eigh(a)
+    >>> values, np.allclose(a @ vectors, vectors * values)
+    (array([1., 3.]), True)
     """
     return EighResult(*EIGH(as_hermitian(x, UPLO)))
 
 
 @op("x")
-def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of ``eigh`` alone: ``(..., n, n) -> (..., n)``."""
+def eigvalsh(x: AnyArray, UPLO: str = "L") -> AnyArray:
+    """The eigenvalues of ``eigh`` alone: ``(..., n, n) -> (..., n)``.
+
+    >>> tg.eigvalsh(np.array([[2.0, 1.0], [1.0, 2.0]]))
+    array([1., 3.])
+    """
     return EIGH(as_hermitian(x, UPLO))[0]
 
 

@@ -17,7 +17,7 @@ from tecgen.codegen.scaling import nan_unless
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL, FLOAT32, real_part
 from tecgen.ir.index import Index
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg.define import NOT_NEEDED, MatrixFunction, by_rows, form
 from tecgen.ops.linalg.matrices import as_matrices, require_square, zeros
 from tecgen.ops.linalg.ranges import MATRIX, exponent_of, peaks, scaled
@@ -29,8 +29,13 @@ _CUBICS_AND_REACH = {True: (2, 0.42), False: (4, 0.65)}
 
 
 @op("x")
-def expm(x: Tensor) -> Tensor:
-    """The matrix exponential: ``(..., n, n) -> (..., n, n)``. Each matrix has its own scaling."""
+def expm(x: AnyArray) -> AnyArray:
+    """The matrix exponential: ``(..., n, n) -> (..., n, n)``. Each matrix has its own scaling.
+
+    >>> tg.expm(np.array([[0.0, 3.0], [0.0, 0.0]]))
+    array([[1., 3.],
+           [0., 1.]])
+    """
     x = as_matrices(x)
     require_square(x)
     return EXPM(x)[0]

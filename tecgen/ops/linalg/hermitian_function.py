@@ -10,7 +10,7 @@ from tecgen.frontend.tracing.pullbacks import variable
 from tecgen.ir import functions as fn, graph
 from tecgen.ir.dtypes import FLOAT64
 from tecgen.ops import reductions
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg import divided_differences
 from tecgen.ops.linalg.define import Composite
 from tecgen.ops.linalg.divided_differences import Elementwise
@@ -19,10 +19,14 @@ from tecgen.ops.linalg.matrices import columns, is_empty, with_diagonal, zeros
 
 
 @op("x", functions=("f",))
-def hermitian_function(f: Elementwise, x: Tensor, UPLO: str = "L") -> Tensor:
+def hermitian_function(f: Elementwise, x: AnyArray, UPLO: str = "L") -> AnyArray:
     """``V @ diag(f(w)) @ V.mH``, for ``w, V = eigh(x, UPLO)`` and a real elementwise ``f``.
 
     Its first and second derivatives are right at close and repeated eigenvalues too.
+
+    >>> tg.hermitian_function(np.sqrt, np.array([[5.0, 4.0], [4.0, 5.0]]))
+    array([[2., 1.],
+           [1., 2.]])
     """
     if not callable(f):
         raise KindError(f"f must be a function, such as tg.sqrt, not {f!r}")
@@ -39,7 +43,7 @@ def hermitian_function(f: Elementwise, x: Tensor, UPLO: str = "L") -> Tensor:
     seconds = mapped(fn.FIXED, divided_differences.second(f, w, firsts)).astype(real)
     core = with_diagonal(zeros(x.extents, real), values) + firsts.astype(real) * change
     twin = v @ (core + QUADRATIC(change, seconds)[0]) @ v.mH
-    return mapped(fn.STAND_IN, v * columns(values) @ v.mH, twin)  # type: ignore[no-any-return]
+    return mapped(fn.STAND_IN, v * columns(values) @ v.mH, twin)
 
 
 def _on_a_copy(f: Elementwise) -> Elementwise:

@@ -12,7 +12,7 @@ from tecgen.codegen.lapack.vectors import along
 from tecgen.codegen.scaling import nan_unless
 from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import real_part
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg import closed_forms, lu
 from tecgen.ops.linalg.define import MatrixFunction, form
 from tecgen.ops.linalg.matrices import as_matrices, identity, require_square
@@ -21,10 +21,14 @@ from tecgen.ops.linalg.substitution import quotient
 
 
 @op("x")
-def inv(x: Tensor) -> Tensor:
+def inv(x: AnyArray) -> AnyArray:
     """The inverse, as accurate as by LU with partial pivoting: ``(..., n, n) -> (..., n, n)``.
 
     A pivot that is exactly zero gives NaN.
+
+    >>> tg.inv(np.array([[2.0, 1.0], [1.0, 1.0]]))
+    array([[ 1., -1.],
+           [-1.,  2.]])
     """
     x = as_matrices(x)
     require_square(x)

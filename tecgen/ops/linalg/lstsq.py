@@ -18,7 +18,7 @@ from tecgen.ir.graph import Form
 from tecgen.ir.index import Index
 from tecgen.ops import reductions
 from tecgen.ops.checks import as_flag, require_one_of
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import householder, rank, ranked_qr, refinement
 from tecgen.ops.linalg.cotangents import Cotangents, masked, nonzeros_by_column, or_zeros
@@ -39,7 +39,7 @@ class LstsqResult(NamedTuple):
 
 @op("x", "y", scalars={"rcond": rank.checked_rcond})
 def lstsq(
-    x: Tensor, y: Tensor, rcond: Any = None, driver: str | None = None, refine: bool = False
+    x: AnyArray, y: AnyArray, rcond: Any = None, driver: str | None = None, refine: bool = False
 ) -> LstsqResult:
     """The shortest ``solution`` that minimises the length of ``x @ solution - y``.
 
@@ -50,6 +50,10 @@ def lstsq(
     The drivers ``"gelsd"`` and ``"gelss"`` return the singular values, and the others none.
     ``"gels"`` judges each column against its own size, for badly scaled problems of full rank.
     ``refine`` improves a fit of full rank until it is the exact one for the given floats.
+
+    >>> design = np.array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]])
+    >>> tg.lstsq(design, np.array([1.0, 3.0, 5.0])).solution
+    array([1., 2.])
     """
     require_one_of(driver, "driver", (None, "gels", "gelsy", "gelsd", "gelss"))
     system, values = System(x, y), driver in ("gelsd", "gelss")

@@ -4,9 +4,8 @@ from typing import Any
 
 from tecgen.codegen.hints import LaneProblem
 from tecgen.codegen.lapack.problem import LapackProblem
-from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import INT64
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import rank, ranked_qr
 from tecgen.ops.linalg.define import NOT_NEEDED, MatrixFunction, form
@@ -15,8 +14,12 @@ from tecgen.ops.linalg.pinv import PINV
 
 
 @op("x", scalars={"rcond": rank.checked_rcond})
-def matrix_rank(x: Tensor, rcond: Any = None) -> Tensor:
-    """The number of singular values that ``pinv`` keeps, as an int64: ``(..., m, n) -> (...)``."""
+def matrix_rank(x: AnyArray, rcond: Any = None) -> AnyArray:
+    """The number of singular values that ``pinv`` keeps, as an int64: ``(..., m, n) -> (...)``.
+
+    >>> print(tg.matrix_rank(np.array([[1.0, 2.0], [2.0, 4.0]])))
+    1
+    """
     x = as_matrices(x)
     return MATRIX_RANK(x, rank.cutoff(rcond, x))[0]
 

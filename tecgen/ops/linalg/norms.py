@@ -14,7 +14,7 @@ from tecgen.ir.dtypes import inexact, is_complex, real_part, widest, working
 from tecgen.ir.functions import GAP
 from tecgen.ir.scalar import Reducer
 from tecgen.ops.checks import as_flag, require_axes, require_one_of
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg.svd import svdvals
 from tecgen.ops.reductions import reduce_over
 from tecgen.ops.shape import moved_last
@@ -22,12 +22,23 @@ from tecgen.ops.shape import moved_last
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-@op("x", out=True)
-def norm(x: Tensor, p: Any = "fro", axis: Any = None, keepdim: bool = False) -> Tensor:
+@op("x")
+def norm(
+    x: AnyArray,
+    p: Any = "fro",
+    axis: Any = None,
+    keepdim: bool = False,
+    *,
+    keepdims: bool = False,
+    out: AnyArray = None,
+) -> AnyArray:
     """A vector norm over one axis, or a matrix norm over two.
 
     With ``axis=None``, a string ``p`` takes the last two axes (or the only one), and a number
     takes the last axis. See ``vector_norm`` and ``matrix_norm`` for the orders.
+
+    >>> tg.norm(np.array([[3.0, 4.0], [5.0, 12.0]]), 2)
+    array([ 5., 13.])
     """
     if axis is None:
         axes = tuple(range(x.ndim))[-2 if isinstance(p, str) else -1 :]
@@ -39,36 +50,54 @@ def norm(x: Tensor, p: Any = "fro", axis: Any = None, keepdim: bool = False) -> 
 
 
 @op("x")
-def vector_norm(x: Tensor, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+def vector_norm(
+    x: AnyArray, axis: Any = None, keepdims: bool = False, ord: float = 2, *, keepdim: bool = False
+) -> AnyArray:
     """``sum(abs(x) ** ord) ** (1 / ord)`` over ``axis``, or over all of ``x``.
 
     An ``ord`` of 0 counts non-zeros; ±inf gives the largest or the smallest magnitude.
+
+    >>> print(tg.vector_norm(np.array([3.0, -4.0]), ord=1))
+    7.0
     """
     return _vector_norm(x, _order(ord, "ord"), several_axes(axis, x.ndim), keepdims)
 
 
 @op("x")
-def matrix_norm(x: Tensor, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+def matrix_norm(
+    x: AnyArray, keepdims: bool = False, ord: Any = "fro", *, keepdim: bool = False
+) -> AnyArray:
     """The norm of each matrix: ``(..., m, n) -> (...)``.
 
     ``"fro"``; ``"nuc"``, the sum of the singular values; or the largest (the smallest, for a
     negative ``ord``) column sum (1), singular value (2) or row sum (inf).
+
+    >>> print(tg.matrix_norm(np.array([[1.0, -2.0], [3.0, 4.0]]), ord=1))
+    6.0
     """
     require_axes(x, "x", 2)
     return _matrix_norm(x, ord, (x.ndim - 2, x.ndim - 1), keepdims, "ord")
 
 
 @op("x", "y")
-def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
-    """The ``p``-norm of all of ``x - y``, which broadcast."""
+def dist(x: AnyArray, y: AnyArray, p: float = 2) -> AnyArray:
+    """The ``p``-norm of all of ``x - y``, which broadcast.
+
+    >>> print(tg.dist(np.array([4.0, 5.0]), np.array([1.0, 1.0])))
+    5.0
+    """
     dtype = inexact(np.result_type(x.dtype, y.dtype))
     gap = elementwise(GAP, x.astype(working(dtype)), y.astype(working(dtype)))
     return _vector_norm(gap, _order(p, "p"), range(gap.ndim), False).astype(real_part(dtype))
 
 
 @op("x")
-def squared_l2_norm(x: Tensor) -> Tensor:
-    """The sum of ``abs(x) ** 2`` over all of ``x``."""
+def squared_l2_norm(x: AnyArray) -> AnyArray:
+    """The sum of ``abs(x) ** 2`` over all of ``x``.
+
+    >>> print(tg.squared_l2_norm(np.array([3.0, 4.0])))
+    25.0
+    """
     dtype = inexact(x.dtype)
 
     def add_squares(term: Any, axes: Sequence[Any]) -> Any:

@@ -15,7 +15,7 @@ from tecgen.frontend.tensors.tensor import Tensor, mapped, node_of
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import real_part
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import rank, ranked_qr
 from tecgen.ops.linalg.cotangents import nan_if_any
@@ -32,12 +32,17 @@ from tecgen.ops.linalg.ranges import exponent_of, or_nan, scaled
 from tecgen.ops.linalg.svd import svdvals
 
 
-@op("x", scalars={"rcond": rank.checked_rcond}, out=True)
-def pinv(x: Tensor, rcond: Any = None, hermitian: bool = False) -> Tensor:
+@op("x", scalars={"rcond": rank.checked_rcond})
+def pinv(
+    x: AnyArray, rcond: Any = None, hermitian: bool = False, *, out: AnyArray = None
+) -> AnyArray:
     """The Moore-Penrose pseudo-inverse: ``(..., m, n) -> (..., n, m)``.
 
     ``rcond`` defaults to ``eps * (min(m, n) + sqrt(max(m, n)))``. With ``hermitian``, only the
     lower triangle is read.
+
+    >>> tg.pinv(np.array([[3.0], [4.0]]))
+    array([[0.12, 0.16]])
     """
     x = as_matrices(x)
     if as_flag(hermitian, "hermitian"):

@@ -9,7 +9,7 @@ from tecgen.frontend.tensors.tensor import Tensor, mapped
 from tecgen.ir import functions as fn
 from tecgen.ir.dtypes import is_complex
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg.cotangents import Cotangents, resolved, skew
 from tecgen.ops.linalg.define import Composite
@@ -33,12 +33,17 @@ class PolarResult(NamedTuple):
 
 
 @op("x")
-def polar(x: Tensor, special: bool = False) -> PolarResult:
+def polar(x: AnyArray, special: bool = False) -> PolarResult:
     """``x = unitary @ positive``: ``(..., m, n) -> (..., m, n), (..., n, n)``.
 
     ``unitary`` is the nearest matrix with orthonormal columns, or rows if it is wide, and
     ``positive`` is Hermitian and semidefinite. With ``special``, for a real square ``x``,
     ``unitary`` is the nearest rotation, and ``positive`` may have one negative eigenvalue.
+
+    >>> rotation, stretch = tg.polar(np.array([[3.0, -4.0], [4.0, 3.0]]))
+    >>> rotation
+    array([[ 0.6, -0.8],
+           [ 0.8,  0.6]])
     """
     x, special = as_matrices(x), as_flag(special, "special")
     if special:

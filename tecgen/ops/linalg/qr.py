@@ -16,7 +16,7 @@ from tecgen.ir.functions import CORRECTED
 from tecgen.ir.graph import Form
 from tecgen.ir.scalar import equal
 from tecgen.ops.checks import require_one_of
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import householder, strip_qr
 from tecgen.ops.linalg.cotangents import Cotangents, leading_columns, or_zeros, resolved
@@ -39,11 +39,15 @@ class QRResult(NamedTuple):
 
 
 @op("x")
-def qr(x: Tensor, mode: str = "reduced") -> QRResult | Tensor:
+def qr(x: AnyArray, mode: str = "reduced") -> AnyArray:
     """``x = Q @ R``, with ``Q`` orthonormal, ``R`` upper triangular, and LAPACK's signs.
 
     ``(..., m, n) -> (..., m, r), (..., r, n)``, where ``r`` is ``min(m, n)``, or ``m`` for
     ``mode="complete"``. ``mode="r"`` returns ``R`` alone.
+
+    >>> q, r = tg.qr(np.array([[3.0], [4.0]]))
+    >>> q.T, r
+    (array([[-0.6, -0.8]]), array([[-5.]]))
     """
     x = as_matrices(x)
     require_one_of(mode, "mode", ("reduced", "complete", "r"))

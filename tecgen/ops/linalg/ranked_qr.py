@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from tecgen.codegen.hints import Array, LaneProblem, Value
 from tecgen.codegen.lapack.problem import LapackProblem, runs_unthreaded
 from tecgen.codegen.lapack.vectors import along, normalize_columns, squared_length
-from tecgen.frontend.transforms.control import cond
 from tecgen.ir.dtypes import BOOL, FLOAT64, INT64, real_part, widest
 from tecgen.ir.index import Index
 from tecgen.ops import reductions
@@ -257,6 +256,8 @@ class QrOnGpu:
             left_out, s = zeros((*batch, 1, y.extents[-1]), real), zeros((*batch, n, 1), real)
             solution = zeros((*batch, *y.extents[-2:]), y.dtype)
             return Truncation(one, solution, left_out, zeros(one.extents, INT64) + n, s)
+
+        from tecgen.frontend.transforms.control import cond  # a warm start on a CPU needs none
 
         found = (
             by_svd()

@@ -13,7 +13,7 @@ from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import FLOAT64, is_complex, real_part, widest
 from tecgen.ir.graph import Form
 from tecgen.ops import reductions
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import log, sign, where
 from tecgen.ops.linalg import det
 from tecgen.ops.linalg.cotangents import Cotangents
@@ -29,10 +29,14 @@ class SlogdetResult(NamedTuple):
 
 
 @op("x")
-def slogdet(x: Tensor) -> SlogdetResult:
+def slogdet(x: AnyArray) -> SlogdetResult:
     """``det(x) = sign * exp(logabsdet)``, with no overflow: ``(..., n, n) -> (...), (...)``.
 
     A pivot that is exactly zero gives 0 and -inf.
+
+    >>> sign, logabsdet = tg.slogdet(np.diag([-1e200, 1e200]))
+    >>> print(sign, round(logabsdet / np.log(10)))
+    -1.0 400
     """
     x = as_matrices(x)
     require_square(x)

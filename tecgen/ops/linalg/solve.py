@@ -11,7 +11,7 @@ from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.lapack.right_sides import RightSides
 from tecgen.codegen.scaling import excess
 from tecgen.frontend.tensors.tensor import Tensor
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.linalg import lu
 from tecgen.ops.linalg.cotangents import masked, nonzeros_by_column
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
@@ -22,11 +22,14 @@ from tecgen.ops.linalg.systems import SideBySide, System, finite_columns
 
 
 @op("x", "y")
-def solve(x: Tensor, y: Tensor) -> Tensor:
+def solve(x: AnyArray, y: AnyArray) -> AnyArray:
     """``inv(x) @ y``, by LU with partial pivoting: ``(..., n, n), (..., n, k) -> (..., n, k)``.
 
     Batch axes broadcast, and a 1-D ``y`` drops the ``k`` axis. A pivot that is exactly zero
     gives NaN.
+
+    >>> tg.solve(np.array([[2.0, 1.0], [1.0, 3.0]]), np.array([4.0, 7.0]))
+    array([1., 2.])
     """
     system = System(x, y)
     require_square(system.x)

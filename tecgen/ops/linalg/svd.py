@@ -15,7 +15,7 @@ from tecgen.ir.dtypes import BOOL, INT32, is_complex, real_part
 from tecgen.ir.graph import Form
 from tecgen.ir.index import estimate
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg import bidiagonal, householder, jacobi
 from tecgen.ops.linalg.bidiagonal import Factors
@@ -47,19 +47,28 @@ class SVDResult(NamedTuple):
 
 
 @op("x")
-def svd(x: Tensor, full_matrices: bool = False) -> SVDResult:
+def svd(x: AnyArray, full_matrices: bool = False) -> SVDResult:
     """``x = U @ diag(S) @ Vh``, with ``S`` descending and ``U`` and ``Vh`` orthonormal.
 
     ``(..., m, n) -> (..., m, r), (..., r), (..., r, n)`` for ``r = min(m, n)``;
     ``full_matrices`` makes ``U`` and ``Vh`` square.
+
+    >>> a = np.array([[3.0, 0.0], [0.0, -4.0]])
+    >>> u, s, vh = tg.svd(a)
+    >>> s, np.allclose(u * s @ vh, a)
+    (array([4., 3.]), True)
     """
     x, full = as_matrices(x), as_flag(full_matrices, "full_matrices")
     return SVDResult(*SVD(x, full=full))
 
 
 @op("x")
-def svdvals(x: Tensor) -> Tensor:
-    """The singular values, descending: ``(..., m, n) -> (..., min(m, n))``."""
+def svdvals(x: AnyArray) -> AnyArray:
+    """The singular values, descending: ``(..., m, n) -> (..., min(m, n))``.
+
+    >>> tg.svdvals(np.array([[3.0, 0.0], [0.0, -4.0]]))
+    array([4., 3.])
+    """
     return SVDVALS(as_matrices(x))[0]
 
 

@@ -18,7 +18,7 @@ from tecgen.frontend.tensors.tensor import Tensor
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.index import Index
 from tecgen.ops.checks import as_flag
-from tecgen.ops.define import op
+from tecgen.ops.define import AnyArray, op
 from tecgen.ops.elementwise import where
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
 from tecgen.ops.linalg.matrices import require_square
@@ -31,12 +31,15 @@ _MAX_UNCOPIED_SIDES = 4
 
 @op("x", "y")
 def solve_triangular(
-    x: Tensor, y: Tensor, lower: bool = False, unit_diagonal: bool = False
-) -> Tensor:
+    x: AnyArray, y: AnyArray, lower: bool = False, unit_diagonal: bool = False
+) -> AnyArray:
     """``inv(x) @ y`` for the upper triangle of ``x``, or the ``lower``, by substitution.
 
     Shapes are those of ``solve``. With ``unit_diagonal``, the diagonal is taken to be 1, and is not
     read either. A zero on the diagonal gives NaN.
+
+    >>> tg.solve_triangular(np.array([[2.0, 1.0], [0.0, 3.0]]), np.array([4.0, 6.0]))
+    array([1., 2.])
     """
     lower, unit = as_flag(lower, "lower"), as_flag(unit_diagonal, "unit_diagonal")
     system = System(x, y)

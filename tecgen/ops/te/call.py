@@ -30,6 +30,12 @@ def call_te(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     Each of them, also within a list or a tuple, reaches ``fn`` as a placeholder, and any other
     argument as it is. The expressions that ``fn`` builds become tecgen's, so they are fused,
     scheduled, differentiated and exported. One that cannot be read is a ``TypeError``.
+
+    >>> from tvm import te
+    >>> def doubled(x):
+    ...     return te.compute(x.shape, lambda i: 2 * x[i])
+    >>> tg.call_te(doubled, np.array([1.0, 2.0]))
+    array([2., 4.])
     """
     if is_read_by_dynamo():
         return _of_any_function(fn, *args, **kwargs)

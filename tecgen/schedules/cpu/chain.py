@@ -54,6 +54,7 @@ class ItemPerLane(CpuRule[Chain]):
 
     def apply(self, module: CpuModule, stage: Chain, knobs: Knobs) -> None:
         from tecgen.codegen.lanes.refills import Parts, WaitingRoom
+        from tecgen.schedules.witness import Witness
 
         width, refills = knobs.width, stage.batch is not None and getattr(knobs, "refill", 0) > 0
         tables = [(x, n) for x, n in stage.passed_tables if x.results[n] not in stage.staged]
@@ -62,21 +63,29 @@ class ItemPerLane(CpuRule[Chain]):
         work = 0 if stage.batch is None else sum(map(_work, stage.steps))
         with module.threads(grained(work, knobs.grain)) as k:
             writer, parts = k.group(code, width), Parts(code, width)
+            witness = Witness(k, code.statements, stage.batch, width)
             if stage.batch is None:
-                writer.run(code.statements, 0)
+                with witness.unless_stopped():
+                    writer.run(code.statements, 0)
+                    witness.after(code.statements, 0)
                 return
             items, block = _Items(k, code, width), WaitingRoom(k, writer, parts, width)
             for start, count in _blocks(k, ix.ceil_div(stage.batch, width), parts.groups):
                 for run, loop in itertools.zip_longest(parts.runs, parts.loops):
                     for number in block.groups(count):
                         first, is_first = k.let((start + number) * width), run is parts.runs[0]
-                        if is_first:
-                            items.load(first)
-                        writer.run(run, first, items.lookahead(first) if is_first else None)
-                        if loop is None:
-                            items.store(first)
+                        with witness.unless_stopped():
+                            if is_first:
+                                items.load(first)
+                            writer.run(run, first, items.lookahead(first) if is_first else None)
+                            if loop is None:
+                                items.store(first)
+                            witness.after(run, first)
                     if loop:
-                        block.repeat(loop, count)
+                        with witness.unless_stopped():
+                            block.repeat(loop, count)
+                            firsts = ((start + number) * width for number in block.groups(count))
+                            witness.after_refills(loop, firsts)
 
 
 def _blocks(k: CpuBuilder, groups: Index, length: int) -> Iterator[tuple[Index, Index]]:

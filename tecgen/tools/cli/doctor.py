@@ -20,7 +20,7 @@ from tecgen.tools.cli import cache
 from tecgen.version import VERSION
 
 _REQUIRED = ("apache-tvm", "apache-tvm-ffi", "apache-tvm-ffi-orcjit", "numpy", "scipy")
-_OPTIONAL = ("torch", "jax")
+_OPTIONAL = ("torch", "jax", "pandas", "xarray", "dask")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -27,6 +27,10 @@ def tune(
     Each is a ``Spec``, an example array, or a static value. The search ends after ``trials`` new
     candidates or ``seconds``, and with neither after 30 seconds. It resumes from ``log``, which
     is by default the user's own: the one that later calls read.
+
+    >>> tuned = tg.tune(tg.t, tg.Spec((300, 200), "float32"), trials=2, log="tuning.jsonl")
+    >>> tuned.trials, tuned.tuned_seconds <= tuned.default_seconds
+    (2, True)
     """
     from tecgen.frontend.tensors.blame import blame
     from tecgen.tools.tuning import device, workload

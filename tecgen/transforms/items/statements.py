@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from tecgen.ir import functions as fn, graph, scalar
-from tecgen.ir.graph import Input, Node, Primitive
+from tecgen.ir.graph import Input, Loop, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction, applies
 from tecgen.ir.updates import EVERYWHERE
@@ -86,6 +86,7 @@ class Repeat:
     that follows take nothing from before but memory, so its items can change lanes.
     """
 
+    source: Loop
     time: Var
     count: Index | None
     test: Scalar | None

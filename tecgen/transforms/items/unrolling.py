@@ -324,7 +324,7 @@ class _Writer:
             self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
         facts = [*given], memory, work, flag, loop.most_steps, loop.is_unordered
-        outer.append(Repeat(counter, count, test, self._out, *facts))
+        outer.append(Repeat(loop, counter, count, test, self._out, *facts))
         self._out = outer
         for result, held in zip(loop.results, (*carries, *stacks), strict=True):
             self._tensors[result] = held

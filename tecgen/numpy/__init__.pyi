@@ -1,0 +1,3 @@
+from numpy import *  # noqa: F403
+
+__array_api_version__: str
