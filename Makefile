@@ -17,7 +17,7 @@ ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/frontend/t
 	$(addprefix tests/numpy_code/test_,$(addsuffix .py,ufuncs user_functions assignment)) \
 	tests/numpy_code/test_functions.py::test_compiled_code_gives_numpys_results
 
-.PHONY: demo test test-all test-gpu rehearse-gpu fuzz lint bench bench-eigen plot tuning-logs
+.PHONY: demo test test-all test-gpu rehearse-gpu fuzz lint types docs bench bench-eigen plot tuning-logs
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
@@ -46,6 +46,16 @@ lint: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The examples, the manual's snippets and the docstrings' examples, checked as a user's code.
+types: $(VENV)/.has-$(EXTRAS) $(VENV)/.has-types
+	$(BIN)/python tests/snippets.py build/snippets
+	$(BIN)/mypy --config-file tests/typing/mypy.ini
+	$(BIN)/pyright --project tests/typing --pythonpath $(BIN)/python
+
+# The site, in build/site. A broken link fails it.
+docs: $(VENV)/.has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 bench: $(VENV)/.has-peers
 	$(BIN)/tecgen bench

@@ -1,5 +1,6 @@
 """Uses each part of an installed tecgen once, in a folder that is not the checkout."""
 
+import runpy
 import sys
 from importlib import resources, util
 from pathlib import Path
@@ -11,9 +12,15 @@ import tecgen as tg
 
 package = resources.files(tg)
 assert Path(tg.__file__).is_relative_to(sys.prefix)
-assert not util.find_spec("torch") and not util.find_spec("jax")
-assert (package / "py.typed").is_file()
+assert not any(
+    map(util.find_spec, ["torch", "jax", "numba", "pandas", "xarray", "dask", "matplotlib"])
+)
+assert all((package / name).is_file() for name in ["py.typed", "__init__.pyi", "numpy/linalg.pyi"])
 assert any(path.name.endswith(".jsonl") for path in (package / "tuning_logs").iterdir())
+
+readme = (Path(__file__).parents[1] / "README.md").read_text()
+Path("first.py").write_text(readme.split("```python\n")[1].split("```")[0])
+runpy.run_path("first.py")
 
 small, large = np.diag([2.0, 4]), np.random.default_rng(0).standard_normal((90, 70))
 assert_allclose(tg.pinv(small), np.diag([0.5, 0.25]))
@@ -27,6 +34,7 @@ def running_total(xs):
 
 
 assert_allclose(running_total(large), large.cumsum(axis=1), atol=1e-12)
+assert_allclose(tg.vectorize(np.sum, "(n)->()", progress=True)(large), large.sum(axis=1))
 
 assert "Lapack" in tg.lower(tg.svdvals, large).schedule
 assert_allclose(tg.svdvals(large), np.linalg.svdvals(large))

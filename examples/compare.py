@@ -30,7 +30,9 @@ def least_squares_methods(xp):
         solve_upper = functools.partial(xp.linalg.solve_triangular, upper=True)
         own = [lambda a, b: xp.linalg.lstsq(a, b, driver="gels").solution]
     elif xp.__name__ == "jax.numpy":
-        from jax.scipy.linalg import solve_triangular as solve_upper
+        from jax.scipy.linalg import solve_triangular
+
+        solve_upper = solve_triangular
     return [by_qr, by_augmented_r, *own]
 
 
@@ -43,7 +45,7 @@ def check(ours, plain, arrays):
         np.testing.assert_allclose(result, truth, rtol=0, atol=tolerance)
 
 
-_calls = []
+_calls: list = []
 
 
 def _prepare(library, ours, plain, make_data):

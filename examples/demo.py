@@ -42,7 +42,7 @@ def show_generated_code() -> None:
 
 
 def show_hard_inputs() -> None:
-    large = np.float32([5e25, 12e25])
+    large = np.array([5e25, 12e25], np.float32)
     rank_one = (0.1 * np.outer([1, 2, 3], [1, 3, 7])).astype(np.float32)
     print(f"\n{'float32 input':<42}{'exact':>10}{'tecgen':>10}{'NumPy':>10}")
     with warnings.catch_warnings(action="ignore"):

@@ -42,7 +42,8 @@ def phantom(grid=GRID):
 
     x, y, z = np.meshgrid(*(np.linspace(-1, 1, n) for n in grid), indexing="ij")
     radius = np.hypot(x, y) + 1e-9
-    density = sum(np.exp(-(((radius - ring) / 0.1) ** 4)) for ring in (0.35, 0.75))[..., None]
+    rings = (radius[..., None] - [0.35, 0.75]) / 0.1
+    density = np.exp(-(rings**4)).sum(-1, keepdims=True)
     along = (np.stack([-y, x, 0 * z], -1) / radius[..., None]) @ g.T
     decay = (g * g).sum(1) * (0.8 - 0.5 * density) + 1.4 * density * along**2
     return abs(np.exp(-decay) + 0.01 * random.standard_normal(decay.shape)), design

@@ -181,3 +181,12 @@ def test_a_tangent_must_match_its_primal():
         tg.jvp(np.sin, (X,), (X[1:],))
     with pytest.raises(TypeError, match="must be tuples"):
         tg.jvp(np.sin, X, X)
+
+
+def test_jvp_reads_the_source_of_its_function():
+    def halved(x):
+        while x > 1:
+            x = x / 2
+        return x
+
+    assert tg.jvp(halved, (6.0,), (1.0,)) == (0.75, 0.125)
