@@ -13,11 +13,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def snippets(page):
-    """A block that imports nothing goes on from the one before it."""
-    found = []
-    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
-        found.append(code if re.match("import |from ", code) else found.pop() + "\n\n" + code)
-    return found
+    """The tutorial's blocks make one program, and any other block stands by itself."""
+    blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+    return ["\n\n".join(blocks)] if page.stem == "tutorial" else blocks
 
 
 if __name__ == "__main__":

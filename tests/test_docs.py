@@ -6,6 +6,9 @@ import pytest
 from snippets import PAGES, ROOT, snippets
 
 import tecgen as tg
+from tecgen.frontend.calls.function import trace_specs
+from tecgen.ir import printer
+from tecgen.transforms import lowering
 
 SNIPPETS = [pytest.param(code, id=page.name) for page in PAGES for code in snippets(page)]
 
@@ -34,3 +37,26 @@ def test_the_example_in_a_docstring_prints_what_it_shows(name, tmp_path, monkeyp
 def test_every_public_name_is_documented():
     page = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in tg.__all__ if not re.search(rf"`(tg\.)?{name}\b", page)] == []
+
+
+def test_the_architecture_page_shows_the_real_ir():
+    def shrink(x):
+        while x > 1:
+            x = np.sqrt(x) / 2
+        return x
+
+    one, many = tg.Spec((), "float64"), tg.Spec(("n",), "float64")
+    mapped = tg.lower(tg.vmap(shrink), many, target="cpu:x86-64-v3")
+    traced = trace_specs(tg.vmap(shrink), [many]).checked
+    real = [
+        tg.lower(shrink, one).expression,
+        mapped.expression,
+        tg.lower(tg.grad(lambda x: np.sqrt(x) / 2), one).expression,
+        printer.show(lowering.lower(traced)),
+        mapped.schedule,
+        mapped.schedule,
+    ]
+    shown = re.findall(r"(?s)```text\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text())
+    for block, text in zip(shown[1:-1], real, strict=True):
+        block, text = (" ".join(re.sub(r"v_\d+", "v", x).split()) for x in (block, text))
+        assert block in text

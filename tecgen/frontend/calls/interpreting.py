@@ -23,7 +23,7 @@ def interpreted() -> Iterator[None]:
 
     So ``pdb`` and coverage work. Derivatives still compile.
 
-    >>> seen = []
+    >>> seen: list[float] = []
     >>> @tg.vmap
     ... def double(x):
     ...     seen.append(float(x))
