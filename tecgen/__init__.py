@@ -28,6 +28,8 @@ __all__ = [name for name in _names if name not in ("numpy", "scipy")]
 
 
 def __getattr__(name: str) -> Any:
+    if name not in _names:
+        raise AttributeError(f"module 'tecgen' has no attribute {name!r}")
     found = _imported(name)
     found.__module__ = __name__  # so a pickle names it by its public path, wherever its code moves
     return found

@@ -23,7 +23,7 @@ from tecgen.frontend.tensors.blame import blame
 from tecgen.frontend.tensors.numbers import WeakNumber, is_weak
 from tecgen.frontend.tensors.shapes import broadcast_shapes
 from tecgen.frontend.tensors.sharing import is_written
-from tecgen.frontend.tensors.tensor import Tensor, node_of
+from tecgen.frontend.tensors.tensor import Tensor, node_of, not_an_array
 from tecgen.frontend.tensors.transcripts import Transcript
 from tecgen.frontend.tracing.tracer import is_value
 from tecgen.frontend.transforms.mapping import Mapper
@@ -65,6 +65,9 @@ def vectorize(function: Any = None, signature: str | None = None, progress: bool
     """
     if function is None:
         return functools.partial(vectorize, signature=signature, progress=progress)
+    if isinstance(function, str | list):
+        advice = 'As a decorator, write @tg.vectorize(signature="(n)->()"), with no types.'
+        raise KindError(f"vectorize needs a function, not {function!r}", advice)
     own = Broadcaster(function, signature, progress)
     made = Compiled(own, vectorize, function, signature, progress)
     made.mapped_axes, made.in_python = lambda _: {}, own.in_python
@@ -184,6 +187,9 @@ class Broadcaster:
 
     def _data(self, values: Mapping[str, Any]) -> list[str]:
         """The names of the arrays, and of as many Python numbers as must count as arrays."""
+        for name, x in values.items():
+            if hasattr(x, "__array__") and not isinstance(x, type) and not is_value(x):
+                raise not_an_array(x, name.rstrip("="))
         names = [n for n, x in values.items() if is_value(x) or isinstance(x, list | tuple | range)]
         wanted, numbers = self._call.given, [n for n in names if is_weak(values[n])]
         if wanted is None:

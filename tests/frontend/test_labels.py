@@ -73,6 +73,11 @@ def test_what_is_no_array_of_numbers_in_memory_is_refused(make, message):
         add(make(), 1)
 
 
+def test_vectorize_names_an_array_that_is_not_in_memory():
+    with pytest.raises(TypeError, match=r"p must be an array, .*For a Dask array"):
+        rows(CUBE.chunk().data, np.ones(3))
+
+
 def test_a_write_arrives_or_is_refused():
     @tg.jit
     def clear(x):

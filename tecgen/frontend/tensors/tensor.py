@@ -91,6 +91,9 @@ class Traced:
     """
 
     __hash__ = None  # type: ignore[assignment]
+    __pandas_priority__ = (
+        5000  # so `series * tensor` gets our error, and not one from within pandas
+    )
     _from_list: Callable[[Any], Tensor]
 
     __add__, __radd__ = _operator("ADD"), _operator("ADD", swap=True)
@@ -602,6 +605,8 @@ def not_an_array(value: Any, name: str) -> KindError:
     advice = [f"Convert it with np.asarray({name})."] if convertible else []
     if hasattr(type(value), "map_blocks"):
         advice = [f"For a Dask array, use {name}.map_blocks(function), or {name}.compute()."]
+    elif hasattr(type(value), "data_vars"):
+        advice = ["Pass its variables, each by itself."]
     elif hasattr(type(value), "read_direct"):
         advice = [f"Read an HDF5 dataset first, whole as {name}[...] or in slices."]
     elif hasattr(type(value), "__array__"):

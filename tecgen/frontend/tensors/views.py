@@ -96,6 +96,7 @@ def wrapped(index: Any, extent: Index, axis: int) -> Index:
         raise KindError(
             f"a tensor cannot be indexed by a {type(index).__name__}",
             "Use integers, slices, None, ..., integer arrays, or the indices of tg.compute.",
+            *["To use a DataFrame's names, pass dict(frame)."] * isinstance(index, str),
         )
     number = as_int(index, "an index")
     if isinstance(extent, int) and not -extent <= number < extent:

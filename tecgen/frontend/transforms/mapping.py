@@ -40,6 +40,8 @@ from tecgen.transforms.batching import Batching
 if TYPE_CHECKING:
     from tecgen.frontend.transforms.hints import MappedFunction, MappingDecorator
 
+_TO_SHARE = "Give None in in_axes for what all items share."
+
 
 @overload
 def vmap(
@@ -164,7 +166,9 @@ class Mapper:
         with blame("vmap"), at_users_line():
             if not axes:
                 raise OptionError("no argument is mapped", "Give an axis for one in in_axes.")
-            common_length(items.wholes, "the mapped axes", lambda name: f" along axis {axes[name]}")
+            common_length(
+                items.wholes, "the mapped axes", lambda name: f" along axis {axes[name]}", _TO_SHARE
+            )
         function = context.rebound(self._call.function)
         own = {
             n for n, x in values.items() if any(at in axes for at, _ in trees.named_leaves(x, n))
@@ -223,7 +227,7 @@ def _with_axes(axes: Any, tree: Any, name: str, side: str) -> Iterator[tuple[str
 
 def _on(axis: int, ndim: int, name: str) -> int:
     if not -ndim <= axis < ndim:
-        advice = "Give None in in_axes for what all items share."
+        advice = f"{_TO_SHARE} A number can also be a keyword."
         raise ShapeError(
             f"{name.replace('=', '')} has no axis {axis} to map: it has {ndim}", advice
         )
@@ -231,7 +235,7 @@ def _on(axis: int, ndim: int, name: str) -> int:
 
 
 def common_length(
-    wholes: Mapping[str, Any], what: str, detail: Callable[[str], str] = lambda _: ""
+    wholes: Mapping[str, Any], what: str, detail: Callable[[str], str] = lambda _: "", *advice: str
 ) -> Index:
     """Of the first axes."""
     (first, model), *others = wholes.items()
@@ -239,7 +243,8 @@ def common_length(
         if node.shape[0] != model.shape[0]:
             raise ShapeError(
                 f"{what} disagree: {first} has {model.shape[0]}{detail(first)}, "
-                f"but {name} has {node.shape[0]}{detail(name)}".replace("=", "")
+                f"but {name} has {node.shape[0]}{detail(name)}".replace("=", ""),
+                *advice,
             )
     return model.shape[0]  # type: ignore[no-any-return]
 
