@@ -55,7 +55,10 @@ class Choice:
         return self.rule.checked_code(self.subject, target, Knobs(**self.knobs))
 
     def emit(self, module: object) -> None:
-        self.rule.apply(module, self.subject, Knobs(**self.knobs))
+        from tecgen.schedules.witness import unless_interrupted  # it needs TVM
+
+        with unless_interrupted(module):
+            self.rule.apply(module, self.subject, Knobs(**self.knobs))
 
     def __str__(self) -> str:
         settings = [f"{name}={value}" for name, value in self.knobs.items()]

@@ -69,10 +69,13 @@ class RowBlocks:
         return f"RowBlocks(axes={self.axes}, rows={self.rows}, {', '.join(map(str, self.members))})"
 
     def emit(self, module: CpuModule) -> None:
+        from tecgen.schedules.witness import unless_interrupted  # it needs TVM
+
         *outer, length = self.steps[0].shape[: self.axes]
         sizes = [Symbol(f"#block{n}", self.rows) for n in range(self.axes + 1)]
         local = _localized(self.steps, sizes[:-1], sizes[-1])
-        with module.threads(sum(Stage(step).work for step in self.steps)) as k:
+        work = sum(Stage(step).work for step in self.steps)
+        with unless_interrupted(module), module.threads(work) as k:
             _place_in_scratch(k, [*local.values()], {local[x] for x in self.writes}, self.rows)
             for *at, number in k.each([*outer, ix.ceil_div(length, self.rows)]):
                 first = number * self.rows

@@ -64,6 +64,14 @@ class _Notebook:
         return self._fields.shifted(int(field)).address()
 
 
+def unless_interrupted(module: Any) -> AbstractContextManager[None]:
+    """Around a stage. An interrupted one leaves results unwritten, which no index may come from."""
+    if not can_be_interrupted(module):
+        return nullcontext()
+    is_stopped = _Notebook(module.main, module.watch()).is_stopped()
+    return module.main.when(~is_stopped)  # type: ignore[no-any-return]
+
+
 @contextmanager
 def stage_by_stage(module: Any, loop: Loop) -> Iterator[None]:
     """Around a loop that the entry function runs."""
@@ -72,9 +80,8 @@ def stage_by_stage(module: Any, loop: Loop) -> Iterator[None]:
         return
     f, number = module.main, _number_of(loop, module)
     notebook = _Notebook(f, module.watch())
-    was_stopped = notebook.is_stopped()
     yield
-    with f.when(notebook.is_stopped() & ~was_stopped, is_rare=True):
+    with f.when(notebook.is_stopped(), is_rare=True):
         notebook.note(number, 0, 0, -1)
         if loop.tests and len(shape := loop.results[0].shape) == 1:
             f.emit(declare(buffer := flat_buffer("tests", BOOL), module.pointer(loop.results[0])))

@@ -203,6 +203,8 @@ class Mapper:
 
 
 def _with_a_bar(call: Resolved) -> Any:
+    if BATCH.name not in call.plan.sizes:  # its items are constants of the trace
+        return call.run()
     if call.plan.device is None:
         return call._replace(plan=PlanInPieces(call.plan)).run()
     # A GPU's bits can depend on the size of the batch, so that stays whole.
