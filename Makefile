@@ -48,7 +48,7 @@ lint: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/lint-imports
 
 # The examples, the manual's snippets and the docstrings' examples, checked as a user's code.
-types: $(VENV)/.has-$(EXTRAS) $(VENV)/.has-types
+types: $(VENV)/.has-dev,peers $(VENV)/.has-types
 	$(BIN)/python tests/snippets.py build/snippets
 	$(BIN)/mypy --config-file tests/typing/mypy.ini
 	$(BIN)/pyright --project tests/typing --pythonpath $(BIN)/python

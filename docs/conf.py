@@ -12,6 +12,7 @@ project, release, html_title = "tecgen", VERSION, "tecgen"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md"]
+exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 autodoc_typehints = "none"
 html_theme = "furo"

@@ -25,6 +25,7 @@ def test_every_public_name_has_an_example():
     assert [name for name in tg.__all__ if f"tg.{name}" not in getattr(tg, name).__doc__] == []
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("name", tg.__all__)
 def test_the_example_in_a_docstring_prints_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import batched
+import lazy_loader
 import numpy as np
 import precompiled
 from checks import CHECKS, FROM_C
@@ -59,7 +60,8 @@ def allowed_ulps(name: str) -> int:
 def write(folder: Path, target: str) -> None:
     folder.mkdir(parents=True)
     ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(tg.__file__).parent, folder / "tecgen", ignore=ignored)
+    for package in (tg, lazy_loader):  # importing tecgen needs that one
+        shutil.copytree(Path(package.__file__).parent, folder / package.__name__, ignore=ignored)
     for path in set(HERE.glob("*.py")) - {Path(__file__)}:
         shutil.copy(path, folder)
 

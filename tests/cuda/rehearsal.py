@@ -91,7 +91,7 @@ def _normal(name):
 
 def become_the_gpu_machine(folder, is_brief):
     """Hides every package that neither NumPy nor PyTorch needs, and installs the mock."""
-    allowed = _with_requirements("numpy", "torch") | {"tecgen"}
+    allowed = _with_requirements("numpy", "torch") | {"tecgen", _normal("lazy_loader")}
     owners = metadata.packages_distributions().items()
     hidden = {name for name, found in owners if allowed.isdisjoint(map(_normal, found))}
 

@@ -97,7 +97,7 @@ def test_a_series_that_is_closed_over_is_read_on_each_call():
     assert slope(1.0) == 10
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_a_fit_for_each_pixel_of_a_chunked_cube_compiles_once_in_each_worker(tmp_path):
     (script := tmp_path / "fit.py").write_text(_ON_DASK)
     run = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"

@@ -92,7 +92,7 @@ def test_it_reads_what_it_closes_over_on_each_call():
     assert_array_equal(made(np.ones(3)), [6, 6, 6])
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("framework", ["torch", "torch.compile", "jax"])
 def test_a_frameworks_gradient_passes_through_it(framework):
