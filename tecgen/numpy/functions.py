@@ -24,7 +24,8 @@ def call_vectorized(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         positional = [*map(own.pop, range(len(args)))]
         return traceable(wrapper.pyfunc)(*positional, **own)
 
-    found = Broadcaster(function, wrapper.signature)(*map(given.get, keys))
+    each = Broadcaster(function, wrapper.signature, has_otypes=bool(wrapper.otypes))
+    found = each(*map(given.get, keys))
     results = found if isinstance(found, tuple) else (found,)
     dtypes = wrapper.otypes or [x.dtype for x in results]
     pairs = zip(results, dtypes, strict=True)

@@ -84,9 +84,9 @@ class _RowOf(NamedTuple):
 class _OneItem(Call):
     """Calls the function as ``np.vectorize`` does, and holds its results to the signature."""
 
-    def __init__(self, function: Function, signature: str | None) -> None:
+    def __init__(self, function: Function, signature: str | None, has_otypes: bool) -> None:
         super().__init__(function, "vectorize")
-        self.signature = signature
+        self.signature, self._has_otypes = signature, has_otypes
         self.given: Cores | None = None
         self._made: Cores | None = None
         if signature is not None:
@@ -136,7 +136,8 @@ class _OneItem(Call):
         """NumPy gets the values from Python's numbers, and the dtypes from a call on its own."""
         found = super()._invoked({**values, **{n: _as_pythons(x) for n, x in items.items()}})
         results = found if isinstance(found, tuple) else (found,)
-        if all(x.dtype.char in "ldD" for x in items.values()) or not all(map(is_value, results)):
+        are_pythons = all(x.dtype.char in "ldD" for x in items.values())
+        if are_pythons or self._has_otypes or not all(map(is_value, results)):
             return found
         scalars = {name: as_operand(x)[()] for name, x in values.items() if is_weak(x)}
         with context.inside(number=context.only_once):  # nothing of this call is run
@@ -149,8 +150,14 @@ class _OneItem(Call):
 class Broadcaster:
     """Flattens the arguments of a call, maps the function, and gives the results their shapes."""
 
-    def __init__(self, function: Function, signature: str | None, progress: bool = False) -> None:
-        self._call = call = _OneItem(function, signature)
+    def __init__(
+        self,
+        function: Function,
+        signature: str | None,
+        progress: bool = False,
+        has_otypes: bool = False,
+    ) -> None:
+        self._call = call = _OneItem(function, signature, has_otypes)
         self._mapped = Mapper(call, 0, 0, progress, call.axes).compiled
         self._in_a_graph = Dispatcher(
             call.name,

@@ -53,6 +53,11 @@ def test_it_gives_what_numpys_vectorize_gives(case, within):
     assert_as_undecorated(lambda way: run(tg.vectorize if way is tg.jit else np.vectorize))
 
 
+def test_numpys_own_keeps_its_otypes_in_a_compiled_function():
+    wide = np.vectorize(lambda x: x * 100, otypes=[int])
+    assert tg.jit(lambda x: wide(x))(np.uint8([2, 250])).tolist() == [200, 25_000]
+
+
 def test_every_shape_of_batch_shares_one_kernel():
     made = tg.vectorize(signature="(n),(n)->()")(distance)
     b = random(7)
