@@ -1,6 +1,6 @@
 """NumPy's functions that apply a user's: ``vectorize`` and ``piecewise``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,11 @@ from tecgen.ir.dtypes import BOOL
 from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import implements
 from tecgen.numpy.vectorizing import Broadcaster
+
+
+def for_each(function: Callable[..., Any], arrays: Sequence[Any], signature: str) -> Any:
+    """``function`` mapped over the leading axes, which broadcast."""
+    return Broadcaster(function, signature)(*arrays)
 
 
 def call_vectorized(wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -219,6 +219,9 @@ class Broadcaster:
                 raise KindError("no argument is an array or a number")
             leads = {n: _leading(n, _shape(values[n]), core, lengths) for n, core in cores.items()}
             batch = broadcast_shapes(*leads.values(), what="leading axes")
+        if not batch and context.is_tracing():
+            results = self._call(values)
+            return results if results[1:] else results[0]
         flat = {n: _flat(values[n], lead, batch) for n, lead in leads.items() if lead or not batch}
         found = _called(self._mapped, {**values, **flat})
         results = (*(_namespace(x).reshape(x, (*batch, *_shape(x)[1:])) for x in found),)
@@ -280,7 +283,8 @@ def _namespace(x: Any) -> Any:
 
 
 def _item(x: Any) -> Tensor:
-    return x.rows[x.number] if isinstance(x, _RowOf) else x  # type: ignore[no-any-return]
+    """A copy, on which any write is the function's own."""
+    return (x.rows[x.number] if isinstance(x, _RowOf) else x).copy()  # type: ignore[no-any-return]
 
 
 def _as_pythons(x: Tensor) -> Tensor:

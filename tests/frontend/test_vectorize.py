@@ -58,6 +58,16 @@ def test_numpys_own_keeps_its_otypes_in_a_compiled_function():
     assert tg.jit(lambda x: wide(x))(np.uint8([2, 250])).tolist() == [200, 25_000]
 
 
+def test_a_shared_argument_may_have_been_written_before():
+    @tg.jit
+    def lengths(a):
+        origin = a[0].copy()
+        origin[0] = 0
+        return tg.vectorize(distance, "(n),(n)->()")(a, origin)
+
+    assert lengths(np.array([[3.0, 0], [3, 4]])).tolist() == [3, 5]
+
+
 def test_every_shape_of_batch_shares_one_kernel():
     made = tg.vectorize(signature="(n),(n)->()")(distance)
     b = random(7)
