@@ -104,9 +104,12 @@ class SourceLine(NamedTuple):
     file: str
     number: int
 
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
     def __str__(self) -> str:
-        text = linecache.getline(self.file, self.number).strip()
-        return f"{self.file}:{self.number}: {text}".rstrip(": ") if self.file else ""
+        return f"{self.file}:{self.number}: {self.text}".rstrip(": ") if self.file else ""
 
 
 def users_place() -> SourceLine:

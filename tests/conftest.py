@@ -6,6 +6,7 @@ import signal
 
 import mock_gpu
 import pytest
+import through_c
 from mock_gpu import routing
 from support import SEED, is_on_gpu
 from verifier import verify
@@ -24,6 +25,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
     parser.addoption("--real-gpu", action="store_true", help="run every call on the first GPU")
+    parser.addoption(
+        "--through-c",
+        nargs="?",
+        const=through_c.SANITIZED,
+        metavar="COMMAND",
+        help="run every call as C source, which that compiles",
+    )
     parser.addoption("--every-case", action="store_true", help="run each case of each test")
     parser.addoption("--one-in", type=int, default=1, help="run a sample of the tests")
 
@@ -63,6 +71,16 @@ def _on_a_gpu_if_asked(request):
             stack.enter_context(mock_gpu.installed())
         if is_on_gpu(request.config):
             stack.enter_context(routing.routed())
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _through_c_if_asked(request, tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        if compiler := request.config.getoption("--through-c"):
+            if not shutil.which(compiler.split()[0]):
+                pytest.skip(f"needs {compiler.split()[0]}")
+            stack.enter_context(through_c.routed(compiler, tmp_path_factory.mktemp("c")))
         yield
 
 
@@ -107,6 +125,8 @@ def call(request):
 @pytest.fixture(params=["lanes", "lapack"])
 def solve_by(request, monkeypatch):
     """Calls a decomposition or a solver on one route, whatever the size of its input."""
+    if request.param == "lapack" and request.config.getoption("--through-c"):
+        pytest.skip("C source has one route")
     monkeypatch.setattr(MatrixPerLane, "matches", lambda *_: request.param == "lanes")
     monkeypatch.setattr(footprints, "beats_cusolver", lambda _: request.param == "lanes")
     return _inside_jit  # a new function has no plans from the other route

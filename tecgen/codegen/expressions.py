@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from tecgen.codegen.builder import Builder, lane_of
@@ -62,6 +62,13 @@ class ExpressionBuilder(Builder, ABC):
 
     def evaluate_into(self, done: dict[Scalar, Value], root: Scalar, at: Point) -> Value:
         """Like ``evaluate``, but ``done`` gains the value of each part."""
+        for node in self.parts_to_compute(done, [root], at):
+            if node not in done:
+                done[node] = _emit(self, node, at, done)
+        return done[root]
+
+    def parts_to_compute(self, done: Known, roots: Sequence[Scalar], at: Point) -> Iterator[Scalar]:
+        """Those that no branch or loop holds, operands first."""
 
         def needed(node: Scalar) -> Sequence[Scalar]:
             if node in done:
@@ -70,10 +77,12 @@ class ExpressionBuilder(Builder, ABC):
                 return node.operands[:1]
             return always_computed(node)
 
-        for node in scalar.postorder([root], needed):
-            if node not in done:
-                done[node] = _emit(self, node, at, done)
-        return done[root]
+        return scalar.postorder(roots, needed)
+
+    def applied(self, node: Apply, values: Sequence[Value]) -> Value:
+        assert node.op.vector, f"lowering left {node.op.name}"
+        value: Value = node.op.vector(*values, *([node.dtype] if node.op is fn.CAST else []))
+        return value
 
 
 def _is_piecewise(node: Scalar) -> bool:
@@ -190,7 +199,4 @@ def _emit(k: ExpressionBuilder, node: Scalar, at: Point, done: Known) -> Value:
     if node.op.is_lazy:
         trusted, quick = done[node.operands[0]], done[node.operands[1]]
         return quick.unless(~trusted, lambda: k.evaluate(node.operands[2], at, done))
-    assert node.op.vector, f"lowering left {node.op.name}"
-    values = [done[operand] for operand in node.operands]
-    value: Value = node.op.vector(*values, *([node.dtype] if node.op is fn.CAST else []))
-    return value
+    return k.applied(node, [done[operand] for operand in node.operands])

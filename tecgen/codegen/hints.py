@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tecgen.codegen.c.module import CModule as CModule
     from tecgen.codegen.cpu.builder import CpuBuilder as CpuBuilder
     from tecgen.codegen.cpu.module import CpuModule as CpuModule
     from tecgen.codegen.cuda.builder import GpuBuilder as GpuBuilder

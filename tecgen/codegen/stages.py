@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from tecgen.codegen.target import Target
-from tecgen.ir import index as ix, printer
+from tecgen.errors import SourceLine
+from tecgen.ir import graph, index as ix, printer
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Compute, Input, Loop, Node, Primitive, Program, original, reads
 from tecgen.ir.index import Index, Shape, Symbol
@@ -21,11 +22,11 @@ CACHE_LINE = 64
 class Arena:
     """Places stored tensors in the caller's scratch memory, and reuses the places of dead ones."""
 
-    def __init__(self, alignment: int) -> None:
-        self._alignment = alignment
+    def __init__(self, alignment: int, keeps_types_apart: bool = False) -> None:
+        self._alignment, self._keeps_types_apart = alignment, keeps_types_apart
         self.size: Index = 0
         self.places: dict[Node, Index] = {}
-        self._free: dict[Index, list[Index]] = {}
+        self._free: dict[Hashable, list[Index]] = {}
         # May give a size a name, or each place would hold the formulas of all before it.
         self.abbreviated: Callable[[Index], Index] = lambda size: size
 
@@ -36,14 +37,17 @@ class Arena:
         return self.places[node]
 
     def _reserve(self, node: Node) -> None:
-        if free := self._free.get(self._bytes(node)):
+        if free := self._free.get(self._kind(node)):
             self.places[node] = free.pop()
         else:
             self.places[node] = self.size
             self.size = self.abbreviated(self.size + self._bytes(node))
 
     def release(self, node: Node) -> None:
-        self._free.setdefault(self._bytes(node), []).append(self.places.pop(node))
+        self._free.setdefault(self._kind(node), []).append(self.places.pop(node))
+
+    def _kind(self, node: Node) -> Hashable:
+        return self._bytes(node), node.dtype.name * self._keeps_types_apart
 
     def _bytes(self, node: Node) -> Index:
         size: Index = ix.round_up(ix.product(node.shape) * node.dtype.itemsize, self._alignment)
@@ -67,6 +71,7 @@ class Stages(ABC):
         self.symbols, self.target = program.symbols, target
         self.counters: list[Symbol] = []  # of the loops around the present stage
         self.present = ""  # the name of what the present stage makes
+        self.present_line = SourceLine("", 0)
         self.arguments: list[Node] = [*program.inputs, *program.outputs]
         loops = (step for step in program.all_steps if isinstance(step, Loop))
         self.used = {*program.outputs, *(node for loop in loops for node in loop.body.outputs)}
@@ -124,6 +129,7 @@ class Stages(ABC):
         self._last_uses = {self.home(x)[0]: n for n, one in enumerate(choices) for x in one.reads}
         for self._now, choice in enumerate(choices):
             self.present = self.name(choice.writes[-1])
+            self.present_line = graph.origin_of(choice.writes[-1]).place
             if not all(map(self._needs_no_code, choice.writes)):
                 choice.emit(self)
             own = (x for x in choice.writes if x not in self._homes and x not in self.arguments)

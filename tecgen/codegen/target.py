@@ -49,6 +49,19 @@ class GpuTarget(Target):
         return {7: 64, 8: 99, 9: 227, 10: 227, 11: 227, 12: 99}.get(major, 48) << 10
 
 
+@dataclass(frozen=True)
+class CTarget(Target):
+    """Whatever a C compiler has code for."""
+
+    kind: ClassVar[str] = "c"
+
+    def lanes(self, dtype: DType) -> int:
+        return 1
+
+
+C_SOURCE = CTarget(None, None, 8, 16, has_fma=False, identity="C")
+
+
 def vector_unit(features: frozenset[str], is_arm: bool) -> tuple[int, int, bool]:
     """The width in bytes and the number of the vector registers, and whether it has an FMA."""
     if is_arm:

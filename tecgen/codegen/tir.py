@@ -22,6 +22,10 @@ def int64(value: int) -> Tir:
     return tirx.IntImm("int64", value)
 
 
+def type_of(expr: Tir) -> str:
+    return str(expr.ty.dtype)
+
+
 def sequence(statements: Sequence[Any]) -> Any:
     if len(statements) > 1:
         return tirx.SeqStmt(list(statements))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from tecgen.codegen.target import GpuTarget, Target
+from tecgen.codegen.target import CTarget, GpuTarget, Target
 from tecgen.ir import printer
 from tecgen.ir.graph import Compute, Loop, Program, Region, Step
 from tecgen.runtime import cache, float_mode
@@ -66,6 +66,10 @@ class Pipeline:
             from tecgen.codegen.cuda.build import GpuBuild
 
             return GpuBuild(self.lowered, self.choices, self._target)
+        if isinstance(self._target, CTarget):
+            from tecgen.codegen.c.build import CBuild
+
+            return CBuild(self.lowered, self.choices, self._target)
         from tecgen.codegen.cpu.build import CpuBuild
 
         return CpuBuild(self.lowered, self.choices, self._target)
@@ -81,6 +85,10 @@ class Pipeline:
 def lowered_for(traced: Program, target: Target) -> Program:
     traced = traced.without_composites()
     traced = traced.without_regions(lambda region: target.kind in region.sketch.schedules)
+    if isinstance(target, CTarget):
+        from tecgen.transforms.small_machines import lowered
+
+        return lowered(traced)
     # A formula around cuSOLVER may use other primitives.
     while isinstance(target, GpuTarget) and any(map(_needs_cusolver, traced.all_steps)):
         traced = _for_cusolver(traced.with_bodies(_for_cusolver)).with_constants()
@@ -90,7 +98,7 @@ def lowered_for(traced: Program, target: Target) -> Program:
 
 def together(program: Program, choices: Sequence[Choice], target: Target) -> Sequence[Any]:
     """With the stages that gain from running in blocks of rows as one."""
-    if len(choices) < 2 or isinstance(target, GpuTarget):
+    if len(choices) < 2 or target.kind != "cpu":
         return choices
     from tecgen.schedules.row_blocks import in_row_blocks
 

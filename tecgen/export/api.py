@@ -14,7 +14,8 @@ def export(folder: str | os.PathLike[str], functions: Functions, target: str = "
     """Compile ``{"name": (function, [spec, ...]), ...}`` into a C library in ``folder``.
 
     The folder's own name, NAME, gives ``libNAME.so``, ``libNAME.a``, ``NAME.h`` and the prefix of
-    every symbol. An earlier export there is replaced; any other folder with files is left alone.
+    every symbol. With ``target="c"``, the portable source ``NAME.c`` takes the libraries' place.
+    An earlier export there is replaced; any other folder with files is left alone.
     """
     from tecgen.export.writer import write_module
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tecgen.codegen.c import support
 from tecgen.export import header, names
-from tecgen.export.c_arguments import SIZE_FUNCTIONS, CArguments
+from tecgen.export.c_arguments import CArguments
 from tecgen.export.c_steps import USES_CUBLAS, CSteps, bytes_in_c
 from tecgen.export.interface import Interface
 from tecgen.runtime.cuda.steps import every_step
@@ -27,8 +28,8 @@ def write(
 ) -> None:
     """Beside the files that ``programs`` name."""
     runtime = resources.files("tecgen").joinpath("export/gpu_runtime.h").read_text()
-    runtime += f"\n{SIZE_FUNCTIONS}"
-    names.require_free(module, [face.name for face in functions], f"{runtime} {module}_ERROR_GPU")
+    own = " ".join([runtime, f"{module}_ERROR_GPU", *support.own_names()])
+    names.require_free(module, [face.name for face in functions], own)
     steps = [step for program in programs.values() for step in every_step(program["steps"])]
     has_routines, has_products = (any(key in x for x in steps) for key in ("routine", "blas"))
     needs = "-lcuda -pthread" + " -lcusolver -lcublas" * has_routines + "."
@@ -52,7 +53,7 @@ enum {{ FUNCTIONS = {len(functions)} }};
 #define STATUS_MEMORY {module}_ERROR_MEMORY
 
 {runtime}
-#ifdef __cplusplus
+{support.helpers_for("".join(bodies))}#ifdef __cplusplus
 extern "C" {{
 #endif
 {declared}#ifdef __cplusplus
@@ -78,15 +79,16 @@ def _header(module: str, functions: Sequence[Interface], architecture: str, need
     services = f"""\
 /* What a status means. For {module}_ERROR_GPU, that is what last failed in this thread. */
 const char *{module}_error_text(int status);"""
-    declarations = [header.declaration(module, face, [_stream(face)]) for face in functions]
+    declarations = [_declaration(module, face) for face in functions]
     return header.framed(
         module, functions, about, _STATUSES, ["struct CUstream_st;", *declarations, services]
     )
 
 
-def _stream(face: Interface) -> str:
-    taken = [*face.size_names, *face.input_names, *face.seed_names, *face.output_names]
-    return _STREAM + names.parameter_names(["stream"], taken)[0]
+def _declaration(module: str, face: Interface) -> str:
+    stream = _STREAM + names.first_free("stream", face.parameter_names)
+    prototype = header.prototype(module, face, face.parameter_names, [stream])
+    return f"{header.description(face)}\n{prototype};"
 
 
 def _function(
@@ -141,7 +143,7 @@ def _function(
     static const struct Kernel kernels[] = {{{"".join(kernels)}{{NULL, 0, 0}}}};
     static const struct Constant constants[] = {{{"".join(held)}{{NULL, 0}}}};
     static const struct Program program = {{{number}, {arrays[0]}, kernels, constants}};
-    {given.checks()}
+{newline.join(f"    {line}" for line in given.checks())}
     struct Call call = begin(&program, stream);
     if (call.status) return call.status;
 {newline.join(out.lines)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tecgen.export.c_arguments import InC
+from tecgen.codegen.c.support import InC
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import PRIMITIVES

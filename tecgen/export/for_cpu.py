@@ -31,7 +31,8 @@ def write(
         ]
         routines = {name: counts for c in compiled for name, counts in c.routines.items()}
         described = f"{architecture}, with the CPU features in manifest.json"
-        (work / f"{module}.h").write_text(header.for_cpu(module, functions, described, [*routines]))
+        stacks = {x.interface: x.stack_bytes + wrappers.STACK_BYTES for x in compiled}
+        (work / f"{module}.h").write_text(header.for_cpu(module, stacks, described, [*routines]))
         toolchain.make_libraries(
             work,
             module,
@@ -52,7 +53,7 @@ def _compile(work: Path, function: Interface, prefix: str, target: Target) -> wr
     module = compiler.module(prefix)
     (work / f"{prefix}kernel.o").write_bytes(compiler.object_code(module))
     result = wrappers.ObjectFile(
-        function, prefix, module.symbols, module.routines, module.is_threaded
+        function, prefix, module.symbols, module.routines, module.is_threaded, module.stack_bytes
     )
     for number, constant in enumerate(function.constants):
         (work / wrappers.constant_name(result, number)).write_bytes(constant.tobytes())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tecgen.errors import KindError
-from tecgen.export.names import parameter_names
+from tecgen.export.names import first_free, parameter_names
 from tecgen.export.signatures import halves_of
 from tecgen.frontend import trees
 from tecgen.frontend.calls.function import Call, is_spec, trace_specs
@@ -20,9 +21,21 @@ from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Position, cast
 
+_FURTHER_FORMS = ("with", "scratch", "SCRATCH_BYTES")
+
 
 class Interface:
-    def __init__(self, name: str, function: Callable[..., Any], specs: Sequence[Any]) -> None:
+    """``siblings`` are the names of all the module's functions."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        specs: Sequence[Any],
+        siblings: Container[str],
+    ) -> None:
+        further = {x: first_free(f"{name}_{x}", siblings) for x in _FURTHER_FORMS}
+        self.c_names, self.function, self.doc = {"": name, **further}, function, _summary(function)
         self.name, values = name, Call(function, "export").named(specs, {})
         self.trace = trace_specs(function, specs, "export")
         given = Arguments(values, is_spec, keeps_objects=True)
@@ -44,6 +57,10 @@ class Interface:
         self.input_names = names[len(self.sizes) : len(wanted)]
         self.symbol_names = dict(zip(self.sizes, self.size_names, strict=True))
         self.symbol_names.update(zip(halves, halves_of(self.seed_names), strict=True))
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return [*self.size_names, *self.input_names, *self.seed_names, *self.output_names]
 
     @property
     def tensors(self) -> list[Node]:
@@ -86,6 +103,14 @@ class Interface:
             ],
             "returns": _as_data(returned, itertools.count()),
         }
+
+
+def _summary(function: Any) -> str:
+    """Its docstring's first paragraph. A transform has that of the function that it was given."""
+    name, doc = (getattr(function, key, None) for key in ("__name__", "__doc__"))
+    if not isinstance(name, str) or not isinstance(doc, str) or not doc.strip():
+        return ""
+    return f"From {name}: " + re.split(r"\n\s*\n", doc.strip())[0]
 
 
 def _with_seeds(program: Program, count: int, seeds: Sequence[tuple[Symbol, Symbol]]) -> Program:

@@ -10,7 +10,8 @@ from tecgen.errors import ModuleError
 
 FILE = "manifest.json"
 # A module has the first version that can describe it. A GPU needs the second, and a function
-# that writes to its arguments or raises more than an IndexError the third. Seeds need the fourth.
+# that writes to its arguments or raises more than an IndexError the third. Seeds and C source
+# need the fourth.
 FORMAT, VERSION = "tecgen-export", 4
 
 Manifest = dict[str, Any]
@@ -25,7 +26,7 @@ def write(folder: Path, contents: Mapping[str, Any]) -> None:
 
 
 def _version(contents: Mapping[str, Any]) -> int:
-    if any("seeds" in entry for entry in contents["functions"].values()):
+    if "source" in contents or any("seeds" in entry for entry in contents["functions"].values()):
         return 4
     if any(entry.keys() & {"written", "raises"} for entry in contents["functions"].values()):
         return 3

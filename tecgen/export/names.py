@@ -1,26 +1,12 @@
-"""The names that reach C source. Nothing else of the user's text does."""
+"""The names of a module, of its functions and of their parameters."""
 
-import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
+from tecgen.codegen.c.words import identifier
 from tecgen.errors import KindError, OptionError
 
-_KEYWORDS_AND_MACROS = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t
-    char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
-    constinit continue decltype default delete do double dynamic_cast else enum explicit export
-    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
-    nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
-    return short signed sizeof static static_assert static_cast struct switch template this
-    thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
-    volatile wchar_t while xor xor_eq
-    I NULL complex errno imaginary linux max stderr stdin stdout unix
-"""
-# Types and macros of the standard headers.
-_RESERVED_FORMS = r"\w+_t|[A-Z][A-Z0-9_]+[A-Z0-9]"
-_UNUSABLE = frozenset([*_KEYWORDS_AND_MACROS.split(), *keyword.kwlist])
 # A module's own header includes these, directly or not.
 _NEEDED_HEADERS = ("stdbool", "stdint", "features")
 # The other headers of C and POSIX whose names are identifiers.
@@ -53,25 +39,22 @@ def require_identifier(name: Any, what: str) -> None:
         )
 
 
-def require_free(module: str, functions: Iterable[str], own_source: str) -> None:
-    taken = set(re.findall(r"\w+", own_source))
-    for symbol in (f"{module}_{name}" for name in functions):
-        if symbol in taken:
-            raise OptionError(f"the C name {symbol} is taken by the module itself")
-
-
 def parameter_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Distinct names, close to those wanted, that C, C++ and Python all accept."""
     names: list[str] = []
-    for text in wanted:
-        name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_")
-        name = name if name[:1].isalpha() else f"arg{name}"
-        while (
-            name in _UNUSABLE
-            or name in names
-            or name in taken
-            or re.fullmatch(_RESERVED_FORMS, name)
-        ):
-            name += "_"
-        names.append(name)
+    for name in map(identifier, wanted):
+        names.append(first_free(name, [*names, *taken]))
     return names
+
+
+def first_free(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def require_free(module: str, names: Iterable[str], own_source: str) -> None:
+    taken = set(re.findall(r"\w+", own_source))
+    for symbol in (f"{module}_{name}" for name in names):
+        if symbol in taken:
+            raise OptionError(f"the C name {symbol} is taken by the module itself")

@@ -1,5 +1,5 @@
 /* What every exported module needs around its kernels. Each has a private copy.
-   POOL_LENGTH, MAX_THREADS and REQUIRED_FEATURES are defined before this text. */
+   POOL_LENGTH, MAX_THREADS, STACK_BYTES and REQUIRED_FEATURES are defined before this text. */
 
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -98,7 +98,6 @@ static const char *missing_feature(void) {
 
 /* Scratch memory comes from the stack, then from a reserve, and only then from the heap. */
 
-enum { STACK_BYTES = 16 << 10 };
 static char reserve[4 << 20] ALIGNED;
 static char reserve_is_taken;
 
@@ -111,12 +110,4 @@ static inline void *acquire(int64_t bytes, void *stack) {
 static inline void release(void *scratch, int64_t bytes) {
     if (scratch == reserve) __atomic_clear(&reserve_is_taken, __ATOMIC_RELEASE);
     else if (bytes > STACK_BYTES) free(scratch);
-}
-
-/* Copies `bytes`, but for the elements of `size` that have the same bits in `old`, if that is given. */
-static inline void store(void *target, const void *source, const void *old, int64_t bytes, int size) {
-    if (!old && bytes > 0) memcpy(target, source, bytes);
-    for (int64_t at = 0; old && at < bytes; at += size)
-        if (memcmp((const char *)source + at, (const char *)old + at, size))
-            memcpy((char *)target + at, (const char *)source + at, size);
 }

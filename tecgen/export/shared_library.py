@@ -1,9 +1,9 @@
-"""Calls the shared library of a module for a CPU."""
+"""Calls the shared library of a module for a CPU, or one that it builds of a module's C source."""
 
 import ctypes
 import struct
 import sys
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,34 @@ _DYNAMIC_SYMBOLS, _SYMBOL_BYTES, _WEAK = 11, 24, 0x20
 
 class SharedLibrary:
     def __init__(self, contents: Contents) -> None:
-        folder, manifest = contents.folder, contents.manifest
-        self._name, built_for = manifest["name"], manifest["target"]["architecture"]
-        file = f"lib{self._name}.so"
-        self._functions = manifest["functions"]
-        code, self._routines = contents[file], manifest["needs"]["lapack"]
+        manifest = contents.manifest
+        self._name, self._functions = manifest["name"], manifest["functions"]
+        self._routines = manifest["needs"].get("lapack", ())
+        if "source" in manifest:
+            self._build(contents)
+        else:
+            self._link(contents)
+
+    def _build(self, contents: Contents) -> None:
+        from tecgen.export.toolchain import built_here
+
+        source = contents.manifest["source"]
+        texts = {name: contents[name] for name in (source, f"{self._name}.h")}
+        path, checksum = contents.folder / f"lib{self._name}.so", contents.manifest["checksum"]
+        self._library = _open(path, checksum, lambda: built_here(source, texts))
+
+    def _link(self, contents: Contents) -> None:
+        folder, manifest, file = contents.folder, contents.manifest, f"lib{self._name}.so"
+        code, built_for = contents[file], manifest["target"]["architecture"]
         if sys.platform != "linux":
             raise ModuleError(f"{folder} is for Linux, but this system is {sys.platform}")
         if built_for != host.cpu().architecture:
             raise ModuleError(
                 f"{folder} is for the CPU {built_for}, but this one is {host.cpu().architecture}"
             )
-        self._library = _open(folder / file, manifest["files"][file], code, self._routines)
+        routines = {f"{name}_".encode() for name in self._routines}
+        checksum = manifest["files"][file]
+        self._library = _open(folder / file, checksum, lambda: _with_optional(code, routines))
         if feature := self._symbol("missing_feature", ctypes.c_char_p)():
             raise ModuleError(
                 f"{folder} needs the CPU feature {feature.decode()}, which this machine lacks",
@@ -71,12 +87,12 @@ class SharedLibrary:
             raise (IndexingError if status == STATUSES["ERROR_INDEX"][0] else ShapeError)(text)
 
 
-def _open(path: Path, checksum: str, code: bytes, routines: Sequence[str]) -> ctypes.CDLL:
+def _open(path: Path, checksum: str, code: Callable[[], bytes]) -> ctypes.CDLL:
     """Loads the bytes that were verified, whatever has become of their file."""
     with cache.lock:
         if checksum not in _opened:
             with files.temporary(path.name[-200:]) as copy:
-                copy.write_bytes(_with_optional(code, {f"{name}_".encode() for name in routines}))
+                copy.write_bytes(code())
                 # The system remembers a library by the spelling of its path.
                 spelling = f"{copy.parent}/{'./' * len(_opened)}{copy.name}"
                 try:
@@ -86,7 +102,7 @@ def _open(path: Path, checksum: str, code: bytes, routines: Sequence[str]) -> ct
         return _opened[checksum]
 
 
-def _with_optional(code: bytes, symbols: Container[bytes]) -> bytearray:
+def _with_optional(code: bytes, symbols: Container[bytes]) -> bytes:
     """A 64-bit ELF library with these symbols made weak, because LAPACK is supplied afterwards.
 
     Its file keeps them strong, or a C program's linker would leave LAPACK out.
@@ -101,4 +117,4 @@ def _with_optional(code: bytes, symbols: Container[bytes]) -> bytearray:
             name = sections[strings][1] + struct.unpack_from("<I", code, place)[0]
             if code[name : code.index(0, name)] in symbols:
                 patched[place + 4] = _WEAK | code[place + 4] & 0x0F
-    return patched
+    return bytes(patched)

@@ -1,4 +1,4 @@
-"""The C compiler and the archiver that make libraries of object files."""
+"""The C compiler and the archiver that make libraries of object files, or of C source."""
 
 import errno
 import os
@@ -6,7 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tecgen.errors import SetupError
@@ -18,16 +19,24 @@ class Toolchain:
 
     def __init__(self, architecture: str) -> None:
         if sys.platform != "linux" or architecture not in features.FEATURES:
-            raise SetupError(f"export runs on Linux, for {' and '.join(features.FEATURES)}")
+            raise SetupError(
+                f"export runs on Linux, for {' and '.join(features.FEATURES)}. "
+                "With target='c' it runs anywhere."
+            )
         is_native, triple = architecture == host.cpu().architecture, f"{architecture}-linux-gnu"
         setting = "CC" if is_native else f"CC_{architecture}"
-        choices = ["cc", "gcc", "clang"] if is_native else [f"{triple}-gcc"]
+        choices = _NATIVE if is_native else [f"{triple}-gcc"]
         package = "gcc" if is_native else f"gcc-{triple.replace('_', '-')}"
         self._libc = "libc6-dev" + ("" if is_native else f"-{_DEBIAN[architecture]}-cross")
         self._compiler = _find(
-            setting, choices, f"a C compiler for {architecture}", f"{package} {self._libc}"
+            setting,
+            choices,
+            f"export needs a C compiler for {architecture}",
+            f"{package} {self._libc}",
         )
-        self._archiver = _find("AR", [f"{triple}-ar", "ar", "llvm-ar"], "an archiver", "binutils")
+        self._archiver = _find(
+            "AR", [f"{triple}-ar", "ar", "llvm-ar"], "export needs an archiver", "binutils"
+        )
 
     def make_libraries(
         self, work: Path, module: str, source: str, objects: Sequence[str], public: Sequence[str]
@@ -36,32 +45,44 @@ class Toolchain:
         (work / "module.c").write_text(source)
         (work / "module.map").write_text(f"{{ global: {'; '.join(public)}; local: *; }};\n")
         objects, shared = ["module.o", *objects], f"lib{module}.so"
-        self._run(work, *self._compiler, "-std=gnu99", "-O2", "-fPIC", "-c", "module.c")
+        cc, needs = self._compiler, f"binutils and {self._libc}"
+        _run(work, [*cc, "-std=gnu99", "-O2", "-fPIC", "-c", "module.c"], needs)
         options = f"-Wl,-soname,{shared},--version-script=module.map,-z,lazy,-z,noexecstack"
-        self._run(
-            work, *self._compiler, "-shared", options, *objects, "-lm", "-pthread", "-o", shared
-        )
-        self._run(work, *self._archiver, "rcs", f"lib{module}.a", *objects)
+        _run(work, [*cc, "-shared", options, *objects, "-lm", "-pthread", "-o", shared], needs)
+        _run(work, [*self._archiver, "rcs", f"lib{module}.a", *objects], needs)
 
-    def _run(self, work: Path, *command: str) -> None:
-        done = subprocess.run(
-            command,
-            cwd=work,
-            env=os.environ | {"TMPDIR": str(work), "LC_ALL": "C"},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            restore_signals=False,  # Python ignores SIGXFSZ, which would end a tool without a word
+
+def built_here(source: str, files: Mapping[str, bytes]) -> bytes:
+    """A shared library for this machine, of one of those files."""
+    cc = _find("CC", _NATIVE, "loading C source needs a C compiler", "gcc libc6-dev")
+    with tempfile.TemporaryDirectory(prefix="tecgen-") as temporary:
+        work = Path(temporary)
+        for name, text in files.items():
+            (work / Path(name).name).write_bytes(text)
+        options = ["-std=c99", "-O2", "-fPIC", "-shared", "-o", "library.so"]
+        _run(work, [*cc, *options, f"./{Path(source).name}", "-lm"], "binutils and libc6-dev")
+        return (work / "library.so").read_bytes()
+
+
+def _run(work: Path, command: Sequence[str], packages: str) -> None:
+    done = subprocess.run(
+        command,
+        cwd=work,
+        env=os.environ | {"TMPDIR": str(work), "LC_ALL": "C"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        restore_signals=False,  # Python ignores SIGXFSZ, which would end a tool without a word
+    )
+    for words, code in _FAILED_WRITES.items():
+        if words in done.stderr:
+            raise OSError(code, f"{os.strerror(code)}: {command[0]} could not write its output")
+    if done.returncode:
+        raise SetupError(
+            f"{command[0]} failed with status {done.returncode}: "
+            f"{' '.join(done.stderr.split())[-600:]} "
+            f"(It needs a linker and the C library's headers: {packages}.)"
         )
-        for words, code in _FAILED_WRITES.items():
-            if words in done.stderr:
-                raise OSError(code, f"{os.strerror(code)}: {command[0]} could not write its output")
-        if done.returncode:
-            raise SetupError(
-                f"{command[0]} failed with status {done.returncode}: "
-                f"{' '.join(done.stderr.split())[-600:]} "
-                f"(It needs a linker and the C library's headers: binutils and {self._libc}.)"
-            )
 
 
 # A tool tells of a failed write only in words.
@@ -72,10 +93,11 @@ _FAILED_WRITES = {
     "Read-only file system": errno.EROFS,
     "Input/output error": errno.EIO,
 }
+_NATIVE = ("cc", "gcc", "clang")
 _DEBIAN = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def _find(setting: str, choices: Sequence[str], what: str, packages: str) -> list[str]:
+def _find(setting: str, choices: Sequence[str], need: str, packages: str) -> list[str]:
     try:
         chosen = shlex.split(os.environ.get(setting, ""))
     except ValueError as error:
@@ -84,6 +106,6 @@ def _find(setting: str, choices: Sequence[str], what: str, packages: str) -> lis
         if path := shutil.which(program):
             return [os.path.abspath(path), *options]
     raise SetupError(
-        f"export needs {what}, but found no {' or '.join(chosen[:1] or choices)}. "
+        f"{need}, but found no {' or '.join(chosen[:1] or choices)}. "
         f"Install one (on Debian: apt install {packages}), or name it in {setting}."
     )

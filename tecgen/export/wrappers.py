@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from itertools import accumulate
 
+from tecgen.codegen.c import support
+from tecgen.codegen.stages import CACHE_LINE
 from tecgen.export import names
-from tecgen.export.c_arguments import SIZE_FUNCTIONS, CArguments
-from tecgen.export.header import STATUSES, error_texts
+from tecgen.export.c_arguments import CArguments, refusal
+from tecgen.export.header import error_texts
 from tecgen.export.interface import Interface
 from tecgen.ir.index import Symbol
 from tecgen.runtime import settings, threads
 from tecgen.runtime.features import Feature
+
+# So much scratch memory comes from the stack.
+STACK_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class ObjectFile:
     symbols: Sequence[Symbol]
     routines: Mapping[str, tuple[int, int]]
     is_threaded: bool
+    stack_bytes: int  # for the arrays of a stage
 
 
 def constant_name(function: ObjectFile, number: int) -> str:
@@ -36,8 +41,8 @@ def _text(name: str) -> str:
 
 
 def require_free_names(module: str, functions: Sequence[Interface]) -> None:
-    own = _text("runtime.h") + _text("quota.h") + SIZE_FUNCTIONS + _destructor("")
-    names.require_free(module, [function.name for function in functions], own)
+    own = _text("runtime.h") + _text("quota.h") + _destructor("") + " ".join(support.own_names())
+    names.require_free(module, [x for face in functions for x in face.c_names.values()], own)
 
 
 def source(
@@ -47,15 +52,17 @@ def source(
     routines: Mapping[str, tuple[int, int]],
 ) -> str:
     required = "".join(f'{{"{name}", {f.word}, {f.bit}}}, ' for name, f in features.items())
+    wrappers = "\n".join(_wrapper(module, function, [*routines]) for function in functions)
     parts = [
         f"#define POOL_LENGTH {threads.POOL_LENGTH}\n#define MAX_THREADS {settings.MAX_THREADS}",
+        f"#define STACK_BYTES {STACK_BYTES}",
         f"#define REQUIRED_FEATURES {required}",
         _text("runtime.h"),
-        SIZE_FUNCTIONS,
         f'#include "{module}.h"',
+        support.helpers_for(wrappers),
         _services(module),
         *([_routine_table(module, routines)] if routines else []),
-        *(_wrapper(module, function, [*routines]) for function in functions),
+        wrappers,
         *[_destructor(function.prefix) for function in functions if function.is_threaded][:1],
         _text("quota.h"),  # last, so that <stdio.h> cannot clash with a parameter's name
     ]
@@ -73,7 +80,7 @@ int {module}_set_num_threads(int count) {{
 const char *{module}_missing_feature(void) {{ return missing_feature(); }}
 
 const char *{module}_error_text(int status) {{
-{error_texts(STATUSES)}
+{error_texts()}
 }}
 """
 
@@ -107,54 +114,64 @@ __attribute__((destructor)) static void stop_workers(void) {{
 
 
 def _wrapper(module: str, function: ObjectFile, routines: list[str]) -> str:
-    face, prefix = function.interface, function.prefix
+    face, prefix, margin = function.interface, function.prefix, "\n    "
     given = CArguments(module, face)
-    sizes, pointers = given.sizes, given.pointers
     constants = [constant_name(function, number) for number in range(len(face.constants))]
-    table = [
-        *("thread_count()", "(intptr_t)pool"),
-        *(sizes.get(symbol, str(symbol.hint)) for symbol in function.symbols),
-        *(f"(intptr_t)routines[{routines.index(name)}]" for name in function.routines),
+
+    def table(sizes: Mapping[Symbol, str]) -> str:
+        numbers = [
+            *("thread_count()", "(intptr_t)pool"),
+            *(sizes.get(symbol, str(symbol.hint)) for symbol in function.symbols),
+            *(f"(intptr_t)routines[{routines.index(name)}]" for name in function.routines),
+        ]
+        return f"""const int64_t table[] = {{{", ".join(numbers)}}};
+    int64_t bytes;
+    {prefix}scratch_bytes(table, &bytes);
+    if (bytes >= 0) bytes += {given.in_c(writes.bytes + CACHE_LINE * bool(face.trace.written))};"""
+
+    writes = given.writes(CACHE_LINE)
+    arguments = ["table", f"memory + {given.in_c(writes.bytes)}", *writes.inputs, *constants]
+    arguments += [*writes.outputs, *["&fault"] * bool(face.trace.fault)]
+    memory = f"tg_aligned(scratch, {CACHE_LINE})" if face.trace.written else "scratch"
+    run = [
+        f"char *memory = {memory};",
+        "int32_t fault = 0;",
+        *writes.before,
+        f"{prefix}run({', '.join(arguments)});",
+        *(f"if (!fault) {line}" for line in writes.after),
     ]
-    count = len(face.inputs)
-    # What is written to arguments waits in front of the kernel's scratch, until all has gone well.
-    kept = sorted(face.trace.partly_written)
-    waiting = [*face.updates, *(face.inputs[n] for n in kept)]
-    starts = [
-        *accumulate((f" + ({given.bytes_of(x)} + 63) / 64 * 64" for x in waiting), initial="0")
-    ]
-    places = [f"memory + {start}" for start in starts]
-    outputs = [*pointers[count:], *places[: len(face.updates)]]
-    olds = dict(zip(kept, places[len(face.updates) :], strict=False))
-    before = after = ""
-    for n, m in face.trace.written.items():
-        size, element = given.bytes_of(face.inputs[n]), face.inputs[n].dtype.itemsize
-        if n in olds:
-            before += f"store({olds[n]}, {pointers[n]}, NULL, {size}, {element});\n    "
-        stored = f"{pointers[n]}, {outputs[m]}, {olds.get(n, 'NULL')}, {size}, {element}"
-        after += f"if (!fault) store({stored});\n    "
-    inputs = [olds.get(n, pointer) for n, pointer in enumerate(pointers[:count])]
-    arguments = ["table", places[-1], *inputs, *constants, *outputs]
-    arguments += ["&fault"] if face.trace.fault else []
+    start = f"""if (missing_feature()) return {module}_ERROR_CPU;
+    {margin.join(given.checks(writes.bytes))}
+    {table(given.sizes)}"""
+    end = f"return fault ? {given.status('fault')} : {module}_OK;"
     return f"""
 {"".join(map(_embedded, constants))}
 int {prefix}scratch_bytes(const int64_t *table, int64_t *bytes);
 int {prefix}run({", ".join("const void *" for _ in arguments)});
 
 {given.prototype()} {{
-    if (missing_feature()) return {module}_ERROR_CPU;
-    {given.checks()}
-    const int64_t table[] = {{{", ".join(table)}}};
-    int64_t bytes;
-    {prefix}scratch_bytes(table, &bytes);
-    if (bytes >= 0) bytes += {starts[-1]};
+    {start}
     char stack[bytes > 0 && bytes <= STACK_BYTES ? bytes : 1];
-    char *memory = bytes < 0 ? NULL : acquire(bytes, stack);
-    if (!memory) return {module}_ERROR_MEMORY;
-    int32_t fault = 0;
-    {before}{prefix}run({", ".join(arguments)});
-    {after}release(memory, bytes);
-    return fault ? {given.status("fault")} : {module}_OK;
+    char *scratch = bytes < 0 ? NULL : acquire(bytes, stack);
+    if (!scratch) return {module}_ERROR_MEMORY;
+    {margin.join(run)}
+    release(scratch, bytes);
+    {end}
+}}
+
+{given.prototype(form="with")} {{
+    {start}
+    if (!scratch && bytes > 0) return {module}_ERROR_NULL;
+    if (bytes < 0 || scratch_bytes < (size_t)bytes) return {module}_ERROR_MEMORY;
+    {margin.join(run)}
+    {end}
+}}
+
+{given.prototype(form="scratch")} {{
+    if (missing_feature()) return SIZE_MAX;
+    {margin.join(refusal(given.bad_sizes(writes.bytes), "SIZE_MAX"))}
+    {table({symbol: given.sizes[symbol] for symbol in face.sizes})}
+    return bytes < 0 ? SIZE_MAX : (size_t)bytes;
 }}
 """
 

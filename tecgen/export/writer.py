@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tecgen.codegen.target import GpuTarget
+from tecgen.codegen.target import CTarget, GpuTarget
 from tecgen.errors import KindError, OptionError, warn
 from tecgen.export import folders, manifest
 from tecgen.export.header import OWN_NAMES
@@ -27,7 +27,7 @@ def write_module(folder: str | os.PathLike[str], functions: Functions, target: s
         require_module_name(module)
         _check(functions)
         folders.replaceable_files(place)
-    interfaces = [Interface(name, *entry) for name, entry in functions.items()]
+    interfaces = [Interface(name, *entry, functions) for name, entry in functions.items()]
     for message in (message for face in interfaces for message in face.trace.warnings):
         warn(message)
 
@@ -40,6 +40,10 @@ def write_module(folder: str | os.PathLike[str], functions: Functions, target: s
                 from tecgen.export import for_gpu
 
                 written = for_gpu.write(new, module, interfaces, machine)
+            elif isinstance(machine, CTarget):
+                from tecgen.export import for_c
+
+                written = for_c.write(new, module, interfaces, machine)
             else:
                 from tecgen.export import for_cpu
 

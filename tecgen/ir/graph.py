@@ -398,6 +398,12 @@ def producers(nodes: Sequence[Node]) -> Iterator[Step]:
             yield node.primitive if isinstance(node, Result) else node
 
 
+def origin_of(node: Node) -> Origin:
+    made: Any = node.primitive if isinstance(node, Result) else node
+    origin: Origin = made.origin
+    return origin
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     inputs: tuple[Input, ...]

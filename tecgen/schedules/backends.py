@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from tecgen.codegen.target import GpuTarget, Target
+from tecgen.codegen.target import CTarget, GpuTarget, Target
 from tecgen.ir.graph import Primitive, Program, Region, Step
 from tecgen.ir.updates import Update
 from tecgen.schedules import chains, cpu
@@ -32,11 +32,15 @@ def rules_for(subject: Schedulable, target: Target) -> Sequence[Rule[Any, Any]]:
         from tecgen.schedules import cuda
 
         return cuda.RULES[type(subject)]
+    if isinstance(target, CTarget):
+        from tecgen.schedules import c
+
+        return c.RULES[type(subject)]
     return cpu.RULES[type(subject)]
 
 
 def fits_in_lanes(target: Target, step: Primitive) -> bool:
-    if isinstance(step, Update):
+    if isinstance(step, Update) or isinstance(target, CTarget):
         return True
     # The last rule is that for a library's routines.
     return any(rule.matches(step, target) for rule in rules_for(step, target)[:-1])
@@ -53,5 +57,9 @@ def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator
 
         pays, room = items.pays_in_threads, items.MAX_CHAIN_BYTES
         return chains.grouped(program, steps, fits, pays, room, joins, items.outgrowing)
+    if isinstance(target, CTarget):
+        from tecgen.schedules.c import MAX_ITEM_BYTES
+
+        return chains.grouped(program, steps, fits, lambda x: len(x.steps) > 1, MAX_ITEM_BYTES)
     room = target.l2_bytes // 2 // _WIDEST_GROUP
     return chains.grouped(program, steps, fits, chains.pays_in_lanes, room)

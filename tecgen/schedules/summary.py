@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tecgen.codegen.target import GpuTarget, Target
+from tecgen.codegen.target import Target
 from tecgen.errors import SourceLine
 from tecgen.ir import printer
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Region, Step
@@ -73,7 +73,7 @@ def stage_report(program: Program, choices: Sequence[Choice]) -> list[str]:
 
 def loop_report(choices: Sequence[Choice], target: Target) -> Iterator[str]:
     """For each loop, whether it runs in lanes, and if not, which line keeps it out."""
-    together = "an item to a thread" if isinstance(target, GpuTarget) else "in lanes"
+    together = {"cpu": "in lanes", "cuda": "an item to a thread", "c": "item by item"}[target.kind]
     for choice in choices:
         if isinstance(turns := choice.subject, Turns):
             place, reason = turns.obstacle

@@ -222,7 +222,7 @@ def test_a_folder_that_is_not_an_export_is_left_alone(tmp_path, name):
         ("ok", "f();"),
         ("ok", "f\n"),
         ("ok", "error_text"),
-        ("floor", "div"),
+        ("tg", "aligned"),
     ],
 )
 def test_a_name_that_c_cannot_take_is_refused(tmp_path, folder_name, name):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tecgen.codegen.cpu.module import CpuModule
 from tecgen.codegen.stages import Scheduled
-from tecgen.codegen.target import Target, gpu_target, host_target, vector_unit
+from tecgen.codegen.target import C_SOURCE, Target, gpu_target, host_target, vector_unit
 from tecgen.codegen.tir import tirx, tvm
 from tecgen.errors import OptionError
 from tecgen.ir.graph import Program
@@ -32,8 +32,8 @@ _LLVM_OPTIONS = [
 
 def find_target(name: str) -> Target:
     """The target that a user's name for it stands for."""
-    if name == "cpu":
-        return host_target()
+    if name in ("cpu", "c"):
+        return host_target() if name == "cpu" else C_SOURCE
     kind, _, cpu = str(name).partition(":")
     if kind == "cuda":
         return gpu_target(cpu if name != "cuda" else None)
@@ -47,7 +47,7 @@ def find_target(name: str) -> Target:
             return Target(wanted, triple, *vector_unit(features, triple.startswith("aarch64")))
     raise OptionError(
         f"target={name!r} is not known",
-        "Use 'cpu', 'cpu:aarch64', 'cpu:' and an LLVM CPU name such as x86-64-v3, 'cuda', "
+        "Use 'cpu', 'cpu:aarch64', 'cpu:' and an LLVM CPU name such as x86-64-v3, 'c', 'cuda', "
         "or 'cuda:' and an architecture such as sm_90.",
     )
 

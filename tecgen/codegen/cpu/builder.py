@@ -45,7 +45,7 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         # What the caller passes for the parameters after those three.
         self.arguments: list[Tir] = []
         self.is_alone = False  # if so, the present grid is all this thread's own
-        self._stack_left = _STACK_BYTES
+        self.stack_bytes = 0
         self._patience: Patience | None = None
 
     def atom(self, atom: Atom) -> Tir:
@@ -72,8 +72,8 @@ class CpuBuilder(NativeFunction, ItemBuilder):
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
         """Memory of this thread's own, aligned to a cache line: on its stack, while that lasts."""
         size = ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
-        if isinstance(size, int) and 0 < size <= self._stack_left:
-            self._stack_left -= size
+        if isinstance(size, int) and 0 < size <= _STACK_BYTES - self.stack_bytes:
+            self.stack_bytes += size
             with self.block() as statements:
                 lines = self.allocate("float64x8", size // CACHE_LINE)
             self.prologue += statements

@@ -78,6 +78,7 @@ class CpuModule(Entry):
         if self.is_watched and not for_reading:
             self._private[self.poll] = interrupts.poll(self.system)
         self._thread_bytes: list[tuple[Index, Index]] = []  # each stage's threads, and their bytes
+        self.stack_bytes = 0  # the most that a stage's arrays take
         self._thread_area, main = tirx.Var("thread_area", "int64"), self.main
         self._ends: dict[Symbol, tuple[Index, Cell]] = {}  # of the tensors in the arena
         self.arena.abbreviated = self._named_end
@@ -122,6 +123,7 @@ class CpuModule(Entry):
         kernel.is_alone = count == 1
         yield kernel
         main, stage = self.main, self._stage_function(kernel)
+        self.stack_bytes = max(self.stack_bytes, kernel.stack_bytes)
         self._thread_bytes.append((count, kernel.scratch_bytes))
         arguments = [
             tirx.handle_add_byte_offset(self._scratch, self._thread_area),

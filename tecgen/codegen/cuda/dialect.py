@@ -1,15 +1,15 @@
-"""How CUDA C spells the operations that LLVM has as intrinsics."""
+"""Where CUDA C, as TVM prints it, differs from plain C."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tecgen.codegen.builder import Builder
-from tecgen.codegen.tir import Tir, int64, sequence, tirx
+from tecgen.codegen.c.dialect import CDialect
+from tecgen.codegen.tir import Tir, int64, sequence, tirx, type_of
 from tecgen.ir.index import Index
 
 _REINTERPRETATIONS = {
@@ -22,10 +22,12 @@ _REINTERPRETATIONS = {
 _MAX_UNROLLED = 36
 
 
-class CudaDialect(Builder):
+class CudaDialect(CDialect):
+    spellings: ClassVar[Mapping[str, str]] = {"fmuladd": "fma"}
+
     def __init__(self) -> None:
         # The C printer does not analyse a Bind, so the readable form is also the real one.
-        Builder.__init__(self, for_reading=True)
+        CDialect.__init__(self, for_reading=True)
         # True unrolls short loops, so that the arrays they index can be registers. False keeps
         # outer loops, or the compiler would unroll them until it spills. None leaves it to choose.
         self.unrolls: bool | None = None
@@ -59,26 +61,10 @@ class CudaDialect(Builder):
         with np.errstate(over="ignore"):
             return super().literal(np.dtype(type_).type(number).item(), type_)
 
-    def intrinsic(self, name: str, *parts: Tir) -> Tir:
-        type_, name = _type_of(parts[0]), "fma" if name == "fmuladd" else name
-        return tirx.call_extern(type_, name if type_ == "float64" else f"{name}f", *parts)
-
     def rounded_product(self, a: Tir, b: Tir) -> Tir:
-        type_ = _type_of(a)
+        type_ = type_of(a)
         return tirx.call_extern(type_, "__dmul_rn" if type_ == "float64" else "__fmul_rn", a, b)
 
-    def wrapping(self, node: Callable[..., Tir], a: Tir, b: Tir) -> Tir:
-        """In C, only unsigned arithmetic that is as wide as an int may overflow."""
-        unsigned = "uint64" if _type_of(a).endswith("64") else "uint32"
-        return tirx.Cast(_type_of(a), node(tirx.Cast(unsigned, a), tirx.Cast(unsigned, b)))
-
-    def unlikely(self, condition: Tir) -> Tir:
-        return condition
-
     def reinterpreted(self, expr: Tir, type_: str) -> Tir:
-        name = _REINTERPRETATIONS.get((_type_of(expr), type_))
+        name = _REINTERPRETATIONS.get((type_of(expr), type_))
         return tirx.call_extern(type_, name, expr) if name else tirx.Cast(type_, expr)
-
-
-def _type_of(expr: Tir) -> str:
-    return str(expr.ty.dtype)

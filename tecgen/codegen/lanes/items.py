@@ -18,10 +18,10 @@ from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
 from tecgen.codegen.serial import SerialProblem
 from tecgen.codegen.stage_builder import StageBuilder
-from tecgen.codegen.target import GpuTarget
 from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
-from tecgen.ir import functions as fn, index as ix, scalar
+from tecgen.errors import SourceLine
+from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
@@ -38,6 +38,8 @@ from tecgen.transforms.items.statements import (
     Statement,
     Write,
     memory_of,
+    roots_of,
+    written_by,
 )
 from tecgen.transforms.items.sweeps import sweep_of
 
@@ -58,6 +60,12 @@ def _runs_along(term: Scalar, axis: Var) -> bool:
 
 
 class ItemBuilder(StageBuilder):
+    cites_lines = False  # whether people read its code, beside the Python
+    runs_in_stretches = True  # whether a long loop pauses to ask ``is_wanted``
+
+    def cite(self, place: SourceLine) -> None:
+        """What follows stands for that line."""
+
     def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
         for problem in problems(self, primitive, width):
             primitive.definition.in_lanes(problem, **primitive.options)
@@ -107,14 +115,15 @@ class GroupWriter:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
         # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
-        self._has_spare_lanes = width == 1 and not isinstance(k.target, GpuTarget)
+        self._has_spare_lanes = width == 1 and k.target.kind == "cpu"
 
     def run(
         self, statements: Sequence[Statement], first: Index, lookahead: Lookahead | None = None
     ) -> None:
         """For the items from ``first`` on. The last of the batch stands in for any past its end."""
         code, lane = self._code, self._k.lane(self._width)
-        at = {code.lane: lane, code.item: ix.minimum(first + lane, code.item.extent - 1)}
+        item = ix.minimum(first + lane, code.item.extent - 1) if lane else first
+        at = {code.lane: lane, code.item: item}
         for local, result in code.in_place.items():
             corner = (first, *(0 for _ in result.shape[1:]))
             self._k.place(local, self._k.array(result).shifted(*corner))
@@ -126,8 +135,35 @@ class GroupWriter:
                 start, stop = (len(statements) * n // parts for n in (part, part + 1))
                 self._statements(statements[start:stop], at)
 
+    def run_in_place(self, item: Index) -> None:
+        """All the statements for one item, which is not moved into lanes or out of them."""
+        k, code, copies = self._k, self._code, []
+        for node, local in (*code.fetched.items(), *code.results.items()):
+            there = k.array(node).shifted(item, *(0 for _ in node.shape[1:]))
+            if k.is_placed(memory_of(local)) or memory_of(local) in code.in_place:
+                copies.append((there.part(0), local))
+            else:
+                k.place(memory_of(local), there)
+        self.run(code.statements, item)
+        for there, local in copies:
+            for place in k.each(there.shape):
+                there[place] = k.array(local).part(0)[place]
+
+    def _follow_the_lines(self, statement: Statement, at: Point) -> None:
+        """Compute the values that it needs line by line, and then cite its own line."""
+        k, lines, roots = self._k, self._code.lines, roots_of(statement)
+        parts = (x for x in k.parts_to_compute(self._done, roots, at) if x in lines)
+        ready = [x for x in parts if x not in self._done and x.free <= at.keys()]
+        for node in sorted(ready, key=lambda x: lines[x][0]):
+            k.cite(lines[node][1])
+            self._value(node, at)
+        if written := written_by(statement):
+            k.cite(graph.origin_of(written[0]).place)
+
     def _statements(self, statements: Sequence[Statement], at: Point) -> None:
         for statement in statements:
+            if self._k.cites_lines:
+                self._follow_the_lines(statement, at)
             if isinstance(statement, Nest):
                 self._nest(statement, at)
             elif isinstance(statement, Write):
@@ -291,7 +327,7 @@ class GroupWriter:
         time = k.variable(k.number(0))
         is_short = isinstance(loop.count, int) and loop.count <= max(steps, _FEW_STEPS)
         is_brief = loop.most is not None and loop.most * loop.work <= _BRIEF_WORK
-        if not sweep and (is_short or is_brief):
+        if not sweep and (is_short or is_brief or not k.runs_in_stretches):
             self._run(loop, at, time, None)
             if is_brief:
                 k.is_wanted(time.value * loop.work)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import Span
 from tecgen.codegen.scaling import Divisor, RunningProduct, power_near, rough_size
-from tecgen.codegen.target import GpuTarget
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, INT32, DType, real_part
 from tecgen.ir.index import Index, Shape
@@ -80,7 +79,7 @@ class Lanes:
     def tiles(self, start: Index, stop: int, always: bool = False) -> Iterator[list[Index]]:
         """``spread(start, stop)``, a few indices at a time."""
         # A GPU hides latency with other threads, and a tile's addresses would spill.
-        if (stop < _MIN_TILED and not always) or isinstance(self._k.target, GpuTarget):
+        if (stop < _MIN_TILED and not always) or self._k.target.kind == "cuda":
             yield from ([i] for i in self.range(start, stop))
             return
         for first, count in self._k.chunks(Span.whole(stop - start), _TILE):

@@ -32,7 +32,7 @@ def add_call(parser: argparse.ArgumentParser, optional: bool = False) -> None:
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, cuda, cuda:sm_90, ..."
+        "--target", default="cpu", help="cpu, cpu:x86-64-v3, cpu:aarch64, c, cuda, cuda:sm_90, ..."
     )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
+from tecgen.errors import SourceLine
 from tecgen.ir import functions as fn, graph, scalar
 from tecgen.ir.graph import Input, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
@@ -119,11 +120,12 @@ class ItemCode:
     results: Mapping[Node, Local]  # to be stored afterwards
     statements: Sequence[Statement]
     in_place: Mapping[Node, Node]  # the results in whose memory a `Local` lies
+    lines: Mapping[Scalar, tuple[int, SourceLine]]  # for a value, its step's number and line
 
 
 def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:
     """Those that the statements read or write, in order."""
-    found = (x for s in _flat(statements) for x in _written(s))
+    found = (x for s in _flat(statements) for x in written_by(s))
     loads = (x.tensor for x in parts_of(statements) if isinstance(x, Load))
     return dict.fromkeys(map(memory_of, (*found, *loads)))
 
@@ -142,13 +144,22 @@ def parts_of(statements: Iterable[Statement]) -> Iterator[Scalar]:
     return scalar.walk(*roots)
 
 
+def roots_of(statement: Statement) -> Sequence[Scalar]:
+    """The values that it computes before it stores any."""
+    if isinstance(statement, Nest):
+        return [] if statement.sums else [store.value for store in statement.stores]
+    if isinstance(statement, Write):
+        return statement.operands
+    return statement.given if isinstance(statement, Repeat) else ()
+
+
 def _flat(statements: Iterable[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
         yield from _flat(statement.body if isinstance(statement, Repeat) else ())
 
 
-def _written(statement: Statement) -> Sequence[Node]:
+def written_by(statement: Statement) -> Sequence[Node]:
     if isinstance(statement, Nest):
         return [store.tensor for store in statement.stores]
     if isinstance(statement, Solve):

@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from tecgen.ir import graph, index as ix, scalar, versions
+from tecgen.errors import SourceLine
+from tecgen.ir import graph, index as ix, origins, scalar, versions
 from tecgen.ir.dtypes import BOOL, INT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
 from tecgen.ir.index import Index, Shape, Var
@@ -89,6 +90,7 @@ class _Writer:
         embeds = any(isinstance(step, Loop) for step in work.steps)
         self._tensors = Tensors(Outside(self._lane, self._item, self._fetched, embeds))
         self._out: list[Statement] = []
+        self._lines: dict[Scalar, tuple[int, SourceLine]] = {}
 
     def code(self) -> ItemCode:
         results, in_place = {}, dict[Node, Node]()
@@ -104,7 +106,7 @@ class _Writer:
         liveness = Liveness([*results.values(), *in_place])
         statements = liveness.kept(self._out)
         fetched = {node: own for node, own in self._fetched.items() if own in liveness.read}
-        return ItemCode(self._lane, self._item, fetched, results, statements, in_place)
+        return ItemCode(self._lane, self._item, fetched, results, statements, in_place, self._lines)
 
     def _can_lie_in_a_result(self, held: Held) -> bool:
         is_whole = held.axis == (None if self._batch is None else 0) and bool(held.shape)
@@ -126,16 +128,17 @@ class _Writer:
         for step in steps:
             olds = versions.overwritten(step).items()
             spare = {n: node for n, node in olds if node in own and readers[node] == 1}
-            if isinstance(step, Compute):
-                old = replaced.get(step)
-                is_last = old is not None and 0 < readers[old] == graph.reads(step).count(old)
-                self._tensors[step] = self._stage_over(step, old if is_last else None)
-            elif isinstance(step, Loop):
-                self._loop(step, spare)
-            elif isinstance(step, Update):
-                self._update(step, spare.get(0))
-            else:
-                self._primitive(step)
+            with origins.at(step.origin):
+                if isinstance(step, Compute):
+                    old = replaced.get(step)
+                    is_last = old is not None and 0 < readers[old] == graph.reads(step).count(old)
+                    self._tensors[step] = self._stage_over(step, old if is_last else None)
+                elif isinstance(step, Loop):
+                    self._loop(step, spare)
+                elif isinstance(step, Update):
+                    self._update(step, spare.get(0))
+                else:
+                    self._primitive(step)
             readers.subtract(graph.reads(step))
             yield step
 
@@ -163,6 +166,8 @@ class _Writer:
             if isinstance(value, Blank):
                 continue
             stores.append(Store(held.local, held.place([(at | cell)[a] for a in own]), value))
+            if value.operands:
+                self._lines.setdefault(value, (len(self._lines), stage.place))
             if value.free.isdisjoint(loops.values()) and (not loops or not value.operands):
                 cells[tuple(cell.values())] = value
             if self._folder.size > self._budget:

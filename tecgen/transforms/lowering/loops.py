@@ -198,8 +198,10 @@ def merge_repeats(program: Program) -> Program:
 
 
 def _merged(program: Program) -> Program:
-    if len(program.loops) < 2:
-        return program
+    return program if len(program.loops) < 2 else with_equal_steps_merged(program)
+
+
+def with_equal_steps_merged(program: Program) -> Program:
     moved: dict[Node, Node] = {}
     firsts: dict[object, Node] = {}
     for node in program.inputs:

@@ -1,0 +1,1 @@
+"""Portable C: the builder with one lane and one thread, and a printer for what it builds."""
