@@ -72,7 +72,7 @@ class _CFunction:
             arrays + ["fault"] * bool(face.trace.fault),
         )
         self._writes = self._given.writes(ALIGNMENT)
-        used = self._writes.bytes + self.kernel.scratch_bytes
+        used = self._writes.bytes + self.kernel.arena.size
         # The caller's memory may start anywhere.
         self._bytes: Index = used + ALIGNMENT - 1 if used != 0 or face.trace.written else 0
         self._is_on_stack = isinstance(self._bytes, int) and self._bytes <= _MAX_ON_STACK

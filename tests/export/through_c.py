@@ -49,7 +49,7 @@ class Program:
         from tecgen.codegen.c.build import INCLUDES, joined
 
         module, self.symbols = pipeline.build().whole(), pipeline.lowered.symbols
-        self.scratch_bytes, sizes = module.scratch_bytes, range(len(self.symbols))
+        self.scratch_bytes, sizes = module.arena.size, range(len(self.symbols))
         arrays = (f"({kind})array[{n}]" for n, (kind, _) in enumerate(module.parameters, 1))
         given = ["(char *)array[0]", *(f"size[{n}]" for n in sizes), *arrays]
         macros = {

@@ -39,10 +39,6 @@ class CEntry(Stages):
     size_names: dict[Symbol, str]
 
     @abstractmethod
-    def fixed(self, index: Index) -> Index:
-        """Without the symbols that lowering made of fixed lengths."""
-
-    @abstractmethod
     def memory(self, home: Node) -> CArray: ...
 
     @abstractmethod
@@ -63,8 +59,6 @@ class CBuilder(CDialect, ItemBuilder):
 
     def atom(self, atom: Atom) -> Tir:
         if atom not in self._atoms and isinstance(atom, Symbol):
-            if isinstance(known := self.module.fixed(atom), int):
-                return int64(known)
             self.define(atom, var := tirx.Var(name := self.module.size_names[atom], "int64"))
             self.variables[var] = CValue(name, ATOM, 0, 2**63 - 1)
         return super().atom(atom)
@@ -109,7 +103,7 @@ class CBuilder(CDialect, ItemBuilder):
         return self.dense_array(buffer, node.shape, node.dtype, planar=False)
 
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
-        size = self.module.fixed(ix.product(shape) * dtype.itemsize)
+        size = ix.product(shape) * dtype.itemsize
         if not isinstance(size, int) or size > min(self._stack_left, _MAX_ARRAY_BYTES):
             return replace(self.array(self.module.temporary(shape, dtype)), planar=planar)
         self._stack_left -= size
@@ -123,7 +117,7 @@ class CBuilder(CDialect, ItemBuilder):
     # With one thread, all of a grid is its own.
 
     def each(self, extents: Sequence[Index]) -> Iterator[Shape]:
-        return self.grid([Span.whole(self.module.fixed(extent)) for extent in extents])
+        return self.grid([*map(Span.whole, extents)])
 
     def share(self, extents: Sequence[Index], grain: int) -> Iterator[tuple[Shape, Span]]:
         return ((outer, Span.whole(extents[-1])) for outer in self.each(extents[:-1]))

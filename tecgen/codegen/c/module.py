@@ -55,7 +55,6 @@ class CModule(CEntry):
         self.entry = self._file_name(name)
         self.names = words.Names(["scratch"])
         self.size_names = {symbol: self.names.close_to(name) for symbol, name in sizes.items()}
-        self._hints = {x: x.hint for x in program.symbols if x not in sizes}
         given = [x for x in self.arguments if getattr(x, "value", None) is None]
         self._memories = {
             node: CArray(self.names.close_to(name), stored_as(node.dtype).name)
@@ -72,23 +71,16 @@ class CModule(CEntry):
         self._define_entry([self.size_names[symbol] for symbol in sizes])
 
     @property
-    def scratch_bytes(self) -> Index:
-        return self.fixed(self.arena.size)
-
-    @property
     def stack_bytes(self) -> int:
         """If every variable had a place of its own."""
         entry = _STACK_BYTES - self._stack_left + 8 * (len(self._memories) + len(self.size_names))
         return entry + sum(self._deepest) + 2 * _FRAME_BYTES
 
-    def fixed(self, index: Index) -> Index:
-        return ix.substitute(index, self._hints)
-
     def _file_name(self, text: str) -> str:
         return f"{self._prefix}_{self._file_names.close_to(text)}"
 
     def _size(self, index: Index) -> str:
-        return InC(self.size_names.__getitem__).bare(self.fixed(index))
+        return InC(self.size_names.__getitem__).bare(index)
 
     # Memory
 
@@ -103,7 +95,7 @@ class CModule(CEntry):
 
     def _placed(self, node: Node) -> CArray:
         size, element = (
-            self.fixed(ix.product(node.shape) * node.dtype.itemsize),
+            ix.product(node.shape) * node.dtype.itemsize,
             stored_as(node.dtype),
         )
         origin, names = graph.origin_of(node), self.names

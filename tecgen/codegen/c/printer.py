@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -102,8 +102,7 @@ class CBody:
         if isinstance(node, tirx.BufferStore):
             yield from self._store(node)
         elif isinstance(node, tirx.SeqStmt):
-            for part in node.seq:
-                yield from self._statement(part, depth)
+            yield from _joined(line for part in node.seq for line in self._statement(part, depth))
         elif isinstance(node, tirx.For):
             yield from self._loop(node, depth)
         elif isinstance(node, tirx.While):
@@ -195,6 +194,19 @@ class CBody:
                 inner = [*self._shown(body, indent + 4)]
                 yield from [f"{margin}}} else {{"] * bool(number and inner) + inner
             yield from [f"{margin}}}"] * bool(line.bodies)
+
+
+def _joined(lines: Iterable[_Line | SourceLine]) -> list[_Line | SourceLine]:
+    """With ``double v = x;`` for ``double v = 0.0; v = x;``."""
+    kept: list[_Line | SourceLine] = []
+    for line in lines:
+        last = kept[-1] if kept else None
+        is_reset = isinstance(line, _Line) and isinstance(last, _Line) and last.stack_bytes
+        if is_reset and line.sets == last.sets and _NAME.findall(line.text).count(line.sets) == 1:  # type: ignore[union-attr,arg-type]
+            last.text = f"{last.text.split()[0]} {line.text}"  # type: ignore[union-attr]
+        else:
+            kept.append(line)
+    return kept
 
 
 def _stored(node: Any) -> Iterator[Tir]:

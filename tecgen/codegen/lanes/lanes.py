@@ -216,6 +216,11 @@ class Lanes:
 
     def exchange(self, condition: Value, x: Array, y: Array, start: Index = 0) -> None:
         """Swap ``x[start:]`` and ``y[start:]`` in the lanes where ``condition`` holds."""
+        if self._k.target.kind == "c":  # with one lane, a branch does less
+            with self.if_any(condition):
+                for i in self.range(start, x.shape[0]):
+                    x[i], y[i] = y[i], x[i]
+            return
         for i in self.range(start, x.shape[0]):
             x[i], y[i] = condition.select(y[i], x[i]), condition.select(x[i], y[i])
 

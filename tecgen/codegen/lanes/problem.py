@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tecgen.codegen.lanes.lanes import Lanes
+from tecgen.codegen.lanes.lanes import Lanes, as_column
 from tecgen.codegen.lanes.packing import Group, Locator, located
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
@@ -17,6 +17,7 @@ from tecgen.ir.index import Index, Shape
 
 # The batch indices of a problem, given its number.
 Placement = Callable[[Index], Shape]
+_MAX_TOGETHER = 8
 
 
 def problems(k: StageBuilder, primitive: Primitive, width: int) -> Iterator[LaneProblem]:
@@ -104,6 +105,19 @@ class LaneProblem(_Part):
             return
         for at in self._k.grid([Span.whole(extent) for extent in sides]):
             yield RightSide(self._primitive, self._group, _extended(self._place, at))
+
+    def columns_in_place(self) -> Iterator[tuple[Lanes, Array]]:
+        """Copies of the right-hand sides, which are then stored as result 0."""
+        sides = self._primitive.side_shape
+        # A C compiler finds vectors among a few columns that are written out side by side.
+        is_few = len(sides) == 1 and sides[0] in range(2, _MAX_TOGETHER + 1)
+        if is_few and self.lanes.unrolls and self._k.target.kind == "c":
+            yield self.lanes, (whole := self.matrix(1))
+            self.store(0, whole.read)
+            return
+        for side in self.right_sides():
+            yield side.lanes, as_column(x := side.vector())
+            side.store_vector(0, x.read)
 
 
 class RightSide(_Part):

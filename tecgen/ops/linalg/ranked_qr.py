@@ -76,12 +76,13 @@ class QrInLanes:
         return self.counts(j).select(value / self.values[j], 0)
 
     def counts(self, j: Index) -> Any:
-        return rank.counts(self.values[j].cast(FLOAT64), self.values[0].cast(FLOAT64), self._rcond)
+        value, largest = (self.values[n].cast(self._rcond.dtype) for n in (j, 0))
+        return rank.counts(value, largest, self._rcond)
 
     def _proves_full_rank(self) -> Any:
         b = self._b
         householder.invert_upper(b, self.r, self.inverse)
-        r, inverse = (b.squared_norm(m).cast(FLOAT64) for m in (self.r, self.inverse))
+        r, inverse = (b.squared_norm(m).cast(self._rcond.dtype) for m in (self.r, self.inverse))
         return rank.proves_full_rank(r, inverse, self._rcond)
 
     def _decompose(self) -> None:

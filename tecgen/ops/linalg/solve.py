@@ -17,7 +17,7 @@ from tecgen.ops.linalg.cotangents import masked, nonzeros_by_column
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
 from tecgen.ops.linalg.matrices import columns, require_square
 from tecgen.ops.linalg.ranges import or_nan, scaled
-from tecgen.ops.linalg.substitution import quotient, solve_side
+from tecgen.ops.linalg.substitution import quotient, solve_sides
 from tecgen.ops.linalg.systems import SideBySide, System, finite_columns
 
 
@@ -49,8 +49,7 @@ def _in_lanes(problem: LaneProblem) -> None:
         factors.permute(b, x)
         factors.substitute(b, x, lambda rest, i: quotient(rest, a[i, i]))
 
-    for side in problem.right_sides():
-        solve_side(side, factors.columns, factors.is_solvable, solved)
+    solve_sides(problem, factors.columns, factors.is_solvable, solved)
 
 
 def _by_lapack(problem: LapackProblem) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tecgen.codegen.hints import Array, RightSide, Value
-from tecgen.codegen.lanes.lanes import Lanes, as_column, total_size
+from tecgen.codegen.hints import Array, LaneProblem, Value
+from tecgen.codegen.lanes.lanes import Lanes, total_size
 from tecgen.codegen.scaling import (
     excess,
     nan_unless,
@@ -82,14 +82,17 @@ def _substitute_by_columns(
             x[i] = (-t[i, k]).multiply_add(unknown, x[i])
 
 
-def solve_side(
-    side: RightSide, matrix: InRange, is_solvable: Value, solve: Callable[[Lanes, Array], None]
+def solve_sides(
+    problem: LaneProblem, matrix: InRange, is_solvable: Value, solve: Callable[[Lanes, Array], None]
 ) -> None:
-    """Load a right-hand side as a column, ``solve`` in place, undo the scaling, and store it."""
-    b, x = side.lanes, side.vector()
-    own = InRange(b, as_column(x))
-    solve(b, as_column(x))
-    with b.rarely(matrix.is_scaled | own.is_scaled | ~is_solvable):
-        size = nan_unless(is_solvable, own.sizes[0])
-        b.assign(x, lambda i: times_ratio(x[i], size, matrix.sizes[i]))
-    side.store_vector(0, x.read)
+    """Load the right-hand sides as columns, ``solve`` in place, undo the scaling, and store."""
+    for b, x in problem.columns_in_place():
+        own = InRange(b, x)
+        solve(b, x)
+        with b.rarely(matrix.is_scaled | own.is_scaled | ~is_solvable):
+            for c in b.range(x.shape[1]):
+                _unscale(b, x.column(c), nan_unless(is_solvable, own.sizes[c]), matrix.sizes)
+
+
+def _unscale(b: Lanes, x: Array, size: Value, sizes: Array) -> None:
+    b.assign(x, lambda i: times_ratio(x[i], size, sizes[i]))

@@ -23,7 +23,7 @@ from tecgen.ops.elementwise import where
 from tecgen.ops.linalg.define import MatrixFunction, cusolver_routine, form
 from tecgen.ops.linalg.matrices import require_square
 from tecgen.ops.linalg.solve import SOLVE, through_solution
-from tecgen.ops.linalg.substitution import InRange, quotient, solve_side, substitute
+from tecgen.ops.linalg.substitution import InRange, quotient, solve_sides, substitute
 from tecgen.ops.linalg.systems import System
 
 _MAX_UNCOPIED_SIDES = 4
@@ -76,8 +76,7 @@ def _in_lanes(problem: LaneProblem, *, lower: bool, unit: bool) -> None:
     def solved(b: Lanes, x: Array) -> None:
         substitute(b, a, x, lower, lambda rest, i: quotient(rest, a[i, i]))
 
-    for side in problem.right_sides():
-        solve_side(side, columns, is_regular.value & columns.is_finite, solved)
+    solve_sides(problem, columns, is_regular.value & columns.is_finite, solved)
 
 
 def _for_large(problem: LapackProblem, *, lower: bool, unit: bool) -> None:

@@ -1,6 +1,6 @@
 """Rewrites a traced program into the one that is scheduled, hashed and compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tecgen.ir.graph import Program
 from tecgen.transforms.lowering import (
@@ -53,8 +53,8 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def lower(program: Program) -> Program:
+def lower(program: Program, instead: Mapping[Pass, Pass] | None = None) -> Program:
     """A program with the same results in the same memory layout, though not the same shapes."""
     for rewrite in PASSES:
-        program = rewrite(program)
+        program = (instead or {}).get(rewrite, rewrite)(program)
     return program

@@ -24,15 +24,15 @@ Axis = Hashable
 _MAX_INNER = 256
 
 
-def generalize(program: Program) -> Program:
+def generalize(program: Program, frees_batches: bool = True) -> Program:
     program = _without_unit_axes(program)
     classes = _Classes(program)
     extents: dict[Axis, Index | None] = {}
     names = {symbol.name for symbol in program.symbols}
     for chain in classes.chains():
         extent = ix.product([_extent(axis) for axis in chain])
-        is_always_empty = 0 in map(_extent, chain[1:])
-        if isinstance(extent, int) and classes.is_batch(chain[0], extent) and not is_always_empty:
+        stays = not frees_batches or 0 in map(_extent, chain[1:])  # that one is always empty
+        if isinstance(extent, int) and not stays and classes.is_batch(chain[0], extent):
             name = next(n for count in range(len(names) + 1) if (n := f"n{count}") not in names)
             names.add(name)
             extent = Symbol(name, extent, [ix.estimate(_extent(axis)) for axis in chain])
