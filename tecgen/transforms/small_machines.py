@@ -14,6 +14,7 @@ from tecgen.ir.scalar import Apply, Const, Reduce, Reducer, Scalar, ScalarFuncti
 from tecgen.transforms import lowering
 from tecgen.transforms.lowering import sizes
 from tecgen.transforms.lowering.loops import with_equal_steps_merged
+from tecgen.transforms.patterns import with_formulas
 
 # So few terms lose next to nothing in their own type.
 _MAX_NARROW_SUM = 16
@@ -37,7 +38,7 @@ _LIBM = {op: _by_libm(op, name) for name, op in _ROWS.items()}
 
 def lowered(program: Program) -> Program:
     """Fixed sizes stay fixed, since no other program will share its code."""
-    program = _everywhere(program, with_equal_steps_merged)
+    program = _everywhere(with_formulas(program), with_equal_steps_merged)
     program = _everywhere(program, lambda x: x.with_primitives(_with_narrow_settings))
     program = _everywhere(program, lambda x: x.with_scalars(_in_single_precision))
     merged = functools.partial(sizes.generalize, frees_batches=False)

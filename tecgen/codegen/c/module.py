@@ -77,7 +77,7 @@ class CModule(CEntry):
         return entry + sum(self._deepest) + 2 * _FRAME_BYTES
 
     def _file_name(self, text: str) -> str:
-        return f"{self._prefix}_{self._file_names.close_to(text)}"
+        return f"{self._prefix}_{self._file_names.close_to(text).rstrip('_')}"
 
     def _size(self, index: Index) -> str:
         return InC(self.size_names.__getitem__).bare(index)
@@ -114,10 +114,11 @@ class CModule(CEntry):
         assert isinstance(node, Input) and node.value is not None
         element = np.dtype(np.uint16) if node.dtype == np.float16 else stored_as(node.dtype)
         flat = np.ascontiguousarray(node.value, node.dtype).reshape(-1).view(element).tolist()
-        numbers = ", ".join(literal(x, element.name).text for x in flat or [0])
+        type_ = element.name
+        numbers = ", ".join(literal(x, type_).text for x in flat or [0])
         name = self._file_name(node.name)
         self.definitions[name] = "\n".join([
-            f"static const {stored_type(element.name)} {name}[{len(flat) or 1}] = {{",
+            f"static const {stored_type(type_)} {name}[{len(flat) or 1}] = {{",
             *(f"    {line.strip()}" for line in re.findall(r".{1,95}(?:, |$)", numbers)),
             "};\n",
         ])  # fmt: skip

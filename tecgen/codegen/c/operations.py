@@ -76,8 +76,7 @@ def literal(number: Any, type_: str) -> CValue:
         is_double = type_ == "float64"
         if math.isnan(number):
             return CValue("(double)NAN", _PREFIX) if is_double else CValue("NAN")
-        with np.errstate(over="ignore"):
-            size = float(np.dtype(type_).type(abs(number)))
+        size = float(abs(number)) if is_double else _rounded(abs(number), type_)
         digits = repr(size) if is_double else f"{np.float32(size)!s}f"
         text = digits if size < math.inf else "HUGE_VAL" if is_double else "INFINITY"
         return CValue(f"-{text}", _PREFIX) if math.copysign(1, number) < 0 else CValue(text)
@@ -90,6 +89,11 @@ def literal(number: Any, type_: str) -> CValue:
         is_least = number < 0 and number == _limits(type_)[0]
         text = f"{type_.upper()}_MIN" if is_least else f"{type_.upper()}_C({number})"
     return CValue(text, _PREFIX if number < 0 else ATOM, number, number, is_int)
+
+
+@np.errstate(over="ignore")
+def _rounded(number: float, type_: str) -> float:
+    return float(np.dtype(type_).type(number))
 
 
 def _call(type_: str, name: str, *operands: CValue) -> CValue:

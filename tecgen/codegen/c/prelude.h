@@ -18,8 +18,10 @@
 #if defined(FLT_EVAL_METHOD) && FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16
 #if defined(__i386__) && defined(__GNUC__) && !defined(__clang__)
 #pragma GCC target("sse2", "fpmath=sse")
+#elif defined(__s390__) && defined(__GNUC__) && __GNUC__ >= 10
+#pragma GCC optimize("excess-precision=fast")
 #else
-#error "This compiler keeps excess precision. Try -msse2 -mfpmath=sse, or -fexcess-precision=fast."
+#error "This compiler keeps excess precision. On x86, add -msse2 -mfpmath=sse."
 #endif
 #endif
 #if INT_MAX < 2147483647 || DBL_MANT_DIG != 53
