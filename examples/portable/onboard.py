@@ -38,6 +38,12 @@ def fit(t, y):
     return best, np.sqrt(np.diag(covariance))
 
 
+FUNCTIONS = {
+    "track": (track, [tg.Spec(shape, "float32") for shape in (6, (6, 6), 3)]),
+    "fit": (fit, [tg.Spec(len(TIMES), "float64")] * 2),
+}
+
+
 def readings():
     random = np.random.default_rng(0)
     path = DT * np.arange(1, 51)[:, None] * [1, -2, 0.5]
@@ -46,8 +52,7 @@ def readings():
 
 
 def export(folder):
-    state = [tg.Spec(shape, "float32") for shape in (6, (6, 6), 3)]
-    tg.export(folder, {"track": (track, state), "fit": (fit, [TIMES, TIMES])}, target="c")
+    tg.export(folder, FUNCTIONS, target="c")
     positions, signal = readings()
     arrays = {
         "float positions": positions.ravel(),

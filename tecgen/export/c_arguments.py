@@ -50,7 +50,7 @@ class CArguments:
 
     def bytes_of(self, node: Node) -> str:
         """For sizes that have passed the checks."""
-        return self.in_c.bare(_bytes(node))
+        return str(self.in_c(_bytes(node)))
 
     def status(self, fault: str) -> str:
         """For a kernel's fault that is not 0."""
@@ -80,7 +80,7 @@ class CArguments:
         """Of those that differ only in their fixed factors, the largest is tested."""
         largest: dict[Shape, int] = {}
         for factors in products:
-            moving = tuple(x for x in factors if not isinstance(x, int))
+            moving: Shape = tuple(x for x in factors if not isinstance(x, int))
             fixed = abs(math.prod(x for x in factors if isinstance(x, int)))
             largest[moving] = max(largest.get(moving, 0), min(fixed, 1 << 100))
         limit = f"(float){most}" if isinstance(most, str) else f"{most:.8g}f"
@@ -113,7 +113,7 @@ class CArguments:
         olds = dict(zip(kept, places[len(face.updates) :], strict=True))
 
         def store(n: int, *pointers: str) -> str:
-            size, element = self.in_c(_bytes(face.inputs[n])), face.inputs[n].dtype.itemsize
+            size, element = self.bytes_of(face.inputs[n]), face.inputs[n].dtype.itemsize
             return f"tg_store({', '.join(pointers)}, (size_t){size}, {element});"
 
         written = face.trace.written.items()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tecgen.ir import graph, index as ix, origins, scalar
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Index
-from tecgen.ir.scalar import Guard, Position, Scalar, cast, const, where
+from tecgen.ir.scalar import Position, Scalar, cast, const, guard, where
 
 # A table no longer than this costs less than a formula, and so does one of more runs.
 _MAX_TABLE, _MAX_RUNS = 256, 8
@@ -46,10 +46,10 @@ def _element(node: Input, a: Any, at: Sequence[Index]) -> Scalar:
             return _element(node, np.asarray(a.take(0, axis)), (*at[:axis], *at[axis + 1 :]))
     if a.ndim == 2 and _are_same(a[1:, 1:], a[:-1, :-1]).all():
         return _element(node, np.concatenate([a[:0:-1, 0], a[0]]), [at[1] - at[0] + len(a) - 1])
-    if a.ndim == 2 and _are_same(a, a[0, 1])[~np.eye(*a.shape, dtype=bool)].all():
+    if a.ndim == 2 and _are_same(a, a[0, 1])[np.eye(len(a), a.shape[1]) == 0].all():
         i, j = at
         diagonal = _element(node, np.resize(a.diagonal(), len(a)), [i])
-        return where(Guard(i - j) & Guard(j - i), diagonal, const(a[0, 1].item(), a.dtype))
+        return where(guard(i - j) & guard(j - i), diagonal, const(a[0, 1].item(), a.dtype))
     flat, place = a.ravel(), ix.offset(at, ix.row_major_strides(a.shape))
     formula = _in_runs(flat, place) or _evenly_spaced(flat, place)
     if formula is None and a is not node.value:
@@ -63,7 +63,7 @@ def _in_runs(flat: NDArray[Any], place: Index) -> Scalar | None:
         return None
     value = const(flat[0].item(), flat.dtype)
     for start in starts.tolist():
-        value = where(Guard(place - start), const(flat[start].item(), flat.dtype), value)
+        value = where(guard(place - start), const(flat[start].item(), flat.dtype), value)
     return value
 
 
@@ -76,5 +76,5 @@ def _evenly_spaced(flat: NDArray[Any], place: Index) -> Scalar | None:
         for step in np.array([flat[1] - flat[0], (flat[-1] - flat[0]) / last]).astype(dtype):
             if _are_same(np.arange(last).astype(dtype) * step + flat[0], flat[:-1]).all():
                 first, pace, end = (const(x.item(), dtype) for x in (flat[0], step, flat[-1]))
-                return where(Guard(place - last), end, cast(Position(place), dtype) * pace + first)
+                return where(guard(place - last), end, cast(Position(place), dtype) * pace + first)
     return None

@@ -20,7 +20,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "portable"
 onboard = runpy.run_path(EXAMPLE / "onboard.py")
 STRICT = ["-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 HOSTED = [EXAMPLE / "hosted.c"]
-CORTEX_M = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -nostartfiles"
+CORTEX_M = """
+    arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16
+    -nostartfiles --specs=nano.specs -Wl,--gc-sections
+"""
 QEMU = "qemu-system-arm -M mps2-an386 -display none -chardev stdio,id=host"
 WASI = """
     const wasi = new (require("wasi").WASI)({ version: "preview1", returnOnExit: false });
@@ -31,8 +34,7 @@ WASI = """
 # Each machine's compiler, and what runs its programs
 MACHINES = {
     "cortex-m": (
-        ["arm-none-eabi-gcc", *CORTEX_M.split(), "--specs=nano.specs", "-Wl,--gc-sections"]
-        + ["-T", EXAMPLE / "cortex_m.ld", EXAMPLE / "cortex_m.c"],
+        [*CORTEX_M.split(), "-T", EXAMPLE / "cortex_m.ld", EXAMPLE / "cortex_m.c"],
         [*QEMU.split(), "-semihosting-config", "enable=on,chardev=host", "-kernel"],
     ),
     "wasm": (["clang", "--target=wasm32-wasi", *HOSTED], ["node", "--no-warnings", "-e", WASI]),

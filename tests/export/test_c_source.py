@@ -82,7 +82,8 @@ def test_a_loaded_function_does_what_the_original_does(kit):
     found, expected = pickle.loads(pickle.dumps(module.settle))(*given), settle(*given)
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-11)
     assert_array_equal(found[1], expected[1], strict=True)
-    assert module.ranked(x := np.array([3.0, 1, 2]), np.int64(1)).tolist() == [2, 4, 6]
+    x = np.array([3.0, 1, 2])
+    assert module.ranked(x, np.int64(1)).tolist() == [2, 4, 6]
     assert x.tolist() == [3, 0, 2]
     with pytest.raises(IndexError):
         module.ranked(x, np.int64(3))

@@ -87,7 +87,7 @@ class CBuilder(CDialect, ItemBuilder):
         return CBody(self.statements(), names, dict(self.variables), buffers, self._places)
 
     def applied(self, node: Apply, values: Sequence[Value]) -> Value:
-        if node.op.cost < _MIN_CALLED or any(is_complex(x.dtype) for x in (node, *values)):
+        if node.op.cost < _MIN_CALLED or any(is_complex(x.dtype) for x in (node, *node.operands)):
             return super().applied(node, values)
         call = type_name(node.dtype), self.module.scalar_function(node)
         operands = (value.operands[0] for value in values)

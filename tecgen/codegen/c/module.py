@@ -1,4 +1,4 @@
-"""A whole program as C source: its constants, a function for each stage, and one that calls them."""
+"""A whole program as C source: its constants, a function for each stage, and their caller."""
 
 from __future__ import annotations
 

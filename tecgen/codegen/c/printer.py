@@ -26,7 +26,7 @@ from tecgen.errors import SourceLine
 
 CITE, RETURN = "cite", "return"  # calls that stand for a comment, and for that statement
 _MAX_INDENT = 40
-_NAME = re.compile(r"[A-Za-z_]\w*")
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 
 
 class CArray(NamedTuple):
@@ -168,7 +168,7 @@ class CBody:
         """Whether it has found more lines that are needed."""
         has_found = False
         for line in (x for x in reversed(lines) if isinstance(x, _Line)):
-            has_inner = any([self._mark(body) for body in reversed(line.bodies)])
+            has_inner = sum(map(self._mark, reversed(line.bodies))) > 0
             is_needed = has_inner if line.bodies else line.sets is None or line.sets in self.used
             if is_needed and not line.is_needed:
                 line.is_needed = has_found = True
@@ -201,11 +201,16 @@ def _joined(lines: Iterable[_Line | SourceLine]) -> list[_Line | SourceLine]:
     kept: list[_Line | SourceLine] = []
     for line in lines:
         last = kept[-1] if kept else None
-        is_reset = isinstance(line, _Line) and isinstance(last, _Line) and last.stack_bytes
-        if is_reset and line.sets == last.sets and _NAME.findall(line.text).count(line.sets) == 1:  # type: ignore[union-attr,arg-type]
-            last.text = f"{last.text.split()[0]} {line.text}"  # type: ignore[union-attr]
-        else:
-            kept.append(line)
+        if (
+            isinstance(last, _Line)
+            and isinstance(line, _Line)
+            and last.stack_bytes
+            and line.sets == last.sets
+            and _NAME.findall(line.text).count(last.sets) == 1
+        ):
+            last.text = f"{last.text.split()[0]} {line.text}"
+            continue
+        kept.append(line)
     return kept
 
 
