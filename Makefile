@@ -6,6 +6,8 @@ EXTRAS ?= dev
 TUNING_SECONDS ?= 540
 # How many times more programs `make fuzz` draws than `make test`.
 FUZZ_EFFORT ?= 10
+# `make test-c` takes one in so many of the ordinary tests.
+ONE_IN ?= 1
 
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto -W error::UserWarning
@@ -17,7 +19,7 @@ ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/frontend/t
 	$(addprefix tests/numpy_code/test_,$(addsuffix .py,ufuncs user_functions assignment)) \
 	tests/numpy_code/test_functions.py::test_compiled_code_gives_numpys_results
 
-.PHONY: demo test test-all test-gpu rehearse-gpu fuzz lint bench bench-eigen plot tuning-logs
+.PHONY: demo test test-all test-gpu test-c rehearse-gpu fuzz lint bench bench-eigen plot tuning-logs
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
@@ -32,6 +34,11 @@ test-all: $(VENV)/.has-$(EXTRAS)
 
 test-gpu: $(VENV)/.has-$(EXTRAS)
 	$(PYTEST) $(ON_MOCK_GPU)
+
+# The same tests as C source under the sanitizers, and exports on each machine that is installed.
+test-c: $(VENV)/.has-$(EXTRAS)
+	$(PYTEST) --through-c $(filter-out --mock-gpu,$(ON_MOCK_GPU)) --one-in $(ONE_IN)
+	$(PYTEST) --every-case tests/export/test_c_machines.py
 
 # The hardware check, from its bundle to its last line, on the mock GPU.
 rehearse-gpu: $(VENV)/.has-dev,peers

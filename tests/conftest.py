@@ -25,13 +25,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--mock-gpu", action="store_true", help="run every call on the mock GPU")
     parser.addoption("--real-gpu", action="store_true", help="run every call on the first GPU")
-    parser.addoption(
-        "--through-c",
-        nargs="?",
-        const=through_c.SANITIZED,
-        metavar="COMMAND",
-        help="run every call as C source, which that compiles",
-    )
+    parser.addoption("--through-c", action="store_true", help="run every call as C source")
+    parser.addoption("--cc", default=through_c.SANITIZED, help="the command that compiles that")
     parser.addoption("--every-case", action="store_true", help="run each case of each test")
     parser.addoption("--one-in", type=int, default=1, help="run a sample of the tests")
 
@@ -77,8 +72,8 @@ def _on_a_gpu_if_asked(request):
 @pytest.fixture(autouse=True, scope="session")
 def _through_c_if_asked(request, tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        if compiler := request.config.getoption("--through-c"):
-            if not shutil.which(compiler.split()[0]):
+        if request.config.getoption("--through-c"):
+            if not shutil.which((compiler := request.config.getoption("--cc")).split()[0]):
                 pytest.skip(f"needs {compiler.split()[0]}")
             stack.enter_context(through_c.routed(compiler, tmp_path_factory.mktemp("c")))
         yield

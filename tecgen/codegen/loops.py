@@ -10,6 +10,7 @@ from tecgen.ir.index import Index, Var
 
 # Trailing axes with up to this many elements in all form a record, such as a 3-vector.
 MAX_RECORD = 4
+_TERMS_IN_PIECE = 1 << 16
 
 
 class Span(NamedTuple):
@@ -36,3 +37,11 @@ def split_record(axes: Sequence[Var]) -> tuple[tuple[Var, ...], tuple[Var, ...]]
             break
         cut -= 1
     return tuple(axes[:cut]), tuple(axes[cut:])
+
+
+def piece_length(inner: Sequence[Var]) -> int:
+    """Steps along the first reduced axis that make a piece, when each step covers ``inner``."""
+    covered = ix.product([axis.extent for axis in inner])
+    steps = _TERMS_IN_PIECE // covered if isinstance(covered, int) else 1
+    # A power of two, so that it is a multiple of any vector loop's step.
+    return 1 << max(steps.bit_length() - 1, 0)

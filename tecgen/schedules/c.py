@@ -6,10 +6,12 @@ from typing import Any
 from tecgen.codegen.hints import CModule
 from tecgen.codegen.target import Target
 from tecgen.ir.graph import Primitive
+from tecgen.ir.index import estimate
 from tecgen.ir.updates import Update
 from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.maps import Cells
 from tecgen.schedules.cpu.primitives import Serial
+from tecgen.schedules.cpu.reduction import OuterReduction
 from tecgen.schedules.cpu.triangular import Triangular
 from tecgen.schedules.cpu.updates import InPlace
 from tecgen.schedules.rule import KnobOptions, Knobs, Rule, Subject
@@ -18,6 +20,7 @@ from tecgen.transforms.items.statements import Grouping
 
 # So many bytes of one item's tensors may be worked on together.
 MAX_ITEM_BYTES = 32 << 10
+_MIN_STRIP, _STRIP = 32, 64
 
 
 class _ForAnything(Rule[Subject, CModule]):
@@ -33,6 +36,16 @@ class PlainLoops(_ForAnything[Stage]):
         with module.threads(0) as k:
             for at in k.each(stage.output.shape):
                 k.store(stage.output, dict(zip(stage.axes, at, strict=True)), stage.body)
+
+
+class StripOfTotals(OuterReduction):
+    """For a long row of results, as in a large product, whose terms would each miss the cache."""
+
+    def matches(self, stage: Stage, target: Target) -> bool:
+        return super().matches(stage, target) and estimate(stage.axes[-1].extent) >= _MIN_STRIP
+
+    def knobs(self, stage: Stage, target: Target) -> KnobOptions:
+        return {**super().knobs(stage, target), "run": (4,), "strip": (_STRIP,)}
 
 
 class MatrixByMatrix(_ForAnything[Primitive]):
@@ -57,7 +70,7 @@ class ItemByItem(_ForAnything[Chain]):
 
 
 RULES: dict[type, Sequence[Rule[Any, Any]]] = {
-    Stage: (Cells(), Triangular(), PlainLoops()),
+    Stage: (Cells(), Triangular(), StripOfTotals(), PlainLoops()),
     Primitive: (Serial(), MatrixByMatrix()),
     Update: (InPlace(),),
     Chain: (ItemByItem(),),

@@ -15,7 +15,7 @@ from support import assert_close, needs, random, run
 
 import tecgen as tg
 
-pytestmark = pytest.mark.sampled(30)
+pytestmark = pytest.mark.sampled(100)
 EXAMPLE = Path(__file__).parents[2] / "examples" / "portable"
 onboard = runpy.run_path(EXAMPLE / "onboard.py")
 STRICT = ["-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]

@@ -14,7 +14,7 @@ from tecgen.codegen.c.printer import CITE, RETURN, CArray, CBody
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.folds import Fold
 from tecgen.codegen.lanes.items import ItemBuilder
-from tecgen.codegen.loops import Span
+from tecgen.codegen.loops import Span, piece_length
 from tecgen.codegen.memory import Array, flat_buffer, stored_as
 from tecgen.codegen.stages import Stages
 from tecgen.codegen.tir import Tir, int64, sequence, tirx
@@ -123,4 +123,8 @@ class CBuilder(CDialect, ItemBuilder):
         return ((outer, Span.whole(extents[-1])) for outer in self.each(extents[:-1]))
 
     def long_total(self, fold: Fold, at: Point) -> Value:
-        return fold.by_blocks(at, 1)
+        """In the pieces that a CPU's threads would take, so that rounding errors grow as slowly."""
+        (first, *inner), total = fold.reduction.axes, self.variable(fold.identity())
+        for piece in self.blocks(Span.whole(first.extent), piece_length(inner)):
+            total.value = fold.combine(total.value, fold.along_lanes([at], piece, 1, run=4)[0])
+        return total.value

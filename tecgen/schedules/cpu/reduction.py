@@ -5,10 +5,10 @@ That is all that a reduction of a whole array needs.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tecgen.codegen.hints import CpuBuilder, CpuModule, Value
-from tecgen.codegen.loops import Span, split_record
+from tecgen.codegen.loops import Span, piece_length, split_record
 from tecgen.codegen.target import Target
 from tecgen.ir import index as ix, scalar
 from tecgen.ir.graph import Compute, Input
@@ -17,7 +17,6 @@ from tecgen.ir.scalar import Guard, Reduce
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage, reduction_of
 
-_TERMS_IN_PIECE = 1 << 16
 # Each piece restarts the prefetcher, so those of a whole array grow once there are enough.
 _ENOUGH_PIECES, _MAX_GROWTH = 128, 8
 # A run is summed in the terms' own type: a longer one could cost float32 its 1e-6.
@@ -93,7 +92,7 @@ class InnerReduction(_Reduction):
     def knobs(self, stage: Stage, target: Target) -> KnobOptions:
         lanes = target.lanes(stage.vector_dtype)
         first = reduction_of(stage).axes[0].extent
-        piece = _piece_length(reduction_of(stage).axes[1:])
+        piece = piece_length(reduction_of(stage).axes[1:])
         # A run-time length is always cut, so that one kernel serves short and long arrays.
         is_short = isinstance(first, int) and first <= piece
         operands = len({load.tensor for load in stage.hot_loads}) or 1
@@ -172,7 +171,7 @@ class OuterReduction(_Reduction):
     def knobs(self, stage: Stage, target: Target) -> KnobOptions:
         reduction, lanes = reduction_of(stage), target.lanes(stage.vector_dtype)
         strip = target.l1_bytes // 2 // reduction.dtype.itemsize // 256 * 256
-        piece = max(_piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
+        piece = max(piece_length((*reduction.axes[1:], stage.axes[-1])), 1024)
         is_short = ix.estimate(reduction.axes[0].extent) <= piece
         pieces = trying(piece, 4 * piece, piece // 4)
         strips = trying(strip, strip // 2, 2 * strip, strip // 4)
@@ -221,11 +220,3 @@ def _is_untiled_reduction(stage: Stage) -> bool:
         return not stage.is_map
     sides = (ix.estimate(axis.extent) for axis in (product.row, product.column))
     return not stage.is_map and min(sides) <= _MAX_THIN
-
-
-def _piece_length(inner: Sequence[Var]) -> int:
-    """Steps along the first reduced axis that make a piece, when each step covers ``inner``."""
-    covered = ix.product([axis.extent for axis in inner])
-    steps = _TERMS_IN_PIECE // covered if isinstance(covered, int) else 1
-    # A power of two, so that it is a multiple of any vector loop's step.
-    return 1 << max(steps.bit_length() - 1, 0)
