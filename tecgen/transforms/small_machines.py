@@ -1,7 +1,6 @@
 """Lowering for C source, whose machine may be short of memory, and slow with a ``double``."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -37,13 +36,16 @@ _LIBM = {op: _by_libm(op, name) for name, op in _ROWS.items()}
 
 
 def lowered(program: Program) -> Program:
-    """Fixed sizes stay fixed, since no other program will share its code."""
+    def narrowed(program: Program) -> Program:
+        return _everywhere(program, lambda x: x.with_scalars(_in_single_precision))
+
+    def with_fixed_sizes(program: Program) -> Program:
+        """No other program will share its code. The passes after this one bring in doubles."""
+        return narrowed(sizes.generalize(program, frees_batches=False))
+
     program = _everywhere(with_formulas(program), with_equal_steps_merged)
     program = _everywhere(program, lambda x: x.with_primitives(_with_narrow_settings))
-    program = _everywhere(program, lambda x: x.with_scalars(_in_single_precision))
-    merged = functools.partial(sizes.generalize, frees_batches=False)
-    program = lowering.lower(program, instead={sizes.generalize: merged})
-    return _everywhere(program, lambda x: x.with_scalars(_in_single_precision))
+    return narrowed(lowering.lower(program, instead={sizes.generalize: with_fixed_sizes}))
 
 
 def _everywhere(program: Program, rewrite: Callable[[Program], Program]) -> Program:

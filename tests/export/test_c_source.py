@@ -175,6 +175,7 @@ def test_the_users_text_stays_text(tmp_path):
     tg.export(folder := tmp_path / "m", {"f": (function, [VECTOR, tg.Spec((), float)])}, "c")
     text = source_of(folder) + (folder / "m.h").read_text()
     assert text.isascii() and all(re.search(rf"#error\W+{n}", text) for n in HOSTILE_ERRORS)
+    assert "Dekker" not in text
     run("cc", "-std=c99", *WARNINGS, "-c", folder / "m.c", "-o", tmp_path / "m.o")
     assert tg.load(folder).f(np.ones(2), np.float64(1)) == function(np.ones(2), 1)
 

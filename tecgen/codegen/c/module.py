@@ -13,7 +13,7 @@ from tecgen.codegen.c import words
 from tecgen.codegen.c.builder import CBuilder, CEntry
 from tecgen.codegen.c.operations import literal, stored_type, value_type
 from tecgen.codegen.c.printer import CArray
-from tecgen.codegen.c.support import InC
+from tecgen.codegen.c.support import InC, names_in
 from tecgen.codegen.expressions import ExpressionBuilder
 from tecgen.codegen.memory import stored_as
 from tecgen.codegen.stages import Arena, Scheduled
@@ -65,7 +65,7 @@ class CModule(CEntry):
             for node, x in self._memories.items()
         ]
         self._declared, self._lines, self._called = dict[str, str](), list[str](), set[str]()
-        self._stack_left, self._deepest, self._stages = _STACK_BYTES, [0, 0], 0
+        self._stack_left, self._stage_bytes, self._callee_bytes = _STACK_BYTES, 0, 0
         self._cited = self.present_line
         self.emit_stages(choices)
         self._define_entry([self.size_names[symbol] for symbol in sizes])
@@ -74,7 +74,7 @@ class CModule(CEntry):
     def stack_bytes(self) -> int:
         """If every variable had a place of its own."""
         entry = _STACK_BYTES - self._stack_left + 8 * (len(self._memories) + len(self.size_names))
-        return entry + sum(self._deepest) + 2 * _FRAME_BYTES
+        return entry + self._stage_bytes + self._callee_bytes + 2 * _FRAME_BYTES
 
     def _file_name(self, text: str) -> str:
         return f"{self._prefix}_{self._file_names.close_to(text).rstrip('_')}"
@@ -94,10 +94,7 @@ class CModule(CEntry):
         return self._memories[home]
 
     def _placed(self, node: Node) -> CArray:
-        size, element = (
-            ix.product(node.shape) * node.dtype.itemsize,
-            stored_as(node.dtype),
-        )
+        size, element = ix.product(node.shape) * node.dtype.itemsize, stored_as(node.dtype)
         origin, names = graph.origin_of(node), self.names
         stem = words.assigned_at(origin.place) or "work"
         name = names.close_to(origin.name) if origin.name else names.numbered(stem)
@@ -136,7 +133,7 @@ class CModule(CEntry):
             given = (f"{value_type(x.name)} {a}" for a, x in zip(letters, dtypes, strict=True))
             head = f"static {value_type(node.dtype.name)} {name}({', '.join(given)})"
             self.definitions[name] = f"{head} {{\n{body.text()}}}\n"
-            self._deepest[1] = max(self._deepest[1], body.stack_bytes + _FRAME_BYTES)
+            self._callee_bytes = max(self._callee_bytes, body.stack_bytes + _FRAME_BYTES)
         return name
 
     @contextmanager
@@ -148,8 +145,7 @@ class CModule(CEntry):
         body = k.body(words.Names(self.names.taken))
         if not (text := body.text()):
             return
-        self._stages += 1
-        name = self._file_name(f"stage{self._stages}")
+        name = self._file_name(f"stage{len(self.functions) + 1}")
         kinds = {x.text: "int64_t " for x in k.variables.values()}
         for array, _ in k.buffers.values():
             is_read_only = array.name not in body.written
@@ -162,7 +158,7 @@ class CModule(CEntry):
         head = f"TG_STAGE void {name}({', '.join(kinds[x] + x for x in given)}) {{"
         self.definitions[name] = "\n".join([*words.wrapped(head), f"{text}}}\n"])
         self.functions[name] = k.function
-        self._deepest[0] = max(self._deepest[0], body.stack_bytes + _FRAME_BYTES + 8 * len(given))
+        self._stage_bytes = max(self._stage_bytes, body.stack_bytes + _FRAME_BYTES + 8 * len(given))
         self._called.update(given)
         cited = words.comment(words.cited(place)) if place.file and place != self._cited else []
         self._cited = place
@@ -185,7 +181,7 @@ class CModule(CEntry):
     def _define_entry(self, sizes: Sequence[str]) -> None:
         lines = [f"{text};" for name, text in self._declared.items() if name in self._called]
         lines += self._lines
-        used = {word for line in lines if "/*" not in line for word in re.findall(r"\w+", line)}
+        used = names_in("\n".join(lines))
         given = [("char *", "scratch"), *(("int64_t ", x) for x in sizes), *self.parameters]
         lines[:0] = (f"(void){name};" for _, name in given if name not in used)
         head = f"static void {self.entry}({', '.join(map(''.join, given))}) {{"
@@ -194,6 +190,6 @@ class CModule(CEntry):
         needed = {self.entry}
         for name, text in reversed([*self.definitions.items()]):
             if name in needed:
-                needed.update(re.findall(r"\w+", re.sub(r"/\*.*", "", text)))
+                needed.update(names_in(text))
             else:
                 del self.definitions[name]

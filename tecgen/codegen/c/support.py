@@ -23,7 +23,7 @@ def prelude() -> str:
 
 def helpers_for(code: str) -> str:
     """Those that ``code`` calls, since a compiler warns of any other."""
-    wanted, found = set(_OWN_NAME.findall(code)), list[str]()
+    wanted, found = names_in(code), list[str]()
     for name, text in reversed(_helpers().items()):
         if name in wanted:
             wanted.update(_OWN_NAME.findall(text))
@@ -31,8 +31,13 @@ def helpers_for(code: str) -> str:
     return "".join(found)
 
 
+def names_in(code: str) -> set[str]:
+    """Outside its comments, none of which has a second line."""
+    return set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\*.*", "", code)))
+
+
 def own_names() -> set[str]:
-    return {*_helpers(), *_OWN_NAME.findall(prelude())}
+    return {*_helpers(), *(name for name in names_in(prelude()) if "_" in name)}
 
 
 @functools.cache
