@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from tecgen.codegen.target import Target
-from tecgen.errors import SourceLine
 from tecgen.ir import graph, index as ix, printer
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Compute, Input, Loop, Node, Primitive, Program, original, reads
 from tecgen.ir.index import Index, Shape, Symbol
+from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Blank
 
 CACHE_LINE = 64
@@ -71,7 +71,7 @@ class Stages(ABC):
         self.symbols, self.target = program.symbols, target
         self.counters: list[Symbol] = []  # of the loops around the present stage
         self.present = ""  # the name of what the present stage makes
-        self.present_line = SourceLine("", 0)
+        self.origin: Origin | None = None  # of the present stage
         self.arguments: list[Node] = [*program.inputs, *program.outputs]
         loops = (step for step in program.all_steps if isinstance(step, Loop))
         self.used = {*program.outputs, *(node for loop in loops for node in loop.body.outputs)}
@@ -129,7 +129,7 @@ class Stages(ABC):
         self._last_uses = {self.home(x)[0]: n for n, one in enumerate(choices) for x in one.reads}
         for self._now, choice in enumerate(choices):
             self.present = self.name(choice.writes[-1])
-            self.present_line = graph.origin_of(choice.writes[-1]).place
+            self.origin = graph.origin_of(choice.writes[-1])
             if not all(map(self._needs_no_code, choice.writes)):
                 choice.emit(self)
             own = (x for x in choice.writes if x not in self._homes and x not in self.arguments)

@@ -58,7 +58,7 @@ class _CFunction:
     def __init__(self, module: str, number: int, face: Interface, target: Target) -> None:
         self._module, self._face = module, face
         publics = (f"{module}_{name}" for name in face.c_names.values())
-        scope = words.Names([*_VARIABLES, *publics])
+        scope = words.CNames([*_VARIABLES, *publics])
         self._given = CArguments(module, face, [*map(scope.close_to, face.parameter_names)])
         arrays = [*face.input_names, *face.output_names]
         updated = {m: n for n, m in face.trace.written.items()}

@@ -19,6 +19,11 @@ class Origin(NamedTuple):
     place: SourceLine
     label: str = ""  # the user's name for the stage
     is_derivative: bool = False  # it only serves the derivative of that stage
+    fused: tuple[SourceLine, ...] = ()  # the lines of the stages that it took in, and then its own
+
+    @property
+    def lines(self) -> tuple[SourceLine, ...]:
+        return tuple(line for line in self.fused or (self.place,) if line.file)
 
     @property
     def name(self) -> str:

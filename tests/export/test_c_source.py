@@ -161,8 +161,8 @@ def f(x, θ):
     """*/ #error one /* ??/
     *\\
     / #error two \0 \u202e \\"""
-    y = x * x * x * len("*/ #error three /* ??= ")  # tg_fused(  é *??/
-    return y.sum() + y.max() + \
+    y = x * len("*/ #error three /* ??= ")  # tg_fused(  é *??/
+    return y.sum() + \
         θ
 '''
 

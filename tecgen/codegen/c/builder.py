@@ -19,11 +19,11 @@ from tecgen.codegen.memory import Array, flat_buffer, stored_as
 from tecgen.codegen.stages import Stages
 from tecgen.codegen.tir import Tir, int64, sequence, tirx
 from tecgen.codegen.values import Value, type_name
-from tecgen.errors import SourceLine
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType, is_complex
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Atom, Index, Shape, Symbol
+from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Apply
 
 # Microcontrollers have small stacks. What is larger, or finds it full, goes to scratch memory.
@@ -35,7 +35,7 @@ _MIN_CALLED = 24
 class CEntry(Stages):
     """What a stage can get from the function that calls it."""
 
-    names: words.Names
+    names: words.CNames
     size_names: dict[Symbol, str]
 
     @abstractmethod
@@ -54,7 +54,7 @@ class CBuilder(CDialect, ItemBuilder):
         ItemBuilder.__init__(self, module)
         self.variables: dict[Tir, CValue] = {}
         self.buffers: dict[Tir, tuple[CArray, Tir]] = {}
-        self._places: list[SourceLine] = []
+        self._origins: list[Origin] = []
         self._stack_left, self._own_names = _STACK_BYTES, list[tuple[Tir, str]]()
 
     def atom(self, atom: Atom) -> Tir:
@@ -70,21 +70,21 @@ class CBuilder(CDialect, ItemBuilder):
     def give_back(self, value: Value) -> None:
         self.emit(tirx.Evaluate(tirx.call_extern("void", RETURN, value.parts[0])))
 
-    def cite(self, place: SourceLine) -> None:
-        if place.file:
-            self.emit(tirx.Evaluate(tirx.call_extern("void", CITE, len(self._places))))
-            self._places.append(place)
+    def cite(self, origin: Origin) -> None:
+        if origin.lines:
+            self.emit(tirx.Evaluate(tirx.call_extern("void", CITE, len(self._origins))))
+            self._origins.append(origin)
 
     def function(self) -> Any:
         return tirx.PrimFunc([*self.buffers, *self.variables], sequence(self.statements()))
 
-    def body(self, names: words.Names) -> CBody:
+    def body(self, names: words.CNames) -> CBody:
         """Its arrays are named last, when all those of the module that it uses have their names."""
         buffers = dict(self.buffers)
         for buffer, stem in self._own_names:
             array, offset = buffers[buffer]
             buffers[buffer] = array._replace(name=names.numbered(stem)), offset
-        return CBody(self.statements(), names, dict(self.variables), buffers, self._places)
+        return CBody(self.statements(), names, dict(self.variables), buffers, self._origins)
 
     def applied(self, node: Apply, values: Sequence[Value]) -> Value:
         if node.op.cost < _MIN_CALLED or any(is_complex(x.dtype) for x in (node, *node.operands)):
@@ -110,7 +110,7 @@ class CBuilder(CDialect, ItemBuilder):
         buffer, element = flat_buffer("local", dtype), stored_as(dtype)
         self.buffers[buffer] = CArray("", element.name, size // element.itemsize or 1), int64(0)
         self._own_names.append(
-            (buffer, words.assigned_at(self._places[-1]) if self._places else "")
+            (buffer, words.assigned_at(self._origins[-1]) if self._origins else "")
         )
         return self.dense_array(buffer, shape, dtype, planar)
 

@@ -51,9 +51,9 @@ class CModule(CEntry):
         # A compiler may assume that arrays of two types never share their memory.
         self.arena = Arena(ALIGNMENT, keeps_types_apart=True)
         self.definitions, self.functions = dict[str, str](), dict[str, Any]()
-        self._prefix, self._file_names = prefix, words.Names()
+        self._prefix, self._file_names = prefix, words.CNames()
         self.entry = self._file_name(name)
-        self.names = words.Names(["scratch"])
+        self.names = words.CNames(["scratch"])
         self.size_names = {symbol: self.names.close_to(name) for symbol, name in sizes.items()}
         given = [x for x in self.arguments if getattr(x, "value", None) is None]
         self._memories = {
@@ -66,7 +66,7 @@ class CModule(CEntry):
         ]
         self._declared, self._lines, self._called = dict[str, str](), list[str](), set[str]()
         self._stack_left, self._stage_bytes, self._callee_bytes = _STACK_BYTES, 0, 0
-        self._cited = self.present_line
+        self._cited: list[str] = []
         self.emit_stages(choices)
         self._define_entry([self.size_names[symbol] for symbol in sizes])
 
@@ -96,7 +96,7 @@ class CModule(CEntry):
     def _placed(self, node: Node) -> CArray:
         size, element = ix.product(node.shape) * node.dtype.itemsize, stored_as(node.dtype)
         origin, names = graph.origin_of(node), self.names
-        stem = words.assigned_at(origin.place) or "work"
+        stem = words.assigned_at(origin) or "work"
         name = names.close_to(origin.name) if origin.name else names.numbered(stem)
         kind = stored_type(element.name)
         if isinstance(size, int) and size <= min(self._stack_left, _MAX_ARRAY_BYTES):
@@ -129,7 +129,7 @@ class CModule(CEntry):
         if name not in self.definitions:
             k, letters = CBuilder(self), "xyzuvw"[: len(dtypes)]
             k.give_back(ExpressionBuilder.applied(k, node, [*map(k.parameter, letters, dtypes)]))
-            body = k.body(words.Names(letters))
+            body = k.body(words.CNames(letters))
             given = (f"{value_type(x.name)} {a}" for a, x in zip(letters, dtypes, strict=True))
             head = f"static {value_type(node.dtype.name)} {name}({', '.join(given)})"
             self.definitions[name] = f"{head} {{\n{body.text()}}}\n"
@@ -139,10 +139,11 @@ class CModule(CEntry):
     @contextmanager
     def threads(self, work: Index) -> Iterator[CBuilder]:
         """A stage, as for a CPU, which here has one thread whatever the work."""
-        k, place = CBuilder(self), self.present_line
-        k.cite(place)
+        assert self.origin
+        k, cited = CBuilder(self), words.cited(self.origin)
+        k.cite(self.origin)
         yield k
-        body = k.body(words.Names(self.names.taken))
+        body = k.body(words.CNames(self.names.taken))
         if not (text := body.text()):
             return
         name = self._file_name(f"stage{len(self.functions) + 1}")
@@ -160,9 +161,9 @@ class CModule(CEntry):
         self.functions[name] = k.function
         self._stage_bytes = max(self._stage_bytes, body.stack_bytes + _FRAME_BYTES + 8 * len(given))
         self._called.update(given)
-        cited = words.comment(words.cited(place)) if place.file and place != self._cited else []
-        self._cited = place
-        self._lines += [*cited, *words.wrapped(f"{name}({', '.join(given)});")]
+        self._lines += cited if cited != self._cited else []
+        self._lines += words.wrapped(f"{name}({', '.join(given)});")
+        self._cited = cited
 
     @contextmanager
     def _repeating(self, counter: Symbol, count: Index | None, test: Node | None) -> Iterator[None]:

@@ -22,7 +22,7 @@ from tecgen.codegen.c.operations import (
     value_type,
 )
 from tecgen.codegen.tir import Tir, tirx, type_of
-from tecgen.errors import SourceLine
+from tecgen.ir.origins import Origin
 
 CITE, RETURN = "cite", "return"  # calls that stand for a comment, and for that statement
 _MAX_INDENT = 40
@@ -48,7 +48,7 @@ class _Line:
     text: str
     sets: str | None = None
     stack_bytes: int = 0
-    bodies: list[list[_Line | SourceLine]] = field(default_factory=list)
+    bodies: list[list[_Line | Origin]] = field(default_factory=list)
     is_needed: bool = False
 
 
@@ -58,17 +58,17 @@ class CBody:
     def __init__(
         self,
         statements: Sequence[Any],
-        names: words.Names,
+        names: words.CNames,
         values: dict[Tir, CValue],
         arrays: dict[Tir, tuple[CArray, Tir]],
-        places: Sequence[SourceLine],
+        origins: Sequence[Origin],
     ) -> None:
-        self._names, self._values, self._arrays, self._places = names, values, arrays, places
+        self._names, self._values, self._arrays, self._origins = names, values, arrays, origins
         self._stores = Counter(buffer for x in statements for buffer in _stored(x))
         self._stem, self._counters, self._constants = "", list[str](), set[str]()
-        self._cited: SourceLine | None = None
+        self._cited: object = None
         own = dict.fromkeys(array for array, _ in arrays.values() if array.length)
-        self._lines: list[_Line | SourceLine] = [
+        self._lines: list[_Line | Origin] = [
             _Line(f"{stored_type(x.type)} {x.name}[{x.length}] = {{0}};", x.name, x.bytes)
             for x in own
         ]
@@ -98,7 +98,7 @@ class CBody:
         array, offset = self._arrays[buffer]
         return f"{array.name}[{self._value(tirx.Add(offset, index)).text}]"
 
-    def _statement(self, node: Any, depth: int) -> Iterator[_Line | SourceLine]:
+    def _statement(self, node: Any, depth: int) -> Iterator[_Line | Origin]:
         if isinstance(node, tirx.BufferStore):
             yield from self._store(node)
         elif isinstance(node, tirx.SeqStmt):
@@ -119,8 +119,8 @@ class CBody:
             if name.value == RETURN:
                 yield _Line(f"return {self._value(operand).text};")
                 return
-            self._stem = words.assigned_at(place := self._places[operand.value])
-            yield place
+            self._stem = words.assigned_at(origin := self._origins[operand.value])
+            yield origin
 
     def _loop(self, node: Any, depth: int) -> Iterator[_Line]:
         count = self._value(node.extent)
@@ -164,7 +164,7 @@ class CBody:
 
     # To text
 
-    def _mark(self, lines: Sequence[_Line | SourceLine]) -> bool:
+    def _mark(self, lines: Sequence[_Line | Origin]) -> bool:
         """Whether it has found more lines that are needed."""
         has_found = False
         for line in (x for x in reversed(lines) if isinstance(x, _Line)):
@@ -177,18 +177,18 @@ class CBody:
             has_found |= has_inner
         return has_found
 
-    def _shown(self, lines: Sequence[_Line | SourceLine], indent: int) -> Iterator[str]:
-        margin, place = " " * min(indent, _MAX_INDENT), None
+    def _shown(self, lines: Sequence[_Line | Origin], indent: int) -> Iterator[str]:
+        margin, origin = " " * min(indent, _MAX_INDENT), None
         for line in lines:
-            if isinstance(line, SourceLine):
-                place = line
+            if isinstance(line, Origin):
+                origin = line
                 continue
             if not line.is_needed:
                 continue
-            if place is not None and place != self._cited:
-                yield from (margin + x for x in words.comment(words.cited(place), 94 - len(margin)))
-                self._cited = place
-            place = None
+            if origin is not None and origin.lines != self._cited:
+                yield from (margin + x for x in words.cited(origin, 94 - len(margin)))
+                self._cited = origin.lines
+            origin = None
             yield from words.wrapped(line.text + " {" * bool(line.bodies), margin)
             for number, body in enumerate(line.bodies):
                 inner = [*self._shown(body, indent + 4)]
@@ -196,9 +196,9 @@ class CBody:
             yield from [f"{margin}}}"] * bool(line.bodies)
 
 
-def _joined(lines: Iterable[_Line | SourceLine]) -> list[_Line | SourceLine]:
+def _joined(lines: Iterable[_Line | Origin]) -> list[_Line | Origin]:
     """With ``double v = x;`` for ``double v = 0.0; v = x;``."""
-    kept: list[_Line | SourceLine] = []
+    kept: list[_Line | Origin] = []
     for line in lines:
         last = kept[-1] if kept else None
         if (

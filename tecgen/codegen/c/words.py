@@ -9,7 +9,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from tecgen.errors import SourceLine
+from tecgen.ir.origins import Origin
 
 _KEYWORDS_AND_MACROS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t
@@ -42,7 +42,7 @@ def identifier(text: str) -> str:
     return name + "_" * bool(name in _UNUSABLE or _RESERVED_FORMS.fullmatch(name))
 
 
-class Names:
+class CNames:
     """Gives the variables of a function distinct names."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
@@ -65,14 +65,16 @@ class Names:
         return name
 
 
-def assigned_at(place: SourceLine) -> str:
-    """What a line of Python assigns to, if anything."""
-    found = _ASSIGNED.match(place.text)
+def assigned_at(origin: Origin) -> str:
+    """What its last line of Python assigns to, if anything."""
+    found = _ASSIGNED.match(origin.lines[-1].text) if origin.lines else None
     return found[1] if found else ""
 
 
-def cited(place: SourceLine) -> str:
-    return f"{os.path.basename(place.file)}:{place.number}: {place.text}".rstrip(": ")
+def cited(origin: Origin, width: int = 88) -> list[str]:
+    """Its lines, as comments."""
+    texts = (f"{os.path.basename(x.file)}:{x.number}: {x.text}" for x in origin.lines)
+    return [line for text in texts for line in comment(text.removesuffix(": "), width)]
 
 
 def comment(text: str, width: int = 88) -> list[str]:

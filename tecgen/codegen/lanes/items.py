@@ -20,11 +20,11 @@ from tecgen.codegen.serial import SerialProblem
 from tecgen.codegen.stage_builder import StageBuilder
 from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
-from tecgen.errors import SourceLine
 from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.graph import Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
 from tecgen.ir.updates import Update
 from tecgen.transforms.items.folding import masked_product
@@ -63,8 +63,8 @@ class ItemBuilder(StageBuilder):
     cites_lines = False  # whether people read its code, beside the Python
     runs_in_stretches = True  # whether a long loop pauses to ask ``is_wanted``
 
-    def cite(self, place: SourceLine) -> None:
-        """What follows stands for that line."""
+    def cite(self, origin: Origin) -> None:
+        """What follows stands for its lines."""
 
     def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
         for problem in problems(self, primitive, width):
@@ -158,7 +158,7 @@ class GroupWriter:
             k.cite(lines[node][1])
             self._value(node, at)
         if written := written_by(statement):
-            k.cite(graph.origin_of(written[0]).place)
+            k.cite(graph.origin_of(written[0]))
 
     def _statements(self, statements: Sequence[Statement], at: Point) -> None:
         for statement in statements:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from tecgen.errors import SourceLine
 from tecgen.ir import functions as fn, graph, scalar
 from tecgen.ir.graph import Input, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction, applies
 from tecgen.ir.updates import EVERYWHERE
 
@@ -120,7 +120,7 @@ class ItemCode:
     results: Mapping[Node, Local]  # to be stored afterwards
     statements: Sequence[Statement]
     in_place: Mapping[Node, Node]  # the results in whose memory a `Local` lies
-    lines: Mapping[Scalar, tuple[int, SourceLine]]  # for a value, its step's number and line
+    lines: Mapping[Scalar, tuple[int, Origin]]  # for a value, its turn and its step's origin
 
 
 def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:

@@ -13,11 +13,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from tecgen.errors import SourceLine
 from tecgen.ir import graph, index as ix, origins, scalar, versions
 from tecgen.ir.dtypes import BOOL, INT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
 from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Blank, Position, Reduce, Reducer, Scalar
 from tecgen.ir.updates import EVERYWHERE, Update
 from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
@@ -90,7 +90,7 @@ class _Writer:
         embeds = any(isinstance(step, Loop) for step in work.steps)
         self._tensors = Tensors(Outside(self._lane, self._item, self._fetched, embeds))
         self._out: list[Statement] = []
-        self._lines: dict[Scalar, tuple[int, SourceLine]] = {}
+        self._lines: dict[Scalar, tuple[int, Origin]] = {}
 
     def code(self) -> ItemCode:
         results, in_place = {}, dict[Node, Node]()
@@ -167,7 +167,7 @@ class _Writer:
                 continue
             stores.append(Store(held.local, held.place([(at | cell)[a] for a in own]), value))
             if value.operands:
-                self._lines.setdefault(value, (len(self._lines), stage.place))
+                self._lines.setdefault(value, (len(self._lines), stage.origin))
             if value.free.isdisjoint(loops.values()) and (not loops or not value.operands):
                 cells[tuple(cell.values())] = value
             if self._folder.size > self._budget:

@@ -6,8 +6,9 @@ other shared arithmetic repeats work, and makes a program grow exponentially wit
 
 from collections import Counter
 
+from tecgen.errors import SourceLine
 from tecgen.ir import functions as fn, index as ix, origins, scalar
-from tecgen.ir.graph import Compute, Node, Program, Region, element, expressions
+from tecgen.ir.graph import Compute, Node, Program, Region, element, expressions, origin_of
 from tecgen.ir.index import Var
 from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Apply, Load, Pick, Scalar
@@ -38,7 +39,7 @@ def fuse(program: Program) -> Program:
             load for before, load in pairs if uses[before.tensor] == 1 or _is_cheap(load.tensor)
         ]
         chosen = [] if old in stored else _absorbable(node, private, may_reduce=old in stages)
-        with origins.at(_origin(old, chosen)):
+        with origins.at(_origin(old, chosen)._replace(fused=_lines(old, chosen))):
             return inlined(node, chosen)
 
     return program.rewritten(absorb)
@@ -52,6 +53,11 @@ def _origin(stage: Compute, absorbed: list[Load]) -> Origin:
         return stage.origin
     main = max(known, key=lambda x: (bool(x.reductions), bool(x.origin.label)))
     return main.origin if main.origin.label or not stage.reductions else stage.origin
+
+
+def _lines(stage: Compute, absorbed: list[Load]) -> tuple[SourceLine, ...]:
+    stages = [*(load.tensor for load in absorbed), stage]
+    return tuple(dict.fromkeys(line for x in stages for line in origin_of(x).lines))
 
 
 def _is_cheap(node: Node) -> bool:
