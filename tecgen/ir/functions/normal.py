@@ -10,6 +10,7 @@ from tecgen.ir.functions.arithmetic import MULTIPLY_ADD, Vector
 from tecgen.ir.functions.choices import MINIMUM, RESCUE
 from tecgen.ir.functions.elementary import SQRT
 from tecgen.ir.functions.exponentials import EXP, LOG, LOG1P, vector_exp
+from tecgen.ir.functions.powers import PRODUCT_ERROR
 from tecgen.ir.functions.series import DEAR, as_floats, horner, polynomial, special
 from tecgen.ir.scalar import Scalar, ScalarFunction, where
 
@@ -61,7 +62,7 @@ def _scaled_tail(size: Scalar) -> Scalar:
 def _gaussian(x: Scalar, factor: float) -> Scalar:
     """``exp(factor * x²)`` for a power of two, which the rounding of the square does not reach."""
     size = MINIMUM(abs(x), 40)
-    lost = MULTIPLY_ADD(size, size, -(square := size * size))
+    square, lost = size * size, PRODUCT_ERROR(size, size)
     return EXP(square * factor) * MULTIPLY_ADD(lost, factor, 1)
 
 
