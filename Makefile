@@ -17,6 +17,8 @@ ON_MOCK_GPU := --mock-gpu --every-case tests/ops tests/autodiff tests/frontend/t
 	tests/programs/test_tables.py::test_a_program_gives_the_interpreters_result \
 	$(addprefix tests/python/test_,$(addsuffix .py,programs branches python_loops calls)) \
 	$(addprefix tests/numpy_code/test_,$(addsuffix .py,ufuncs user_functions assignment)) \
+	$(addprefix tests/numpy_code/test_,$(addsuffix .py,fourier random)) \
+	$(addprefix tests/scipy_code/test_,$(addsuffix .py,special linalg solvers examples)) \
 	tests/numpy_code/test_functions.py::test_compiled_code_gives_numpys_results
 
 .PHONY: demo test test-all test-gpu test-c rehearse-gpu fuzz lint types docs bench bench-eigen plot tuning-logs

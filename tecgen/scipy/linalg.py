@@ -280,7 +280,8 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     factor, lower = c_and_lower
-    return factors.cholesky_solve(*_floats(factor, b), not lower)
+    factor, b = _floats(factor, b)
+    return factors.cholesky_solve(factor, b, not lower)
 
 
 @replaces

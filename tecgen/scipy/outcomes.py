@@ -15,7 +15,7 @@ from tecgen.frontend.tensors.tensor import node_of
 from tecgen.numpy.conversion import as_operand
 
 
-class Outcome(OptimizeResult):  # type: ignore[misc]
+class SolverResult(OptimizeResult):  # type: ignore[misc]
     """SciPy's result. A kernel cannot return text, so its message is made when it is asked for."""
 
     messages: ClassVar[Mapping[int, str]] = {}

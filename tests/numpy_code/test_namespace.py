@@ -61,7 +61,11 @@ def test_the_standards_own_spellings():
 
 def test_outside_a_trace_it_is_numpy():
     assert [name for name in dir(np) if not hasattr(tnp, name)] == []
-    assert tnp.ndarray is np.ndarray and tnp.random is np.random and isinstance(tnp.sin, np.ufunc)
+    assert (
+        tnp.ndarray is np.ndarray
+        and tnp.random.SFC64 is np.random.SFC64
+        and isinstance(tnp.sin, np.ufunc)
+    )
     assert type(tnp.zeros(2)) is type(tnp.r_[1, 2]) is type(tnp.add.outer(X, X)) is np.ndarray
     assert pickle.loads(pickle.dumps((tnp.sum, tnp.linalg.inv))) == (tnp.sum, tnp.linalg.inv)
     with pytest.raises(tnp.linalg.LinAlgError):
@@ -83,12 +87,12 @@ def test_constants_stay_concrete():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda t: math.frexp(t[0]), "math.frexp is not implemented"),
+        (lambda t: math.perm(int(t[0])), "math.perm is not implemented"),
         (lambda t: {x for x in range(3) if t[0]}, r"neither true nor false.*np.where"),
         (lambda t: t[t > 0], "a length that data decide.*Reduce it"),
         (lambda t: np.where(t > 0), "a length that data decide"),
-        (lambda t: np.fft.fft(t), "np.fft.fft is not implemented"),
-        (lambda t: np.gcd.reduce(t), "np.gcd.reduce is not implemented"),
+        (lambda t: np.polyint(t), "np.polyint is not implemented"),
+        (lambda t: np.power.reduce(t), "np.power.reduce is not implemented"),
         (lambda t: np.ma.array(t), "no data for NumPy"),
         (lambda t: tnp.zeros(t.argmax()), "must not depend on the data"),
         (lambda t: t[t.argmax() :], "a length that data decide"),

@@ -11,7 +11,8 @@ def exported(tmp_path, request):
 
     def export(function, *arrays):
         specs = [tg.Spec(np.shape(x), x.dtype) for x in arrays]
-        target = "cuda" if is_on_gpu(request.config) else "cpu"
+        target = "c" if request.config.getoption("--through-c") else "cpu"
+        target = "cuda" if is_on_gpu(request.config) else target
         tg.export(tmp_path / "kit", {"run": (function, specs)}, target=target)
         return tg.load(tmp_path / "kit").run
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 import solver_problems as problems
-from calls import NOISE, TIGHT, T, decay
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import same, same_for_each
 from scipy.integrate import quad, solve_ivp
@@ -19,6 +18,7 @@ from scipy.optimize import (
     nnls,
     root,
 )
+from solver_calls import NOISE, TIGHT, T, decay
 from support import sourceless
 
 import tecgen as tg

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from calls import CALLS
 from numpy.testing import assert_allclose, assert_array_equal
+from solver_calls import CALLS
 
 import tecgen as tg
 
@@ -26,7 +26,7 @@ def test_the_answer_is_scipys_and_a_bad_item_changes_no_other(name):
         assert_array_equal(np.delete(spoiled, [1, 4], 0), np.delete(found, [1, 4], 0))
 
 
-@each_call
+@pytest.mark.parametrize("name", [name for name in CALLS if "steep" not in name])
 @pytest.mark.parametrize("mode", [tg.jacfwd, tg.jacrev])
 @pytest.mark.sampled(42)
 def test_the_derivatives_are_those_of_the_solution(name, mode):

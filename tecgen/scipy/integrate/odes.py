@@ -24,13 +24,13 @@ from tecgen.scipy.callbacks import (
 )
 from tecgen.scipy.methods import EPS, radau, runge_kutta, stepping
 from tecgen.scipy.methods.stepping import Stepper
-from tecgen.scipy.outcomes import Outcome, nan_where, pythons, refused
+from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 _EXPLICIT, _STIFF = ("RK45", "RK23", "DOP853"), ("Radau", "BDF", "LSODA")
 
 
-class CourseOutcome(Outcome):
+class CourseOutcome(SolverResult):
     messages: ClassVar = {
         stepping.FAILED: "The steps became too small or too many, or the start is not finite.",
         stepping.FINISHED: "The solver successfully reached the end of the integration interval.",
@@ -115,7 +115,7 @@ def solve_ivp(
     given = () if events is None else [events] if callable(events) else events
     watched = [_event(event, args, y0) for event in given]
     jacobian = bound(jac, "jac", args) if callable(jac) else None if jac is None else lambda *_: jac
-    found, calls = _course(
+    found = _course(
         getattr(method, "__name__", method), f, jacobian, span, nan_where(is_bad, y0),
         (rtol, atol), (first_step, max_step), times, watched,
     )  # fmt: skip
@@ -127,7 +127,7 @@ def solve_ivp(
     ends = ([as_operand(x)[None][:count] for count in counts] for x in (found.t, found.y))
     t_events, y_events = (None, None) if events is None else ends
     return CourseOutcome(
-        t=t, y=y, sol=None, t_events=t_events, y_events=y_events, nfev=pythons(calls),
+        t=t, y=y, sol=None, t_events=t_events, y_events=y_events, nfev=pythons(found.evaluations),
         status=pythons(found.status), success=pythons(found.status >= 0),
     )  # fmt: skip
 
@@ -157,9 +157,9 @@ def odeint(
     f, jacobian = _slopes(time_first(func, "func"), y0), Dfun and time_first(Dfun, "Dfun")
     tolerances = [1.49012e-8 if x is None else x for x in (rtol, atol)]
     sizes = None, np.where(hmax > 0, hmax, np.inf)
-    return _course("LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, sizes, times, ())[
-        0
-    ].table
+    return _course(
+        "LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, sizes, times, ()
+    ).table
 
 
 def _state(y0: Any) -> Any:
@@ -190,8 +190,7 @@ def _event(event: Any, args: Any, y0: Any) -> tuple[Staged, Any]:
 
 def _course(
     name: Any, f: Staged, jacobian: Any, span: Any, y0: Any, tolerances: Any, sizes: Any, *more: Any
-) -> tuple[stepping.Course, Any]:
-    """Also gives the number of evaluations, as if each stiff step took two iterations."""
+) -> Any:
     rtol, atol = (real(x, "a tolerance", y0.shape if np.ndim(x) else None) for x in tolerances)
     (first, longest), rtol, n = sizes, np.maximum(rtol, 100 * EPS), len(y0)
     is_bad = refused(atol < 0, "atol must not be negative") | np.isnan(span[1] - span[0])
@@ -199,13 +198,13 @@ def _course(
     if name in _EXPLICIT:
         require_default(f"with {name}, jac", jacobian, None)
         tableau = getattr(scipy.integrate, name)
-        order, stages = tableau.error_estimator_order, tableau.n_stages
+        order = tableau.error_estimator_order
         terms = 7 if name == "DOP853" else tableau.P.shape[1]
         stepper = Stepper(
             run(runge_kutta.pair, f, tableau, rtol, atol), order, terms, 0.9, rtol, atol
         )
     elif name in _STIFF:
-        y0, stages = real(y0, f"with {name}, y0"), 7
+        y0 = real(y0, f"with {name}, y0")
 
         def slopes(t: Any, y: Any) -> Any:
             found = jacobian(t[()], y) if jacobian else linearized(lambda y: f(t, y), y)[1]
@@ -222,5 +221,4 @@ def _course(
         is_sound = (first > 0) & (first <= abs(span[1] - span[0]))
         is_bad = is_bad | refused(~is_sound, "first_step must be positive, and within t_span")
     sizes = number(first, "first_step"), number(longest, "max_step")
-    found = run(stepping.integrate, stepper, f, span, nan_where(is_bad, y0), sizes, *more)
-    return found, 2 + stages * found.steps
+    return run(stepping.integrate, stepper, f, span, nan_where(is_bad, y0), sizes, *more)

@@ -42,7 +42,7 @@ def collocation(f: Callback, jacobian: Callback, rtol: Floats, atol: Floats) -> 
 
         terms, ratio = last[0], h / last[1]
         onwards = [interpolated(terms, 1 + node * ratio) for node in _NODES.tolist()]
-        changes, has_converged = _newton(
+        changes, has_converged, iterations = _newton(
             defect, correction, np.stack(onwards) - terms.sum(0), 1 / (atol + rtol * abs(y)), rtol
         )
         changes = solving(defect, stop_gradient(changes))
@@ -50,16 +50,18 @@ def collocation(f: Callback, jacobian: Callback, rtol: Floats, atol: Floats) -> 
         weights = 1 / (atol + rtol * np.maximum(abs(y), abs(new)))
         estimate = real @ (slope + lead)
         error = mean_square(estimate * weights)
+        calls = 3 * iterations + 1
         if has_converged and error > 1:  # very stiff components need to be damped once more
             error = min(error, mean_square(real @ (f(t, y + estimate) + lead) * weights))
-        return new, f(t + h, new), error if has_converged else _DIVERGED, _TERMS @ changes
+            calls += 1
+        return new, f(t + h, new), error if has_converged else _DIVERGED, _TERMS @ changes, calls
 
     return attempt
 
 
 def _newton(
     defect: Callback, correction: Callback, changes: Floats, weights: Floats, rtol: Floats
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     tolerance = np.max(np.maximum(10 * EPS / rtol, np.minimum(0.003, np.sqrt(rtol))))
     earlier, count, has_converged = np.inf, 0, False
     goes_on = np.isfinite(changes.sum())
@@ -71,4 +73,4 @@ def _newton(
             count > 1 and rate * size < (1 - rate) * tolerance
         )
         goes_on = not has_converged and rate < 0.9 and count < _MOST_ITERATIONS
-    return changes, has_converged
+    return changes, has_converged, count

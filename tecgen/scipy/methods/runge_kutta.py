@@ -39,13 +39,14 @@ def pair(f: Callback, tableau: Any, rtol: Floats, atol: Floats) -> Callback:
         if tableau.order < 8:
             error = mean_square(weights * _combined(tableau.E.tolist(), stages))
             terms = [h * _combined(column, stages) for column in tableau.P.T.tolist()]
-            return new, new_slope, error, np.stack(terms)
+            return new, new_slope, error, np.stack(terms), len(stages) - 1
         fifth = mean_square(weights * _combined(tableau.E5.tolist(), stages))
         third = mean_square(weights * _combined(tableau.E3.tolist(), stages))
         extend(tableau.A_EXTRA, tableau.C_EXTRA)
         terms = [change, h * slope - change, 2 * change - h * (slope + new_slope)]
         terms += [h * _combined(row, stages) for row in tableau.D.tolist()]
-        return new, new_slope, fifth * (fifth / (fifth + 0.01 * third + 1e-300)), np.stack(terms)
+        error = fifth * (fifth / (fifth + 0.01 * third + 1e-300))
+        return new, new_slope, error, np.stack(terms), len(stages) - 1
 
     return attempt
 

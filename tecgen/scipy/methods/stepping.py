@@ -19,7 +19,8 @@ MOST_STEPS = 10_000_000
 
 class Stepper(NamedTuple):
     # From a time, a state, its slope, a step, and the last polynomial with its step. Gives the next
-    # state, its slope, the square of the error over the tolerance, and the polynomial's terms.
+    # state, its slope, the square of the error over the tolerance, the polynomial's terms, and the
+    # number of evaluations.
     attempt: Callback
     order: int  # of the error's estimate
     terms: int
@@ -33,7 +34,7 @@ class Course(NamedTuple):
     y: Floats
     table: Floats  # the states at the wanted times, and NaN for those that were not reached
     status: Floats
-    steps: Floats
+    evaluations: Floats
     event: Floats  # the number of the one that stopped it, or -1
 
 
@@ -67,7 +68,7 @@ def integrate(
     slope, signs = f(t, y), _signs(events, t, y)
     table = np.where((times == t)[:, None] & (t == end), y, np.nan)
     base, origin, last = t, y, (np.zeros((stepper.terms, len(y)), y.dtype), 1.0)
-    filled, steps, growth, crossed = 0, 0, 10.0, np.zeros(len(events), bool)
+    filled, steps, calls, growth, crossed = 0, 0, 2, 10.0, np.zeros(len(events), bool)
     status = FAILED if not np.isfinite(abs(y).sum() + t) else RUNNING
     status = FINISHED if status == RUNNING and t == end else status
     while status == RUNNING:
@@ -75,14 +76,14 @@ def integrate(
         is_last = size >= direction * (end - t)
         later = end if is_last else t + direction * size
         h = later - t
-        new, new_slope, error, terms = stepper.attempt(t, y, slope, h, last)
+        new, new_slope, error, terms, more = stepper.attempt(t, y, slope, h, last)
         factor = stop_gradient(
             stepper.safety * np.exp(np.log(error) * (-0.5 / (stepper.order + 1)))
         )
         size = stop_gradient(abs(h)) * min(growth, max(0.2, factor))
         if (abs(new - y) <= stepper.atol + stepper.rtol * abs(y)).any():
             size = min(size, at_rest)
-        steps, growth = steps + 1, 10.0 if error < 1 else 1.0
+        steps, calls, growth = steps + 1, calls + more, 10.0 if error < 1 else 1.0
         if error < 1:
             while filled < len(times) and direction * (times[filled] - later) <= 0:
                 table[filled] = y + interpolated(terms, (times[filled] - t) / h)
@@ -102,7 +103,7 @@ def integrate(
     if events and status == STOPPED:
         share, event = _first_event(events, crossed, base, origin, *last)
         t, y = base + share * last[1], origin + interpolated(last[0], share)
-    return Course(t, y, table, status, steps, event)
+    return Course(t, y, table, status, calls, event)
 
 
 def _signs(events: Sequence[tuple[Callback, Floats]], t: Floats, y: Floats) -> Floats:

@@ -28,7 +28,7 @@ from tecgen.scipy.methods import EPS, active_set, marquardt, reflective
 from tecgen.scipy.methods.algebra import column_lengths, reduced
 from tecgen.scipy.methods.marquardt import Fit, Tolerances
 from tecgen.scipy.optimize.problems import Equations, box, given_derivative, limit
-from tecgen.scipy.outcomes import Outcome, failed, nan_where, pythons, refused
+from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 # Of a squared residual: the loss, and its first two derivatives
@@ -45,7 +45,7 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
 _ROOT_EPS = 1.49012e-8
 
 
-class FitOutcome(Outcome):
+class FitOutcome(SolverResult):
     messages: ClassVar = {
         -1: "The start is outside the bounds, or its residuals are not finite.",
         0: "The limit on evaluations was reached.",
@@ -255,7 +255,7 @@ def curve_fit(
     x, status, count = problem.solved(
         method, p0, ends, _weights(x_scale, method, n), limits, factor, is_bad
     )
-    x = nan_where(failed(status <= 0, "Optimal parameters not found"), x)
+    x = nan_where(failed(status == 0, "Optimal parameters not found"), x)
     values, jacobian = system.at_a_solution(x)
     cost, _, jacobian = problem.weighted(values, jacobian)
     covariance = _covariance(jacobian, method)

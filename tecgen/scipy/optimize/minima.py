@@ -23,11 +23,11 @@ from tecgen.scipy.callbacks import (
 )
 from tecgen.scipy.methods import EPS, brent, quasi_newton, simplex
 from tecgen.scipy.optimize.problems import box, given_derivative, steady, with_options
-from tecgen.scipy.outcomes import Outcome, nan_where, pythons, refused
+from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 
-class MinimumOutcome(Outcome):
+class MinimumOutcome(SolverResult):
     messages: ClassVar = {
         0: "Optimization terminated successfully.",
         1: "The limit on iterations or evaluations was reached.",
@@ -65,9 +65,13 @@ class _Objective:
     def gradient(self, x: Any) -> Any:
         return finite(self._both(x)[1])
 
-    def outcome(self, x: Any, ends: Any, status: Any, steps: Any, count: Any) -> Any:
+    def outcome(self, x: Any, ends: Any, *counts: Any, stalled: int = 0) -> Any:
+        """A search with the status ``stalled`` has come as near as rounding lets it."""
+        status, steps, count = counts
         x = np.where(np.isfinite(self.value(x)), x, np.nan)
-        x = solving(lambda x: stationary(self.gradient(x), x, *ends), x, status != 1)[()]
+        x = solving(
+            lambda x: stationary(self.gradient(x), x, *ends), x, (status == 0) | (status == stalled)
+        )[()]
         return MinimumOutcome(
             x=x, fun=self.value(x), status=pythons(status), success=pythons(status == 0),
             nit=pythons(steps), nfev=pythons(count),
@@ -116,7 +120,7 @@ def _bfgs(objective: _Objective, x0: Any, ends: Any, tol: Any, options: Any) -> 
     x, *counts, inverse = search(
         quasi_newton.dense, Staged(objective.for_a_step, x0), x0, gtol, most
     )
-    found = objective.outcome(x, ends, *counts)
+    found = objective.outcome(x, ends, *counts, stalled=quasi_newton.STALLED)
     found.update(jac=objective.gradient(found.x), njev=found.nfev, hess_inv=inverse)
     return found
 
@@ -127,7 +131,7 @@ def _limited(objective: _Objective, x0: Any, ends: Any, tol: Any, options: Any) 
     )
     step = Staged(objective.for_a_step, x0)
     x, *counts = search(quasi_newton.limited, step, x0, ends, (gtol, ftol), (steps, count), memory)
-    found = objective.outcome(x, ends, *counts)
+    found = objective.outcome(x, ends, *counts, stalled=quasi_newton.STALLED)
     found.update(jac=objective.gradient(found.x), njev=found.nfev)
     return found
 

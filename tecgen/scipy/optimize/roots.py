@@ -12,14 +12,14 @@ from tecgen.scipy.methods import EPS, brent, dogleg, newton as open_methods
 from tecgen.scipy.methods.marquardt import Tolerances
 from tecgen.scipy.optimize.fits import LeastSquares
 from tecgen.scipy.optimize.problems import Equations, limit, with_options
-from tecgen.scipy.outcomes import Outcome, failed, nan_where, pythons, refused
+from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 Roots = namedtuple("Roots", "root converged zero_der")
 _ROOT_EPS = 1.49012e-8
 
 
-class RootOutcome(Outcome):
+class RootOutcome(SolverResult):
     messages: ClassVar = {True: "converged", False: "convergence error"}
 
     def __missing__(self, key: str) -> Any:
@@ -28,7 +28,7 @@ class RootOutcome(Outcome):
         return self.message_for(self["converged"])
 
 
-class SystemOutcome(Outcome):
+class SystemOutcome(SolverResult):
     messages: ClassVar = {
         dogleg.CONVERGED: "The solution converged.",
         dogleg.EXHAUSTED: "The limit on evaluations was reached.",
