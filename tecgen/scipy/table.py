@@ -25,7 +25,22 @@ def standing_for(function: Any) -> Any:
         return ufunc  # SCIPY_ARRAY_API wraps it
     if ours := _ours(function):
         return ours
-    return functools.partial(call_unread, function)
+    return functools.partial(_unreplaced, function)
+
+
+def _unreplaced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Some of SciPy's code works on tensors. Where it does not, its own error would mislead."""
+    try:
+        return call_unread(function, *args, **kwargs)
+    except Exception as error:
+        home = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+        module = home.removeprefix("scipy.")
+        if module not in ("linalg", "optimize", "integrate") or not reaches_data(args, kwargs):
+            raise
+        problem = f"{home}.{function.__name__} is not implemented for tensors"
+        raise KindError(
+            problem, f"These are: {', '.join(_module(module).__all__)}."
+        ).at_users_line() from error
 
 
 def _ours(function: Any) -> Any:

@@ -1,8 +1,10 @@
+import mock_gpu
 import numpy as np
 import pytest
 from support import is_on_gpu
 
 import tecgen as tg
+from tecgen.frontend import trees
 
 
 @pytest.fixture
@@ -14,6 +16,11 @@ def exported(tmp_path, request):
         target = "c" if request.config.getoption("--through-c") else "cpu"
         target = "cuda" if is_on_gpu(request.config) else target
         tg.export(tmp_path / "kit", {"run": (function, specs)}, target=target)
-        return tg.load(tmp_path / "kit").run
+        run = tg.load(tmp_path / "kit").run
+
+        def on_the_gpu(*arrays, **seeds):
+            return trees.mapped(mock_gpu.to_host, run(*map(mock_gpu.to_gpu, arrays), **seeds))
+
+        return on_the_gpu if target == "cuda" else run
 
     return export

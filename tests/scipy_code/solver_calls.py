@@ -15,6 +15,8 @@ from scipy.optimize import (
     newton,
     nnls,
     root,
+    rosen,
+    rosen_der,
 )
 
 T = np.linspace(0, 3, 12)
@@ -139,6 +141,7 @@ CALLS = {
             lambda x: (np.cosh(x - p).sum(), np.sinh(x - p)), np.zeros(3), jac=True, tol=1e-9
         ).x
     ),
+    "minimize, rosen": lambda p: minimize(rosen, p, jac=rosen_der, tol=1e-9).x * p,
     "minimize_scalar": lambda p: minimize_scalar(lambda x: np.cosh(x - 4 * p[0]) + p[1] * x).x,
     "minimize_scalar, a bound": lambda p: (
         minimize_scalar(

@@ -285,6 +285,8 @@ def _course(y, **options):
         (lambda y: curve_fit(decay, T, y, sigma=T[:3]), ValueError, "sigma"),
         (lambda y: curve_fit(decay, T, y, [5, 5], bounds=(0, 1)), ValueError, "outside the bounds"),
         (lambda y: curve_fit(decay, T, y, bounds=([0] * 3, 1)), ValueError, "a bound"),
+        (lambda y: curve_fit(decay, T[y > 0], y[y > 0]), TypeError, "nan_policy"),
+        (lambda y: optimize.leastsq(lambda x: x - y, T), TypeError, "leastsq is not implemented"),
         (lambda y: curve_fit(decay, T, y, epsfcn=1e-3), TypeError, "epsfcn"),
         (lambda y: curve_fit(decay, T, y, method="dogbox"), TypeError, "dogbox"),
         (lambda y: curve_fit(decay, T, y / 0 * 0, nan_policy="raise"), ValueError, "NaN"),

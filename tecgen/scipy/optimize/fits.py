@@ -30,6 +30,7 @@ from tecgen.scipy.methods.marquardt import Fit, Tolerances
 from tecgen.scipy.optimize.problems import Equations, box, given_derivative, limit
 from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused
 from tecgen.scipy.table import solver
+from tecgen.transforms import moving
 
 # Of a squared residual: the loss, and its first two derivatives
 _LOSSES: dict[str, Callable[[Any], Any]] = {
@@ -284,6 +285,9 @@ class _Data:
     def __init__(self, x: Any, y: Any, sigma: Any, nan_policy: Any, check_finite: Any) -> None:
         if nan_policy not in (None, "raise", "omit"):
             raise OptionError(f"nan_policy must be None, 'raise' or 'omit', not {nan_policy!r}")
+        if moving.moves(*y.extents):
+            advice = "Put NaN in the points to leave out, and pass nan_policy='omit'."
+            raise KindError("data decide the number of points", advice)
         if not y.size:
             raise ShapeError("ydata is empty")
         self.x, self.y, self.kept, self.is_bad = x, y, None, False

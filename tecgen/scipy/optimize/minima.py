@@ -24,7 +24,7 @@ from tecgen.scipy.callbacks import (
 from tecgen.scipy.methods import EPS, brent, quasi_newton, simplex
 from tecgen.scipy.optimize.problems import box, given_derivative, steady, with_options
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
-from tecgen.scipy.table import solver
+from tecgen.scipy.table import replaces, solver
 
 
 class MinimumOutcome(SolverResult):
@@ -200,3 +200,15 @@ def minimize_scalar(
     start = nan_where(is_bad, a), x if x is None else nan_where(is_bad, x), b
     x, status, count = search(brent.minimum, f, *start, *tolerances, most)
     return objective.outcome(x, ends, status, count - (name == "brent"), count + before)
+
+
+@replaces
+def rosen(x: Any) -> Any:
+    """Rosenbrock's function, on which people first try a minimizer."""
+    x = real(x, "x")
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2, 0)
+
+
+@replaces
+def rosen_der(x: Any) -> Any:
+    return value_and_grad(lambda x: rosen(x).sum())(real(x, "x"))[1]
