@@ -130,9 +130,13 @@ def test_fast_math_is_refused(kit, flag):
 
 @needs("gcc")
 def test_gcc_fuses_no_product_that_must_be_rounded(tmp_path, monkeypatch):
-    tg.export(tmp_path / "m", {"f": (tg.cross, [tg.Spec(3, float)] * 2)}, target="c")
+    given = {dtype: random((40, 3), dtype) for dtype in ("f8", "c8", "c16")}
+    functions = {name: (tg.cross, [x, x]) for name, x in given.items()}
+    tg.export(tmp_path / "m", functions, target="c")
     monkeypatch.setenv("CC", "gcc -march=native -ffp-contract=fast")
-    assert tg.load(tmp_path / "m").f(x := random(3), x).tolist() == [0, 0, 0]
+    assert not any(
+        f(given[name], given[name]).any() for name, f in vars(tg.load(tmp_path / "m")).items()
+    )
 
 
 @needs("cc")

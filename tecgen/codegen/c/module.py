@@ -19,6 +19,7 @@ from tecgen.codegen.memory import stored_as
 from tecgen.codegen.stages import Arena, Scheduled
 from tecgen.codegen.target import Target
 from tecgen.ir import graph, index as ix
+from tecgen.ir.dtypes import is_complex
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Apply
@@ -67,6 +68,8 @@ class CModule(CEntry):
         self._declared, self._lines, self._called = dict[str, str](), list[str](), set[str]()
         self._stack_left, self._stage_bytes, self._callee_bytes = _STACK_BYTES, 0, 0
         self._cited: list[str] = []
+        has_complex = any(is_complex(node.dtype) for node in self.used)
+        self._marks = "TG_COMPLEX TG_STAGE" if has_complex else "TG_STAGE"
         self.emit_stages(choices)
         self._define_entry([self.size_names[symbol] for symbol in sizes])
 
@@ -156,7 +159,7 @@ class CModule(CEntry):
         # What no stage has written is blank, and a compiler would warn that it is read.
         for blank in {*given} & self._declared.keys() - self._called - body.written:
             self._declared[blank] += " = {0}" * self._declared[blank].endswith("]")
-        head = f"TG_STAGE void {name}({', '.join(kinds[x] + x for x in given)}) {{"
+        head = f"{self._marks} void {name}({', '.join(kinds[x] + x for x in given)}) {{"
         self.definitions[name] = "\n".join([*words.wrapped(head), f"{text}}}\n"])
         self.functions[name] = k.function
         self._stage_bytes = max(self._stage_bytes, body.stack_bytes + _FRAME_BYTES + 8 * len(given))

@@ -42,6 +42,14 @@
 #define tg_madf(a, b, c) ((a) * (b) + (c))
 #endif
 
+/* Where gcc vectorizes a product of complex numbers, it fuses that in spite of the pragma. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(TG_HAS_FMA)
+#define TG_COMPLEX \
+    __attribute__((optimize("fp-contract=off", "no-tree-slp-vectorize", "no-tree-loop-vectorize")))
+#else
+#define TG_COMPLEX
+#endif
+
 /* Each stage keeps a stack frame of its own, so that they do not add up. */
 #if defined(__GNUC__)
 #define TG_STAGE __attribute__((noinline)) static
