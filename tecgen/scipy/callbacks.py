@@ -34,10 +34,6 @@ class Staged:
             inputs, outputs, loops.steps_from(inputs, outputs)
         )
 
-    @property
-    def has_loops(self) -> bool:
-        return any(not loop.is_branch for loop in self._program.loops)
-
     def __call__(self, *arguments: Any) -> Any:
         active = context.current().active
         given = map(as_operand, (Tensor(active) if active else True, *arguments), self._dtypes)

@@ -6,7 +6,7 @@ from tecgen.ops.linalg.triangular import solve_triangular
 from tecgen.scipy.methods import Floats
 
 # For so few unknowns, straight code is quicker than the general routines, which scale and loop.
-_FEW = 6
+_FEW, _FEW_ELEMENTS = 6, 128
 
 
 def length(x: Floats) -> Floats:
@@ -20,7 +20,7 @@ def column_lengths(a: Floats) -> Floats:
 def reduced(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     """A triangle ``r`` and a vector ``z``, such that ``|r p + z|² - |a p + b|²`` is a constant."""
     m, n = a.shape
-    if n <= _FEW:
+    if n <= _FEW and m * n <= _FEW_ELEMENTS:
         return _by_gram_schmidt([*a.T, b])
     both = np.column_stack([a, b])
     both = np.linalg.qr(np.vstack([both, np.zeros((n - m, n + 1))]) if m < n else both, mode="r")

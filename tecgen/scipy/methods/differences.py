@@ -7,12 +7,11 @@ from tecgen.scipy.methods import EPS, Callback, Floats
 
 def mended(function: Callback, x: Floats, value: Floats, derivative: Floats) -> Floats:
     """The last axis of the ``derivative`` goes with ``x``."""
-    if np.isfinite(derivative.sum()) or not np.isfinite(value.sum()):
-        return derivative
-    quotients, k = np.zeros(derivative.shape), 0
-    while k < len(x) and not np.isfinite(derivative.sum()):
-        is_moved = np.arange(len(x)) == k
-        step = np.sqrt(EPS) * np.where(x == 0, 1, x)
-        gap = function(np.where(is_moved, x + step, x)) - value
-        quotients, k = np.where(is_moved, gap[..., None] / step, quotients), k + 1
-    return np.where(np.isfinite(derivative), derivative, quotients)
+    rows = derivative.T.copy()
+    is_bad, k = not np.isfinite(rows.reshape(len(x), -1).sum(1).sum()), 0
+    while is_bad and k < len(x):
+        step = np.sqrt(EPS) * (x[k] or 1.0)
+        quotient = (function(np.where(np.arange(len(x)) == k, x + step, x)) - value) / step
+        rows[k] = np.where(np.isfinite(rows[k]), rows[k], quotient)
+        k += 1
+    return rows.T

@@ -16,13 +16,15 @@ from tecgen.scipy.callbacks import (
     matrix,
     number,
     real,
+    run,
     search,
     solving,
     stationary,
     vector,
 )
 from tecgen.scipy.methods import EPS, brent, quasi_newton, simplex
-from tecgen.scipy.optimize.problems import box, given_derivative, steady, with_options
+from tecgen.scipy.methods.differences import mended
+from tecgen.scipy.optimize.problems import box, given_derivative, with_options
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import replaces, solver
 
@@ -60,7 +62,7 @@ class _Objective:
 
     def for_a_step(self, x: Any) -> tuple[Any, Any]:
         value, gradient = self._both(x)
-        return value, steady(self.value, x, value, gradient) if self._is_exact else gradient
+        return value, run(mended, self.value, x, value, gradient) if self._is_exact else gradient
 
     def gradient(self, x: Any) -> Any:
         return finite(self._both(x)[1])

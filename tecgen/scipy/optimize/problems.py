@@ -30,19 +30,11 @@ class Equations:
 
     def for_a_step(self, x: Any) -> tuple[Any, Any]:
         f, jacobian = self._both(x)
-        return f, steady(self.residuals, x, f, jacobian) if self._is_exact else jacobian
+        return f, run(mended, self.residuals, x, f, jacobian) if self._is_exact else jacobian
 
     def at_a_solution(self, x: Any) -> tuple[Any, Any]:
         f, jacobian = self._both(x)
         return f, finite(jacobian)
-
-
-def steady(function: Any, x: Any, value: Any, derivative: Any) -> Any:
-    """An exact derivative, made finite where the function is. A function with loops of its own is
-    too dear to compile once more for differences."""
-    if not function.has_loops:
-        return run(mended, function, x, value, derivative)
-    return np.where(np.isnan(derivative), 0, derivative)
 
 
 def given_derivative(jac: Any) -> bool:
