@@ -16,6 +16,7 @@ from tecgen.frontend.tensors.numbers import WeakNumber, is_weak
 from tecgen.frontend.tensors.shapes import as_size, as_tuple, broadcast_shapes
 from tecgen.frontend.tensors.sizes import as_index
 from tecgen.frontend.tensors.tensor import Tensor, fresh, node_of, raise_where
+from tecgen.frontend.transforms.control import cond
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import FLOAT32, FLOAT64, INT64, as_dtype
 from tecgen.ir.functions.philox import BITS
@@ -399,7 +400,14 @@ def _is_known(p: Any) -> bool:
 
 
 def _semidefinite_factor(cov: Any) -> Any:
-    """Cholesky's, after the least shift of each variance that lets a singular matrix through."""
+    """Cholesky's, after the least shift of each variance that lets a singular matrix through.
+    Where rounding has taken it further from definite, its eigenvectors serve."""
+
+    def by_eigenvectors() -> Any:
+        values, vectors = np.linalg.eigh(np.nan_to_num(cov))
+        return vectors * np.sqrt(abs(values))
+
     variances = np.diagonal(cov)
     shift = np.where(variances == 0, 1, variances * (4 * len(cov) * 2.0**-52))
-    return np.where(variances[:, None] == 0, 0, np.linalg.cholesky(cov + np.diag(shift)))
+    factor = np.where(variances[:, None] == 0, 0, np.linalg.cholesky(cov + np.diag(shift)))
+    return cond(np.isnan(factor).any(), by_eigenvectors, lambda: factor)

@@ -21,6 +21,7 @@ from tecgen.ir import index as ix, loops
 from tecgen.ir.graph import Input, Node, Program
 from tecgen.ops.linalg.solve import solve as solve_linear
 from tecgen.ops.shape import concatenate
+from tecgen.transforms.autodiff.forward import following_zeros
 
 
 @on_arrays_too
@@ -86,7 +87,8 @@ def _implicit(equation: Program, given: Sequence[Node], found: Sequence[Node]) -
             outputs = equation.applied([*map(node_of, x), *(own[node] for node in given)])
             return joined([*map(Tensor, outputs)])
 
-        blocks = jacfwd(lambda x: residual(x, *parameters))(x)
+        with following_zeros():
+            blocks = jacfwd(lambda x: residual(x, *parameters))(x)
         jacobian = concatenate([b.reshape(b.extents[0], -1) for b in blocks], axis=1)
         value, pullback = vjp(lambda *own: residual(x, *own), *parameters)
         return [*pullback(-solve_linear(jacobian.mT, joined(g)).astype(value.dtype))]

@@ -329,8 +329,10 @@ def solve_banded(
 
 @replaces
 def expm(A: Any) -> Any:
-    a = as_operand(A)
-    return exponential.expm(_matrices(a if a.dtype.kind in "fc" else a.astype(float)))
+    a = as_operand(np.atleast_2d(as_operand(A)))
+    return exponential.expm(
+        a.astype(np.promote_types(a.dtype, "f4" if a.dtype.kind in "fc" else float))
+    )
 
 
 @replaces

@@ -50,10 +50,10 @@ def _formula(name: str) -> Callable[..., Any]:
 
 
 def _rvs(loc: Any = 0, scale: Any = 1, size: Any = None, random_state: Any = None) -> Any:
-    if not hasattr(random_state, "normal"):
-        random_state = (
-            np.random if random_state is None else callee(np.random.RandomState)(random_state)
-        )
+    if random_state is None:
+        random_state = scipy.stats.norm.random_state
+    elif not hasattr(random_state, "normal"):
+        random_state = callee(np.random.RandomState)(random_state)
     found = callee(random_state.normal)(loc, scale, size)
     return as_operand(found) if size is None else found
 
@@ -103,4 +103,6 @@ def standing_for(function: Any) -> Any:
         return getattr(norm, function.__name__)
     if type(getattr(owner, "dist", None)) is not type(scipy.stats.norm):
         return None
-    return getattr(_Frozen(*owner.args, **owner.kwds), function.__name__, None)
+    found: Any = getattr(_Frozen(*owner.args, **owner.kwds), function.__name__, None)
+    is_draw = function.__name__ == "rvs"
+    return functools.partial(found, random_state=owner.random_state) if is_draw else found

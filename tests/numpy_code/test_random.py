@@ -179,6 +179,19 @@ def test_a_multivariate_normal_has_its_covariance_even_if_singular(cov, is_data)
     assert_allclose(np.cov(x.T), cov, atol=0.07)
 
 
+def test_a_covariance_may_be_indefinite_by_its_rounding():
+    rng, cov = np.random.default_rng(0), np.ones((3, 3)) - 1e-12 * np.eye(3)
+    x = tg.jit(lambda c: rng.multivariate_normal(np.zeros(3), c, N))(cov)
+    assert_allclose(np.cov(x.T), cov, atol=0.03)
+
+
+def test_a_frozen_distribution_draws_from_its_own_generator():
+    (law := st.norm(1, 2)).random_state = np.random.default_rng(3)
+    draw, start = tg.jit(lambda: law.rvs(size=2)), law.random_state.bit_generator.state
+    first, law.random_state.bit_generator.state = draw(), start
+    assert_array_equal(draw(), first)
+
+
 def _in_pythons_loops(rng):
     found, n = np.zeros(24), 0
     while n < 12 + (rng.random() > 2):

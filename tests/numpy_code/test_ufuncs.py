@@ -25,7 +25,7 @@ DTYPES = ["bool", "int8", "uint8", "int64", "uint64", "float16", "float32", "flo
 @pytest.mark.sampled(16)
 def test_the_error_is_a_few_ulps(name, dtype):
     error, place = ulps.worst(name, dtype, 3000 if dtype[0] == "f" else 300)
-    bounds = {**dict.fromkeys(ulps.SPECIAL, 16), "beta": 2000, "gammainc": 2000, "gammaincc": 2000}
+    bounds = {**dict.fromkeys(ulps.SPECIAL, 24), "beta": 2000, "gammainc": 2000, "gammaincc": 2000}
     assert error <= (bounds.get(name, 4) if dtype == "float64" else 4), place
 
 

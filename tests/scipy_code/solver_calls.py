@@ -108,7 +108,10 @@ CALLS = {
     ),
     "curve_fit, steep at 0": lambda p: fitted(
         lambda t, a, k: a * np.exp(-np.sqrt(k * t)), T, signal(p)
-    ),
+    )[:2],
+    "curve_fit, from a kink": lambda p: fitted(
+        lambda t, a, k: decay(t, a, abs(k)), T, signal(p), [1, 0]
+    )[:2],
     "least_squares": robust,
     "least_squares, lm": lambda p: robust(p, method="lm", x_scale=[1, 3]),
     "least_squares, soft_l1": lambda p: robust(

@@ -1,13 +1,14 @@
 """What a solver does with hard problems, bad numbers and bad calls."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
 import solver_problems as problems
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import same, same_for_each
-from scipy.integrate import quad, solve_ivp
+from scipy.integrate import IntegrationWarning, odeint, quad, solve_ivp
 from scipy.optimize import (
     brentq,
     curve_fit,
@@ -51,6 +52,35 @@ def test_a_classic_equation_has_no_larger_error_than_in_scipy(f, method, end, st
 
     truth = last(1e-9)
     assert abs(tg.jit(last)(np.float64(1e-5)) - truth).max() < 2 * abs(last(1e-5) - truth).max()
+
+
+def test_a_stiff_solution_is_right_between_its_steps():
+    times, rates = np.linspace(0, 10, 101), np.array([[1e2], [1e4], [1e8]])
+    found = tg.vmap(lambda k: odeint(lambda y, t: k * (np.cos(t) - y), [1], times, mxstep=500))(
+        rates
+    )
+    exact = (rates**2 * np.cos(times) + rates * np.sin(times) + np.exp(-rates * times)) / (
+        rates**2 + 1
+    )
+    assert_allclose(found[..., 0], exact, atol=1e-7)
+
+
+def test_an_empty_range_has_no_integral_but_a_derivative():
+    def integrals(b):
+        last = solve_ivp(lambda t, y: -2 * y, (0, b), [1.0]).y[0, -1]
+        return np.array([quad(lambda x: np.sin(x) / x, 0, b)[0], quad(np.cos, 0, b)[0], last])
+
+    values, slopes = tg.jvp(integrals, (np.float64(0),), (1.0,))
+    assert_allclose([*values, *slopes[1:]], [0, 0, 1, 1, -2])
+
+
+def test_a_minimum_on_a_kink_has_no_gradient_and_a_start_on_one_is_left():
+    def lowest(a):
+        return minimize_scalar(lambda x: (x - a) ** 2 + 5 * abs(x), bounds=(-9, 9)).x
+
+    assert_allclose(tg.vmap(tg.grad(lowest))(np.array([1.0, 4])), [np.nan, 1])
+    found = tg.jit(lambda a: minimize(lambda x: (abs(x[0]) - a) ** 2, [0.0]).x)(np.float64(2))
+    assert_allclose(found, [2], rtol=1e-5)
 
 
 def test_the_gradient_of_a_root_does_not_come_from_the_steps():
@@ -198,7 +228,19 @@ def _retrying(y):
     return 0.0
 
 
-@pytest.mark.parametrize("function", [_with_a_handler, _with_two_handlers, _retrying])
+def _catching_a_warning(y):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            power = 1 + np.sign(y[1] - 1) / 2 + T[np.nan_to_num(y).argmax()]
+            return np.round(quad(lambda x: x ** -np.minimum(power, 1), 0, 1)[0], 4)
+        except (IntegrationWarning, ValueError):
+            return -1.0
+
+
+@pytest.mark.parametrize(
+    "function", [_catching_a_warning, _with_a_handler, _with_two_handlers, _retrying]
+)
 @pytest.mark.filterwarnings("ignore:Covariance")
 def test_a_handler_runs_for_the_items_that_fail(function):
     same_for_each(function, SIGNALS[::2] if function is _retrying else SIGNALS)

@@ -26,7 +26,7 @@ def test_the_answer_is_scipys_and_a_bad_item_changes_no_other(name):
         assert_array_equal(np.delete(spoiled, [1, 4], 0), np.delete(found, [1, 4], 0))
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if "steep" not in name])
+@each_call
 @pytest.mark.parametrize("mode", [tg.jacfwd, tg.jacrev])
 @pytest.mark.sampled(42)
 def test_the_derivatives_are_those_of_the_solution(name, mode):

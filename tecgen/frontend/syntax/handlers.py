@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tecgen.errors import KindError, LimitError
+from tecgen.errors import IndexingError, KindError, LimitError, RangeError
 from tecgen.frontend.syntax import masks
 from tecgen.frontend.syntax.builtins import class_of
 from tecgen.frontend.syntax.calls import method
@@ -72,7 +72,7 @@ def caught(kinds: Callable[[], Any], catcher: Catcher | None = None) -> Iterator
     finally:
         possible = [(x.kind, x.line) for check in now.checks[checks:] for x in check.failures]
         for kind, line in (*possible, *((kind, "") for kind in now.hazards[hazards:])):
-            if issubclass(kind, kinds()):
+            if issubclass(kind := _as_in_python(kind), kinds()):
                 error = KindError(
                     f"data may cause {_builtin(kind).__name__} here, and a compiled function "
                     "cannot run its handler",
@@ -80,6 +80,11 @@ def caught(kinds: Callable[[], Any], catcher: Catcher | None = None) -> Iterator
                 )
                 error.line = line
                 raise context.refused(error.at_users_line()) from None
+
+
+def _as_in_python(kind: type) -> type:
+    """Some of our errors are a ``ValueError`` as well as what Python would raise."""
+    return IndexError if kind is IndexingError else OverflowError if kind is RangeError else kind
 
 
 def _builtin(kind: type) -> type:

@@ -28,6 +28,7 @@ from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 _EXPLICIT, _STIFF = ("RK45", "RK23", "DOP853"), ("Radau", "BDF", "LSODA")
+_MOST_STEPS = 10_000_000
 
 
 class CourseOutcome(SolverResult):
@@ -117,7 +118,7 @@ def solve_ivp(
     jacobian = bound(jac, "jac", args) if callable(jac) else None if jac is None else lambda *_: jac
     found = _course(
         getattr(method, "__name__", method), f, jacobian, span, nan_where(is_bad, y0),
-        (rtol, atol), (first_step, max_step), times, watched,
+        (rtol, atol), (first_step, max_step, _MOST_STEPS), times, watched,
     )  # fmt: skip
     t, y = (_LastOnly(found.t), _LastOnly(found.y)) if t_eval is None else (times, found.table.T)
     if watched and t_eval is not None:
@@ -143,6 +144,7 @@ def odeint(
     rtol: Any = None,
     atol: Any = None,
     hmax: Any = 0.0,
+    mxstep: int = 0,
     tfirst: bool = False,
 ) -> Any:
     """The states at the times ``t``, by ``solve_ivp``'s stiff method."""
@@ -156,9 +158,9 @@ def odeint(
     y0 = nan_where(refused((gaps > 0).any() & (gaps < 0).any(), "t must be in order"), y0)
     f, jacobian = _slopes(time_first(func, "func"), y0), Dfun and time_first(Dfun, "Dfun")
     tolerances = [1.49012e-8 if x is None else x for x in (rtol, atol)]
-    sizes = None, np.where(hmax > 0, hmax, np.inf)
+    limits = None, np.where(hmax > 0, hmax, np.inf), mxstep * len(times) or _MOST_STEPS
     return _course(
-        "LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, sizes, times, ()
+        "LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, limits, times, ()
     ).table
 
 
@@ -189,10 +191,18 @@ def _event(event: Any, args: Any, y0: Any) -> tuple[Staged, Any]:
 
 
 def _course(
-    name: Any, f: Staged, jacobian: Any, span: Any, y0: Any, tolerances: Any, sizes: Any, *more: Any
+    name: Any,
+    f: Staged,
+    jacobian: Any,
+    span: Any,
+    y0: Any,
+    tolerances: Any,
+    limits: Any,
+    times: Any,
+    events: Any,
 ) -> Any:
     rtol, atol = (real(x, "a tolerance", y0.shape if np.ndim(x) else None) for x in tolerances)
-    (first, longest), rtol, n = sizes, np.maximum(rtol, 100 * EPS), len(y0)
+    (first, longest, most), rtol, n = limits, np.maximum(rtol, 100 * EPS), len(y0)
     is_bad = refused(atol < 0, "atol must not be negative") | np.isnan(span[1] - span[0])
     is_bad = is_bad | refused(longest <= 0, "max_step must be positive")
     if name in _EXPLICIT:
@@ -210,9 +220,9 @@ def _course(
             found = jacobian(t[()], y) if jacobian else linearized(lambda y: f(t, y), y)[1]
             return finite(matrix(found, "the Jacobian", (n, n)))
 
-        stepper = Stepper(
-            run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol), 3, 3, 0.7, rtol, atol
-        )
+        is_dense = bool(len(times) or events)
+        attempt = run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol, is_dense)
+        stepper = Stepper(attempt, 3, 3, 0.7, rtol, atol)
     else:
         raise OptionError(f"method must be one of {_EXPLICIT + _STIFF}, not {name!r}")
     if first is None:
@@ -220,5 +230,5 @@ def _course(
     else:
         is_sound = (first > 0) & (first <= abs(span[1] - span[0]))
         is_bad = is_bad | refused(~is_sound, "first_step must be positive, and within t_span")
-    sizes = number(first, "first_step"), number(longest, "max_step")
-    return run(stepping.integrate, stepper, f, span, nan_where(is_bad, y0), sizes, *more)
+    limits = number(first, "first_step"), number(longest, "max_step"), most
+    return run(stepping.integrate, stepper, f, span, nan_where(is_bad, y0), limits, times, events)

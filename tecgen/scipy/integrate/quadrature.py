@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.integrate import IntegrationWarning
 
 from tecgen.errors import OptionError
 from tecgen.frontend.tensors.shapes import as_int
@@ -12,7 +13,7 @@ from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import require_default
 from tecgen.scipy.callbacks import Staged, as_args, bound, number, run, vector
 from tecgen.scipy.methods import kronrod
-from tecgen.scipy.outcomes import nan_where, pythons
+from tecgen.scipy.outcomes import nan_where, pythons, warned
 from tecgen.scipy.table import solver
 
 
@@ -52,7 +53,10 @@ def quad(
         edges = [0.0, *np.sort(np.clip(shares, 0, 1)), 1.0]
     f, edges = Staged(integrand, 0.0), as_operand(edges)
     area, error = run(kronrod.integral, f, edges, epsabs, epsrel, limit)
-    area = np.where(is_empty & ~is_finite, 0, np.where(b < a, -area, area))
-    return pythons(nan_where(np.isnan(a) | np.isnan(b) | np.isnan(edges).any(), area)), pythons(
-        stop_gradient(error)
-    )
+    # An empty range still has the derivative f(a), if that is finite.
+    area = np.where(is_empty & ~(is_finite & np.isfinite(area)), 0, np.where(b < a, -area, area))
+    error = np.where(is_empty, 0, stop_gradient(error))
+    has_failed = ~(error <= np.maximum(epsabs, epsrel * abs(area)))
+    warned(has_failed, "the tolerance was not reached", IntegrationWarning)
+    is_bad = np.isnan(a) | np.isnan(b) | np.isnan(edges).any()
+    return pythons(nan_where(is_bad, area)), pythons(error)

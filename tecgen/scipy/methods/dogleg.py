@@ -17,7 +17,7 @@ def solve(
 ) -> tuple[Floats, Floats, Floats]:
     """``system(x)`` gives the residuals and their Jacobian. Returns the status and the number of
     evaluations too."""
-    f, jacobian = system(x)
+    f, jacobian = system(x, is_first=True)
     columns = column_lengths(jacobian)
     scale = np.where(columns > 0, columns, 1) if weights is None else weights
     radius = factor * (length(scale * x) or 1.0)

@@ -38,7 +38,7 @@ def fit(model: Callback, x: Floats, weights: Floats, limits: Tolerances, factor:
 
     With no ``weights`` for the unknowns, each has the longest that its column has been.
     """
-    cost, r, z = model(x)
+    cost, r, z = model(x, is_first=True)
     columns = column_lengths(r)
     scale = np.where(columns > 0, columns, 1) if weights is None else weights
     radius = factor * (length(scale * x) or 1.0)

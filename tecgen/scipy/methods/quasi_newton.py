@@ -16,7 +16,7 @@ CONVERGED, EXHAUSTED, STALLED, UNDEFINED = range(4)
 def dense(objective: Callback, x: Floats, gtol: Floats, most: Floats) -> tuple[Floats, ...]:
     """Returns the point, the status, the numbers of steps and of evaluations, and the estimate of
     the inverse Hessian."""
-    value, gradient = objective(x)
+    value, gradient = objective(x, is_first=True)
     inverse, gain, is_fresh = np.eye(len(x)), length(gradient) / 2, True
     steps, count = 0, 1
     status = _status(value, gradient, gtol, most <= 0)
@@ -54,7 +54,7 @@ def limited(
     evaluations."""
     (lower, upper), (gtol, ftol) = box, tolerances
     x = x if lower is None else np.clip(x, lower, upper)
-    value, gradient = objective(x)
+    value, gradient = objective(x, is_first=True)
     moves, changes = np.zeros((memory, len(x))), np.zeros((memory, len(x)))
     steps, count, is_fresh, was_slow = 0, 1, True, False
     status = _status(value, _projected(x, gradient, lower, upper), gtol, most[0] <= 0)

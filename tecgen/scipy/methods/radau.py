@@ -22,11 +22,17 @@ _order = np.argsort(-_values.imag)[[1, 0]]
 _REAL, _COMPLEX = float(_values[_order[0]].real), complex(_values[_order[1]])
 _INTO, _BACK = np.linalg.inv(_vectors)[_order], _vectors.T[_order]
 _MOST_ITERATIONS = 7
+_PROBE = 0.4  # about where the polynomial strays most
 # As a squared error, it halves the step.
 _DIVERGED = 100.0
 
 
-def collocation(f: Callback, jacobian: Callback, rtol: Floats, atol: Floats) -> Callback:
+def collocation(
+    f: Callback, jacobian: Callback, rtol: Floats, atol: Floats, is_dense: bool
+) -> Callback:
+    """A stiff component is right at the end of any step. If the output ``is_dense``, the
+    polynomial must be so within the step too."""
+
     def attempt(t: Floats, y: Floats, slope: Floats, h: Floats, last: Floats) -> tuple[Floats, ...]:
         def defect(changes: Floats) -> Floats:
             slopes = [f(t + node * h, y + changes[k]) for k, node in enumerate(_NODES.tolist())]
@@ -54,7 +60,12 @@ def collocation(f: Callback, jacobian: Callback, rtol: Floats, atol: Floats) -> 
         if has_converged and error > 1:  # very stiff components need to be damped once more
             error = min(error, mean_square(real @ (f(t, y + estimate) + lead) * weights))
             calls += 1
-        return new, f(t + h, new), error if has_converged else _DIVERGED, _TERMS @ changes, calls
+        terms = _TERMS @ changes
+        if is_dense:
+            within = f(t + _PROBE * h, y + interpolated(terms, _PROBE))
+            gap = within - np.array([1, 2 * _PROBE, 3 * _PROBE**2]) @ terms / h
+            error, calls = max(error, mean_square(real @ gap * weights)), calls + 1
+        return new, f(t + h, new), error if has_converged else _DIVERGED, terms, calls
 
     return attempt
 

@@ -17,7 +17,7 @@ def fit(
 ) -> Fit:
     """As Marquardt's. With no bounds at all, they are ``None``."""
     x = _inside(x, lower, upper, 1e-10, 1e-10)
-    cost, r, z = model(x)
+    cost, r, z = model(x, is_first=True)
     columns = column_lengths(r)
     scale = np.where(columns > 0, columns, 1) if weights is None else weights
     stretch, _, optimality = _affine_scaling(x, z @ r, scale, lower, upper)

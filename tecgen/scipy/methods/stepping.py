@@ -14,7 +14,6 @@ from tecgen.scipy.methods import EPS, RUNNING, Callback, Floats, brent
 from tecgen.scipy.methods.runge_kutta import interpolated, mean_square
 
 FAILED, FINISHED, STOPPED = -1, 0, 1
-MOST_STEPS = 10_000_000
 
 
 class Stepper(NamedTuple):
@@ -55,17 +54,18 @@ def integrate(
     f: Callback,
     span: tuple[Floats, Floats],
     y: Floats,
-    sizes: tuple[Floats, Floats],
+    limits: tuple[Floats, Floats, Floats],
     times: Floats,
     events: Sequence[tuple[Callback, Floats]],
 ) -> Course:
-    """``sizes`` are the first step's and the longest. An event is a function, and the direction in
-    which it must pass through 0."""
-    (t, end), (size, longest) = span, stop_gradient(sizes)
+    """The ``limits`` are the first step, the longest, and their number. An event is a function, and
+    the direction in which it must pass through 0."""
+    (t, end), (size, longest, most) = span, stop_gradient(limits)
     direction = np.where(end < t, -1.0, 1.0)
     # What is at rest shows no error. Its derivatives move, and need steps that are short enough.
     at_rest = stop_gradient(abs(end - t) * stepper.rtol.min() ** 0.2 / 4)
     slope, signs = f(t, y), _signs(events, t, y)
+    y = np.where((t == end) & np.isfinite(slope), y + (end - t) * slope, y)  # for the derivative
     table = np.where((times == t)[:, None] & (t == end), y, np.nan)
     base, origin, last = t, y, (np.zeros((stepper.terms, len(y)), y.dtype), 1.0)
     filled, steps, calls, growth, crossed = 0, 0, 2, 10.0, np.zeros(len(events), bool)
@@ -97,7 +97,7 @@ def integrate(
                 status = STOPPED if crossed.any() else status
         elif size < 10 * EPS * abs(t) + 1e-300:
             status = FAILED
-        if status == RUNNING and (steps >= MOST_STEPS or h == 0 or np.isinf(t)):
+        if status == RUNNING and (steps >= most or h == 0 or np.isinf(t)):
             status = FAILED
     event = -1
     if events and status == STOPPED:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.optimize import OptimizeWarning
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.frontend.tensors.tensor import raise_where
@@ -27,8 +28,8 @@ from tecgen.scipy.callbacks import (
 from tecgen.scipy.methods import EPS, active_set, marquardt, reflective
 from tecgen.scipy.methods.algebra import column_lengths, reduced
 from tecgen.scipy.methods.marquardt import Fit, Tolerances
-from tecgen.scipy.optimize.problems import Equations, box, given_derivative, limit
-from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused
+from tecgen.scipy.optimize.problems import Equations, box, for_a_method, given_derivative, limit
+from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused, warned
 from tecgen.scipy.table import solver
 from tecgen.transforms import moving
 
@@ -44,6 +45,7 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
     "arctan": lambda z: (np.arctan(z), t := 1 / (1 + z * z), -2 * z * t * t),
 }
 _ROOT_EPS = 1.49012e-8
+_UNSOUND = "the residuals are not finite at the start"
 
 
 class FitOutcome(SolverResult):
@@ -81,8 +83,8 @@ class LeastSquares:
         f, jacobian = self.system.at_a_solution(x)
         return (f * self._loss(f * f / self._square)[1] if self._loss else f) @ jacobian
 
-    def _model(self, x: Any) -> tuple[Any, Any, Any]:
-        cost, f, jacobian = self.weighted(*self.system.for_a_step(x))
+    def _model(self, x: Any, is_first: bool) -> tuple[Any, Any, Any]:
+        cost, f, jacobian = self.weighted(*self.system.for_a_step(x, is_first))
         return cost, *run(reduced, jacobian, f)
 
     def solved(
@@ -97,7 +99,7 @@ class LeastSquares:
     ) -> Fit:
         """The solution is NaN where the start is unsound."""
         require_default("method", method, "trf", "lm")
-        (lower, upper), model = ends, Staged(self._model, x0)
+        (lower, upper), model = ends, for_a_method(self._model, x0)
         if method == "lm" and (lower is not None or self._loss):
             raise OptionError("the method 'lm' takes no bounds and no loss", "Use 'trf'.")
         if method == "lm" and self.system.count < len(x0):
@@ -116,7 +118,6 @@ class LeastSquares:
             (marquardt if method == "lm" else reflective).fit, model, x0, weights, limits, *more
         )
         is_unsound = found.status == marquardt.UNSOUND
-        failed(is_unsound, "the residuals are not finite at the start", ValueError)
         x = solving(
             lambda x: stationary(self.gradient(x), x, lower, upper),
             np.where(is_unsound, np.nan, found.x),
@@ -170,6 +171,7 @@ def least_squares(
     x, status, count = problem.solved(
         method, x0, (lower, upper), _weights(x_scale, method, len(x0)), limits
     )
+    failed(status == marquardt.UNSOUND, _UNSOUND, ValueError)
     f, jacobian = system.at_a_solution(x)
     cost, _, jacobian = problem.weighted(f, jacobian)
     gradient, sides, distance = problem.gradient(x), np.zeros(len(x0), int), 1
@@ -217,8 +219,10 @@ def curve_fit(
     loss: Any = "linear",
     f_scale: Any = 1.0,
     factor: Any = 100,
+    verbose: int = 0,
 ) -> Any:
     """The ``p`` with which ``f(xdata, *p)`` fits ``ydata`` best, and its covariance."""
+    require_default("verbose", verbose, 0, False)
     p0 = p0 if p0 is None else vector(np.ravel(real(p0, "p0")), "p0")
     n = _parameters_of(f) if p0 is None else len(p0)
     ends = box(bounds, n)
@@ -256,6 +260,8 @@ def curve_fit(
     x, status, count = problem.solved(
         method, p0, ends, _weights(x_scale, method, n), limits, factor, is_bad
     )
+    if method != "lm":
+        failed(status == marquardt.UNSOUND, _UNSOUND, ValueError)
     x = nan_where(failed(status == 0, "Optimal parameters not found"), x)
     values, jacobian = system.at_a_solution(x)
     cost, _, jacobian = problem.weighted(values, jacobian)
@@ -265,6 +271,7 @@ def curve_fit(
             points > n, covariance * (2 * cost / np.maximum(points - n, 1)), np.inf
         )
     covariance = nan_where(status <= 0, np.where(np.isnan(covariance).any(), np.inf, covariance))
+    warned(~np.isfinite(covariance).all(), "the covariance cannot be estimated", OptimizeWarning)
     if not full_output:
         return x, covariance
     reason = (

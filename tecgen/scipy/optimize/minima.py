@@ -24,7 +24,7 @@ from tecgen.scipy.callbacks import (
 )
 from tecgen.scipy.methods import EPS, brent, quasi_newton, simplex
 from tecgen.scipy.methods.differences import mended
-from tecgen.scipy.optimize.problems import box, given_derivative, with_options
+from tecgen.scipy.optimize.problems import box, for_a_method, given_derivative, with_options
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import replaces, solver
 
@@ -60,9 +60,11 @@ class _Objective:
         else:
             self._both, self.value = Staged(given, x0), lambda x: self._both(x)[0]
 
-    def for_a_step(self, x: Any) -> tuple[Any, Any]:
+    def for_a_step(self, x: Any, is_first: bool) -> tuple[Any, Any]:
         value, gradient = self._both(x)
-        return value, run(mended, self.value, x, value, gradient) if self._is_exact else gradient
+        if self._is_exact:
+            gradient = run(mended, self.value, x, value, gradient, is_first)
+        return value, gradient
 
     def gradient(self, x: Any) -> Any:
         return finite(self._both(x)[1])
@@ -71,9 +73,15 @@ class _Objective:
         """A search with the status ``stalled`` has come as near as rounding lets it."""
         status, steps, count = counts
         x = np.where(np.isfinite(self.value(x)), x, np.nan)
-        x = solving(
-            lambda x: stationary(self.gradient(x), x, *ends), x, (status == 0) | (status == stalled)
-        )[()]
+
+        def equation(x: Any) -> Any:
+            return stationary(self.gradient(x), x, *ends)
+
+        # At a smooth minimum the slope is far less than it is nearby. At a kink it is not.
+        slope = equation(x)
+        nearby = equation(x - np.sign(slope) * 0.05 * (1 + abs(x)))
+        is_kink = abs(slope).max() > 0.02 * abs(nearby - slope).max()
+        x = solving(equation, x, ((status == 0) | (status == stalled)) & ~is_kink)[()]
         return MinimumOutcome(
             x=x, fun=self.value(x), status=pythons(status), success=pythons(status == 0),
             nit=pythons(steps), nfev=pythons(count),
@@ -99,12 +107,23 @@ def minimize(
     args: Any = (),
     method: Any = None,
     jac: Any = None,
-    *,
+    hess: Any = None,
+    hessp: Any = None,
     bounds: Any = None,
+    constraints: Any = (),
     tol: Any = None,
+    callback: Any = None,
     options: Any = None,
 ) -> Any:
     """A local minimum of ``fun`` within the ``bounds``, by BFGS, L-BFGS-B or Nelder-Mead."""
+    unused = {
+        "hess": hess,
+        "hessp": hessp,
+        "constraints": constraints or None,
+        "callback": callback,
+    }
+    for option, value in unused.items():
+        require_default(option, value, None)
     name = method or ("BFGS" if bounds is None else "L-BFGS-B")
     name = {x.lower(): x for x in _METHODS}.get(str(name).lower(), name)
     require_default("method", name, *_METHODS)
@@ -120,7 +139,7 @@ def minimize(
 def _bfgs(objective: _Objective, x0: Any, ends: Any, tol: Any, options: Any) -> Any:
     gtol, most = with_options(options, tol, "gtol", gtol=1e-5, maxiter=200 * len(x0))
     x, *counts, inverse = search(
-        quasi_newton.dense, Staged(objective.for_a_step, x0), x0, gtol, most
+        quasi_newton.dense, for_a_method(objective.for_a_step, x0), x0, gtol, most
     )
     found = objective.outcome(x, ends, *counts, stalled=quasi_newton.STALLED)
     found.update(jac=objective.gradient(found.x), njev=found.nfev, hess_inv=inverse)
@@ -131,7 +150,7 @@ def _limited(objective: _Objective, x0: Any, ends: Any, tol: Any, options: Any) 
     gtol, ftol, steps, count, memory = with_options(
         options, tol, "gtol ftol", gtol=1e-5, ftol=1e7 * EPS, maxiter=15000, maxfun=15000, maxcor=10
     )
-    step = Staged(objective.for_a_step, x0)
+    step = for_a_method(objective.for_a_step, x0)
     x, *counts = search(quasi_newton.limited, step, x0, ends, (gtol, ftol), (steps, count), memory)
     found = objective.outcome(x, ends, *counts, stalled=quasi_newton.STALLED)
     found.update(jac=objective.gradient(found.x), njev=found.nfev)

@@ -28,13 +28,21 @@ class Equations:
         self._both = Staged(both, x)
         self.count = len(self.residuals(x))
 
-    def for_a_step(self, x: Any) -> tuple[Any, Any]:
+    def for_a_step(self, x: Any, is_first: bool) -> tuple[Any, Any]:
         f, jacobian = self._both(x)
-        return f, run(mended, self.residuals, x, f, jacobian) if self._is_exact else jacobian
+        if self._is_exact:
+            jacobian = run(mended, self.residuals, x, f, jacobian, is_first)
+        return f, jacobian
 
     def at_a_solution(self, x: Any) -> tuple[Any, Any]:
         f, jacobian = self._both(x)
         return f, finite(jacobian)
+
+
+def for_a_method(evaluate: Callable[[Any, bool], Any], x0: Any) -> Callable[..., Any]:
+    """``evaluate(x, is_first)``, traced once for all the later points."""
+    later = Staged(lambda x: evaluate(x, False), x0)
+    return lambda x, is_first=False: evaluate(x, True) if is_first else later(x)
 
 
 def given_derivative(jac: Any) -> bool:

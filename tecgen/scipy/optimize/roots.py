@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tecgen.errors import KindError
+from tecgen.frontend.tensors.tensor import mapped
+from tecgen.ir.functions import STAND_IN
 from tecgen.numpy.registry import require_default
 from tecgen.scipy.callbacks import Staged, as_args, bound, number, real, search, solving, vector
 from tecgen.scipy.methods import EPS, brent, dogleg, newton as open_methods
 from tecgen.scipy.methods.marquardt import Tolerances
 from tecgen.scipy.optimize.fits import LeastSquares
-from tecgen.scipy.optimize.problems import Equations, limit, with_options
-from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused
+from tecgen.scipy.optimize.problems import Equations, for_a_method, limit, with_options
+from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refused, warned
 from tecgen.scipy.table import solver
 
 Roots = namedtuple("Roots", "root converged zero_der")
@@ -107,9 +109,7 @@ def newton(
         is_bad = is_bad | failed(~has_converged.any(), "Failed to converge")
     found = x  # an element that has failed must not spoil the derivatives of the others
     x = solving(lambda x: np.where(has_converged, f(x)[0], x - found), x)
-    x = np.where(has_converged, nan_where(is_bad, x), np.where(is_bad, nan_where(True, x), found))[
-        ()
-    ]
+    x = mapped(STAND_IN, nan_where(is_bad, x), nan_where(is_bad | ~has_converged, x))[()]
     if not full_output:
         return x
     if is_array:
@@ -137,10 +137,8 @@ def _system(function: Any, jac: Any, x0: Any, args: Any, is_transposed: Any) -> 
 def _by_dogleg(system: Equations, x0: Any, xtol: Any, most: Any, factor: Any, diag: Any) -> Any:
     if system.count != (n := len(x0)):
         raise KindError(f"the function gives {system.count} equations for {n} unknowns")
-    weights, step = (
-        diag if diag is None else real(diag, "diag", (n,)),
-        Staged(system.for_a_step, x0),
-    )
+    weights = diag if diag is None else real(diag, "diag", (n,))
+    step = for_a_method(system.for_a_step, x0)
     x, status, count = search(
         dogleg.solve, step, x0, weights, xtol, limit(most, 200 * (n + 1)), factor
     )
@@ -210,5 +208,7 @@ def fsolve(
     """``root(func, x0).x``. With ``full_output``, also the counts, the status and the message."""
     x0 = vector(np.ravel(real(x0, "x0")), "x0")
     found = _by_dogleg(_system(func, fprime, x0, args, col_deriv), x0, xtol, maxfev, factor, diag)
+    if not full_output:
+        warned(found.status != dogleg.CONVERGED, "the iteration did not converge", RuntimeWarning)
     counts = {"fvec": found.fun, "nfev": found.nfev, "njev": found.njev}
     return (found.x, counts, found.status, found.message) if full_output else found.x

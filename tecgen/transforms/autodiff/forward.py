@@ -12,6 +12,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tecgen.ir import functions as fn, graph, index as ix, loops, origins, scalar
@@ -35,6 +37,7 @@ _TAME = (
 )
 # A condition with no more parts is copied to where it is read, and never stored.
 _MAX_COPIED = 24
+_follows_zeros = ContextVar("following zeros", default=False)
 
 
 class _Tangent(NamedTuple):
@@ -50,6 +53,17 @@ class _Term(NamedTuple):
 
 
 _Tangents = Sequence[_Tangent | None]
+
+
+@contextmanager
+def following_zeros() -> Iterator[None]:
+    """A product with a fixed 0 does not move either, as ``k * t`` in ``sqrt(k * t)`` at ``t = 0``.
+    Asking that costs time in every product."""
+    token = _follows_zeros.set(True)
+    try:
+        yield
+    finally:
+        _follows_zeros.reset(token)
 
 
 def push_forward(
@@ -284,12 +298,19 @@ def _terms(node: Apply, found: Mapping[Scalar, _Term]) -> Iterator[_Term]:
             seed = Cotangent(scalar.cast(found[operand].value, value.dtype), chosen or ALWAYS)
             if share := scalars.pull_back(value, seed, {source}).get(probe):
                 zero, moves = scalar.zero(node.dtype), both(seed.taken, found[operand].moves)
+                if _follows_zeros.get() and (factor := _fixed_factor(node, found)) is not None:
+                    moves = both(moves, ~scalar.equal(factor, 0))
                 term = scalar.rewrite(share.dense(), lambda x: zero if x is probe else x)  # noqa: B023
                 if value is not probe and not _is_tame(node):
                     term = fn.MASKED(moves, term)
                 if node.op.kink:
                     term = fn.kinked(term, operand, moves & node.op.kink(*node.operands))
                 yield _Term(term, moves)
+
+
+def _fixed_factor(node: Apply, found: Mapping[Scalar, _Term]) -> Scalar | None:
+    factors = node.operands if node.op is fn.MUL else node.operands[: node.op is fn.DIV]
+    return next((x for x in factors if x not in found), None)
 
 
 def _is_tame(node: Apply) -> bool:
