@@ -147,8 +147,6 @@ def _flatten(result: Any, name: str, outputs: list[Node], in_record: bool = Fals
             return lambda flat: make(itertools.islice(flat, len(parts)))
         model = trees.like(result, [None] * len(parts))
         return lambda flat: trees.like(model, [part(flat) for part in parts])
-    if isinstance(result, Size) and moving.moves(result.index):
-        result = of_size(result.index)
     if is_value(result):
         outputs.append(node_of_value(result, name))
         return next
@@ -162,10 +160,14 @@ def _flatten(result: Any, name: str, outputs: list[Node], in_record: bool = Fals
 
 def is_value(leaf: Any) -> bool:
     """Whether a leaf of a tree is data. Any other is part of the tree's structure."""
+    if isinstance(leaf, Size):
+        return moving.moves(leaf.index)
     return isinstance(leaf, Tensor | int | float | complex) or arrays.is_array(leaf)
 
 
 def node_of_value(leaf: Any, name: str) -> Node:
+    if isinstance(leaf, Size) and moving.moves(leaf.index):
+        return of_size(leaf.index).node
     if isinstance(leaf, WeakNumber):
         return leaf.node
     node = node_of(as_tensor(np.asarray(leaf) if is_number(leaf) else leaf, name))
