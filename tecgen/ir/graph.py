@@ -338,6 +338,10 @@ def original(node: Node) -> Node:
     return load.tensor if is_copy else node
 
 
+def _is_as_good(old: Compute, new: Compute) -> bool:
+    return type(old) is Compute and (old.axes, old.body) == (new.axes, new.body)
+
+
 def element(node: Node, at: Sequence[Index]) -> Scalar:
     """The expression for one element."""
     if not isinstance(node, Compute):
@@ -510,16 +514,13 @@ class Program:
         rule: Callable[[Compute, Compute], Compute],
         results_of: Callable[[Primitive], Sequence[Node]],
     ) -> Program:
-        """As ``rebuilt``, but a step that nothing changes is not copied."""
+        """As ``rebuilt``, but a plain step that nothing changes is not copied."""
         moved: dict[Node, Node] = {}
         for step in self.steps:
             olds, is_stale = expressions(step), not moved.keys().isdisjoint(reads(step))
             with origins.at(step.origin):
                 new = tuple(rule(x, reconnected(x, moved) if is_stale else x) for x in olds)
-                if all(
-                    (x.axes, x.body) == (y.axes, y.body) for x, y in zip(new, olds, strict=True)
-                ):
-                    new = olds
+                new = olds if all(map(_is_as_good, olds, new)) else new
                 if isinstance(step, Compute):
                     made: Sequence[Node] = new
                 else:

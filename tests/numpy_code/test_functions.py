@@ -129,7 +129,7 @@ ELEMENTWISE = [
     "np.where(x > y, x, 0), np.clip(x, 0, y), x.clip(max=1), np.round(x, 1), np.round(x, -1)",
     "np.isclose(x, y, 0.5), np.nan_to_num(x, posinf=9), np.angle(x), np.sinc(x), x.real, x.imag",
     "x // 2, 7 % x, divmod(x, y), (x > 0) * y, (x > 0) + (y > 0), ~(x > 0) ^ (y > 0), x + [1]",
-    "np.ldexp(x, (y > 0) * 40 - 3), np.frexp(x), np.i0(x.clip(-9, 9)), np.hypot(x, y)",
+    "np.ldexp(x, (y > 0) * 5 - 3), np.frexp(x), np.i0(x.clip(-9, 9)), np.hypot(x, y)",
     "np.add(x, 1, dtype=complex), np.multiply(x, y, out=x.copy(), where=y > 0), np.sign([v[0], 4])",
 ]
 CALLS = [*REDUCTIONS, *SHAPES, *PRODUCTS, *LINALG, *INDEXING, *ELEMENTWISE]

@@ -24,13 +24,12 @@ def _everywhere(rewrite: Pass) -> Pass:
 
 
 def _copied(program: Program) -> Program:
-    """So that no two loops share a step, and each stage is a plain one: passes copy few."""
+    """So that no two loops share a step. The other passes copy only what they change."""
     return program.rebuilt(program.steps, {})
 
 
 PASSES: tuple[Pass, ...] = (
     Program.without_composites,
-    _everywhere(_copied),
     _everywhere(stages.drop_twins),
     loops.merge_repeats,
     loops.prune,
