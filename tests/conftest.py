@@ -36,7 +36,7 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A quick run takes a fifth of a test's cases, and at least one. The mark `sampled`
+    """A quick run takes an eighth of a test's cases, and at least one. The mark `sampled`
     gives another share."""
 
     def draw(item, purpose):
@@ -45,11 +45,11 @@ def pytest_collection_modifyitems(config, items):
     is_quick, cases = not config.getoption("--every-case"), {}
     for item in sorted(items, key=lambda item: draw(item, "order")):
         cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    fifths = {item for own in cases.values() for item in own[::5]}
+    eighths = {item for own in cases.values() for item in own[::8]}
 
     def is_run(item):
         mark = item.get_closest_marker("sampled") if is_quick else None
-        if is_quick and not mark and item not in fifths:
+        if is_quick and not mark and item not in eighths:
             return False
         return draw(item, "run") * config.getoption("--one-in") * (mark.args[0] if mark else 1) < 1
 

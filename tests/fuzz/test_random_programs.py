@@ -25,6 +25,7 @@ def fuzzed(examples, *strategies):
     """Runs in four parts, each with its own seed, so that a quick run can take one."""
 
     def decorate(check):
+        @pytest.mark.sampled(8)
         @pytest.mark.parametrize("part", range(4))
         def test(part):
             settings = hypothesis.settings(

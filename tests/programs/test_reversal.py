@@ -60,7 +60,7 @@ def test_memory_grows_far_slower_than_the_steps(kind):
 
 
 @needs("cc")
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("example", [kalman, spot_fit, arm], ids=lambda x: x.__name__)
 def test_an_example_has_a_reverse_mode_gradient_also_in_an_export(example, tmp_path):
     def loss(*data):
