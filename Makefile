@@ -28,7 +28,7 @@ demo: $(VENV)/.has-base
 
 test: $(VENV)/.has-$(EXTRAS)
 	$(PYTEST)
-	$(PYTEST) $(ON_MOCK_GPU) --one-in 32
+	$(PYTEST) $(ON_MOCK_GPU) --one-in 48
 
 # Every case of the tests that `make test` samples.
 test-all: $(VENV)/.has-$(EXTRAS)

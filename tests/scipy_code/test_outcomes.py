@@ -25,7 +25,7 @@ from support import sourceless
 import tecgen as tg
 from tecgen.scipy import optimize
 
-pytestmark = pytest.mark.sampled(10)
+pytestmark = pytest.mark.sampled(16)
 SIGNALS = np.array([decay(T, 2, 1) + NOISE, T * np.nan, decay(T, 1, 3) - NOISE])
 
 

@@ -95,6 +95,7 @@ def test_an_item_outside_the_domain_spoils_no_other():
     assert_array_equal(found[0], each(np.full(4, 2.0), np.ones(4))[0])
 
 
+@pytest.mark.sampled(4)
 def test_scipys_array_api_code_traces():
     script = """
         from scipy import signal, special, stats
