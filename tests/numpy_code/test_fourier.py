@@ -65,7 +65,7 @@ CALLS = [
     lambda m, x: m.fft(x[:0]),
     lambda m, x: m.fft(x, 600, 1),
     lambda m, x: m.ifft(x, 58, 0),
-    lambda m, x: m.fftshift(m.fft(x)) * m.fftfreq(x.shape[-1], 0.1),
+    lambda m, x: m.fftshift(m.fft(x)) * m.fftfreq(x.shape[-1], 0.1).astype("float32"),
 ]
 
 

@@ -92,7 +92,7 @@ def test_constants_stay_concrete():
         (lambda t: t[t > 0], "a length that data decide.*Reduce it"),
         (lambda t: np.where(t > 0), "a length that data decide"),
         (lambda t: np.polyint(t), "np.polyint is not implemented"),
-        (lambda t: np.power.reduce(t), "np.power.reduce is not implemented"),
+        (lambda t: np.power.at(t, 0, 2), "np.power.at is not implemented"),
         (lambda t: np.ma.array(t), "no data for NumPy"),
         (lambda t: tnp.zeros(t.argmax()), "must not depend on the data"),
         (lambda t: t[t.argmax() :], "a length that data decide"),
