@@ -22,7 +22,7 @@ from tecgen.scipy.callbacks import (
     search,
     vector,
 )
-from tecgen.scipy.methods import EPS, radau, runge_kutta, stepping
+from tecgen.scipy.methods import EPS, ROOT_EPS, radau, runge_kutta, stepping
 from tecgen.scipy.methods.stepping import Stepper
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
@@ -157,7 +157,7 @@ def odeint(
     gaps = np.diff(times)
     y0 = nan_where(refused((gaps > 0).any() & (gaps < 0).any(), "t must be in order"), y0)
     f, jacobian = _slopes(time_first(func, "func"), y0), Dfun and time_first(Dfun, "Dfun")
-    tolerances = [1.49012e-8 if x is None else x for x in (rtol, atol)]
+    tolerances = [ROOT_EPS if x is None else x for x in (rtol, atol)]
     limits = None, np.where(hmax > 0, hmax, np.inf), mxstep * len(times) or _MOST_STEPS
     return _course(
         "LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, limits, times, ()

@@ -10,5 +10,6 @@ Floats = Any  # an array, or one number
 Callback = Callable[..., Any]
 
 EPS = 2.0**-52
+ROOT_EPS = 1.49012e-8  # as SciPy rounds it, for its default tolerances
 # The status of an iteration that goes on. The others are SciPy's.
 RUNNING = 99

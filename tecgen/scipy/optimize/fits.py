@@ -25,7 +25,7 @@ from tecgen.scipy.callbacks import (
     stationary,
     vector,
 )
-from tecgen.scipy.methods import EPS, active_set, marquardt, reflective
+from tecgen.scipy.methods import EPS, ROOT_EPS, active_set, marquardt, reflective
 from tecgen.scipy.methods.algebra import column_lengths, reduced
 from tecgen.scipy.methods.marquardt import Fit, Tolerances
 from tecgen.scipy.optimize.problems import Equations, box, for_a_method, given_derivative, limit
@@ -44,7 +44,6 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
     "cauchy": lambda z: (np.log1p(z), t := 1 / (1 + z), -t * t),
     "arctan": lambda z: (np.arctan(z), t := 1 / (1 + z * z), -2 * z * t * t),
 }
-_ROOT_EPS = 1.49012e-8
 _UNSOUND = "the residuals are not finite at the start"
 
 
@@ -183,10 +182,8 @@ def least_squares(
         is_high = (
             (above <= below) & (above <= limits.xtol * np.maximum(1, abs(upper))) & (above < np.inf)
         )
-        sides, distance = (
-            np.where(is_high, 1, np.where(is_low, -1, 0)),
-            np.where(gradient > 0, below, above),
-        )
+        sides = np.where(is_high, 1, np.where(is_low, -1, 0))
+        distance = np.where(gradient > 0, below, above)
     return FitOutcome(
         x=x, cost=cost, fun=f, jac=jacobian, grad=gradient, active_mask=sides,
         optimality=abs(gradient * np.where(distance < np.inf, distance, 1)).max(),
@@ -226,10 +223,8 @@ def curve_fit(
     p0 = p0 if p0 is None else vector(np.ravel(real(p0, "p0")), "p0")
     n = _parameters_of(f) if p0 is None else len(p0)
     ends = box(bounds, n)
-    method, p0 = (
-        method or ("lm" if ends[0] is None else "trf"),
-        _start(n, *ends) if p0 is None else p0,
-    )
+    method = method or ("lm" if ends[0] is None else "trf")
+    p0 = _start(n, *ends) if p0 is None else p0
     if isinstance(xdata, list | tuple | np.ndarray) or is_symbolic(xdata):
         xdata = real(xdata, "xdata")
     data = _Data(xdata, real(ydata, "ydata"), sigma, nan_policy, check_finite)
@@ -245,10 +240,8 @@ def curve_fit(
     )
     if method == "lm" and system.count < n:
         raise KindError(f"{n} parameters cannot be fitted to {system.count} points")
-    problem, defaults = (
-        LeastSquares(system, loss, f_scale),
-        (_ROOT_EPS, _ROOT_EPS, 0) if method == "lm" else (1e-8,) * 3,
-    )
+    problem = LeastSquares(system, loss, f_scale)
+    defaults = (ROOT_EPS, ROOT_EPS, 0) if method == "lm" else (1e-8,) * 3
     tolerances = (y if x is None else x for x, y in zip((ftol, xtol, gtol), defaults, strict=True))
     limits = _limits(tolerances, maxfev if max_nfev is None else max_nfev)
     points = system.count if data.kept is None else data.kept.sum()

@@ -10,7 +10,7 @@ from tecgen.frontend.tensors.tensor import mapped
 from tecgen.ir.functions import STAND_IN
 from tecgen.numpy.registry import require_default
 from tecgen.scipy.callbacks import Staged, as_args, bound, number, real, search, solving, vector
-from tecgen.scipy.methods import EPS, brent, dogleg, newton as open_methods
+from tecgen.scipy.methods import EPS, ROOT_EPS, brent, dogleg, newton as open_methods
 from tecgen.scipy.methods.marquardt import Tolerances
 from tecgen.scipy.optimize.fits import LeastSquares
 from tecgen.scipy.optimize.problems import Equations, for_a_method, limit, with_options
@@ -18,7 +18,6 @@ from tecgen.scipy.outcomes import SolverResult, failed, nan_where, pythons, refu
 from tecgen.scipy.table import solver
 
 Roots = namedtuple("Roots", "root converged zero_der")
-_ROOT_EPS = 1.49012e-8
 
 
 class RootOutcome(SolverResult):
@@ -172,11 +171,11 @@ def root(
     )
     if method == "hybr":
         is_transposed, factor, diag, xtol, most = with_options(
-            options, tol, "xtol", **shared, xtol=_ROOT_EPS, maxfev=0
+            options, tol, "xtol", **shared, xtol=ROOT_EPS, maxfev=0
         )
         return _by_dogleg(_system(fun, jac, x0, args, is_transposed), x0, xtol, most, factor, diag)
     is_transposed, factor, diag, ftol, xtol, gtol, most = with_options(
-        options, tol, "xtol", **shared, ftol=_ROOT_EPS, xtol=_ROOT_EPS, gtol=0.0, maxiter=0
+        options, tol, "xtol", **shared, ftol=ROOT_EPS, xtol=ROOT_EPS, gtol=0.0, maxiter=0
     )
     system, limits = (
         _system(fun, jac, x0, args, is_transposed),
@@ -199,7 +198,7 @@ def fsolve(
     fprime: Any = None,
     full_output: Any = 0,
     col_deriv: Any = 0,
-    xtol: Any = _ROOT_EPS,
+    xtol: Any = ROOT_EPS,
     maxfev: Any = 0,
     *,
     factor: Any = 100,
