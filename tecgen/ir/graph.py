@@ -123,8 +123,10 @@ class PrimitiveDef:
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise DefinitionError(f"there is already a primitive {self.name}")
 
-    def pulled_back(self, step: Primitive, given: Sequence[Node | None]) -> Sequence[Node | None]:
-        """The cotangent of each operand, given those of the results. ``None`` is zero."""
+    def pulled_back(
+        self, step: Primitive, given: Sequence[Node | None], varies: Sequence[bool]
+    ) -> Sequence[Node | None]:
+        """The cotangent of each operand that ``varies``, given the results'. ``None`` is 0."""
         raise DefinitionError(f"the primitive {self.name} has no pullback")
 
     def check_derivative(self, step: Primitive, varies: Sequence[bool]) -> None:

@@ -62,6 +62,8 @@ class ScalarFunction:
     taken: Callable[..., Sequence[Scalar | None]] | None = None
     is_steep: bool = False  # its slope can be infinite where its value is not
     kink: Callable[..., Scalar] | None = None  # operands -> where its slope is 0 by convention
+    # For one that jumps: (result, *operands) -> what names its piece, and what is 0 at a jump
+    jump: Callable[..., tuple[Scalar, Scalar] | None] | None = None
     build: Callable[..., Scalar] | None = None  # (function, *operands), in place of promotion
     rounds: bool = True  # if so, float16 is computed in float32
     is_lazy: bool = False  # (test, x, y) is a `where` that computes y only if it must

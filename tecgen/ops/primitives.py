@@ -29,7 +29,9 @@ class Differentiable(PrimitiveDef):
         values, kinks = self.kinks([*map(Tensor, step.results)], *map(Tensor, reads(step)))
         return {node_of(values): node_of(kinks)}
 
-    def pulled_back(self, step: Primitive, given: Sequence[Node | None]) -> list[Node | None]:
+    def pulled_back(
+        self, step: Primitive, given: Sequence[Node | None], varies: Sequence[bool]
+    ) -> list[Node | None]:
         cotangents, results = [g and Tensor(g) for g in given], [*map(Tensor, step.results)]
         operands = reads(step)[: -len(results) if self.is_composite else None]
         with blame(f"the gradient of {self.name}"):

@@ -93,7 +93,7 @@ def _implicit(equation: Program, given: Sequence[Node], found: Sequence[Node]) -
         value, pullback = vjp(lambda *own: residual(x, *own), *parameters)
         return [*pullback(-solve_linear(jacobian.mT, joined(g)).astype(value.dtype))]
 
-    def backward() -> Program:
+    def backward(_: tuple[bool, ...]) -> Program:
         """It is traced only if a derivative is taken."""
         inputs = [Input("operand", x.shape, x.dtype) for group in groups for x in group]
         return Program((*inputs,), tracer.trace(pulled_back, inputs).program.outputs)

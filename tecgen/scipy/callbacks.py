@@ -1,6 +1,8 @@
 """The user's function, as a solver calls it, and the way into the solver's own code."""
 
-from collections.abc import Callable, Sequence
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,22 @@ from tecgen.frontend.tensors.tensor import Tensor, fresh, node_of
 from tecgen.frontend.tracing import attempts, effects, tracer
 from tecgen.frontend.tracing.carries import require_function
 from tecgen.frontend.transforms.jacobians import jacfwd, stop_gradient
-from tecgen.ir import loops
+from tecgen.ir import graph, index as ix, loops, scalar
 from tecgen.ir.dtypes import FLOAT64
+from tecgen.ir.graph import Compute, Node, Primitive, Program, Step
 from tecgen.numpy.conversion import as_operand
 from tecgen.ops.roots import custom_root
+from tecgen.ops.shape import concatenate
+
+_FEW_NUMBERS = 8
+_MOST_STEPS = 300  # that are traced again in each use of a function
 
 
 class Staged:
-    """``function`` of tensors like the ``examples``. It is traced once, for any number of uses."""
+    """``function`` of tensors like the ``examples``. It is traced once, for any number of uses.
+
+    It is ``given`` the tensors that it closes over.
+    """
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         inputs = [
@@ -30,17 +40,60 @@ class Staged:
             outputs, self._structure = tracer.flatten(found)
         self._checks, self._dtypes = noted, [x.dtype for x in inputs]
         outputs += [check.codes for check in noted]
-        self._program, self._given = loops.closed(
-            inputs, outputs, loops.steps_from(inputs, outputs)
-        )
+        self._program, self.given = loops.closed(inputs, outputs, loops.steps_from(inputs, outputs))
 
     def __call__(self, *arguments: Any) -> Any:
         active = context.current().active
         given = map(as_operand, (Tensor(active) if active else True, *arguments), self._dtypes)
-        found = iter(self._program.applied([*map(node_of, given), *self._given]))
+        found = iter(self._program.applied([*map(node_of, given), *self.given]))
         result = self._structure(map(fresh, found))
         context.current().checks.extend(x._replace(codes=next(found)) for x in self._checks)
         return result
+
+    def with_given(self, given: Sequence[Node]) -> "Staged":
+        (made := copy.copy(self)).given = [*given]
+        return made
+
+    def from_sources(self) -> "Staged":
+        """The same, given the few numbers from which its own tensors are computed.
+
+        Derivatives by ``b`` and by ``cos(b)`` may each be infinite, though they cancel.
+        """
+        inputs = self._program.inputs[: len(self._dtypes)]
+        earlier = scalar.postorder(_small(self.given), lambda step: _small(graph.reads(step)))
+        if len(steps := [*itertools.islice(earlier, _MOST_STEPS + 1)]) > _MOST_STEPS:
+            return self
+        outputs = self._program.applied([*inputs, *self.given])
+        made = copy.copy(self)
+        steps += loops.steps_from([*inputs, *self.given], outputs)
+        made._program, made.given = loops.closed(inputs, outputs, steps)
+        return made
+
+    def switches(self, moves: Sequence[bool]) -> "Staged | None":
+        """A function that gives two vectors: the sides and the gaps of the places where this one
+        may jump. Each argument, and then each tensor that is given, ``moves`` or does not."""
+        from tecgen.transforms.autodiff.switches import switches
+
+        inputs, outputs = self._program.inputs, self._program.outputs
+        moving = [*itertools.compress(inputs[1:], moves)]
+        found = switches(outputs[: len(outputs) - len(self._checks)], moving)
+        arguments = inputs[1 : len(self._dtypes)]
+        if not (found := [x for x in found if loops.steps_from(arguments, [x.side])]):
+            return None
+        vectors = [concatenate([*map(Tensor, x)], None) for x in zip(*found, strict=True)]
+        made = copy.copy(self)
+        made._program, made._checks = Program(inputs, (*map(node_of, vectors),)), []
+        made._structure = tuple
+        return made
+
+
+def _small(nodes: Sequence[Node]) -> Iterator[Step]:
+    """The plain steps that make these floats from few numbers."""
+    for step in graph.producers([node for node in nodes if node.dtype.kind in "fc"]):
+        sizes = (ix.product(node.shape) for node in (*graph.reads(step), *graph.writes(step)))
+        is_plain = type(step) in (Compute, Primitive)
+        if is_plain and all(size in range(_FEW_NUMBERS + 1) for size in sizes):
+            yield step
 
 
 def bound(function: Any, name: str, args: Any = (), kwargs: Any = None) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tecgen.ir import graph, index as ix, loops, origins, scalar
@@ -108,8 +108,17 @@ class Batching:
         return size <= _MAX_REPEATED and (is_given or Independent in map(type, sources.steps))
 
 
-def batched(program: Program, size: Index) -> Program:
-    """The program with the new axis on every input and output."""
+def batched(program: Program, size: Index, shared: Container[Node] = ()) -> Program:
+    """The program with the new axis on every input and output. The ``shared`` inputs are the same
+    all along it."""
     inputs = tuple(replace(x, shape=(size, *x.shape)) for x in program.inputs)
-    batch = Batching(size, dict(zip(program.inputs, inputs, strict=True))).rewrite(program.steps)
+    moved: dict[Node, Node] = {
+        old: _first_of(new) if old in shared else new
+        for old, new in zip(program.inputs, inputs, strict=True)
+    }
+    batch = Batching(size, moved).rewrite(program.steps)
     return Program(inputs, tuple(map(batch.whole, program.outputs)))
+
+
+def _first_of(node: Node) -> Node:
+    return graph.compute(node.shape[1:], lambda *at: scalar.load(node, (0, *at)))

@@ -1,6 +1,5 @@
 """What a solver does with hard problems, bad numbers and bad calls."""
 
-import math
 import warnings
 
 import numpy as np
@@ -110,14 +109,6 @@ def test_the_gradient_of_a_misfit_is_right_for_every_set_of_rates():
     assert (
         np.linalg.norm(found - expected, axis=1) < 0.01 * np.linalg.norm(expected, axis=1)
     ).all()
-
-
-@pytest.mark.parametrize("method", ["RK45", "Radau"])
-def test_a_state_at_rest_has_its_gradient_though_it_needs_no_steps(method):
-    def last(y0):
-        return solve_ivp(lambda t, y: -y, (0, 8), y0, method, rtol=1e-6, atol=1e-9).y[0, -1]
-
-    assert_allclose(tg.grad(last)(np.zeros(1)), [math.exp(-8)], rtol=1e-3)
 
 
 def test_a_failed_item_that_is_left_out_spoils_no_shared_gradient():

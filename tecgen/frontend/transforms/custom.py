@@ -36,6 +36,8 @@ from tecgen.transforms.batching import batched
 
 # A side that calls the function on other arguments gets its pullback this many levels deep.
 _MAX_DEPTH = 2
+# Makes a pullback's program, once it is known which of the arguments vary
+Backward = Callable[[tuple[bool, ...]], Program]
 
 
 class _Open(NamedTuple):
@@ -131,7 +133,7 @@ class custom_vjp(Generic[Params]):
         if self._sides and len(calls) < _MAX_DEPTH:
             backward, kept = self._backward(own, nodes, fixed, outputs, structure)
         groups = nodes, closed_over, kept, outputs
-        found = with_pullback(self._call.name, groups, (lambda: backward) if backward else None)
+        found = with_pullback(self._call.name, groups, (lambda _: backward) if backward else None)
         return structure(map(Tensor, found))
 
     def _merged(self, own: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
@@ -224,7 +226,7 @@ def _cotangents(arguments: list[Any], found: Any) -> list[Node]:
 def with_pullback(
     name: str,
     groups: Sequence[Sequence[Node]],
-    backward: Callable[[], Program] | None,
+    backward: Backward | None,
     is_linear: bool = False,
 ) -> Sequence[Node]:
     """The last of the four ``groups`` of ``_Step``'s operands, with that derivative. It may be
@@ -242,7 +244,7 @@ class _Step(Primitive):
     function's results."""
 
     # Its program takes the arguments, the results, their cotangents, and what it closes over.
-    backward: Callable[[], Program] | None
+    backward: Backward | None
     arguments: int
     closed_over: int
     is_linear: bool
@@ -253,7 +255,7 @@ class _Step(Primitive):
 
         if self.backward is None:  # `check_derivative` has the error for that
             return True
-        backward = self.backward()
+        backward = self.backward((True,) * self.arguments)
         given = backward.inputs[self.arguments + len(self.forms) :][: len(self.forms)]
         pairs = zip(linear_outputs(backward, given), backward.outputs, strict=True)
         return all(is_linear for is_linear, x in pairs if x.dtype.kind in "fc")
@@ -273,11 +275,14 @@ class _Custom(Structural):
                 "Pass it as one. For a solver, use custom_root, which takes such tensors.",
             )
 
-    def pulled_back(self, step: Any, given: Sequence[Node | None]) -> Sequence[Node | None]:
+    def pulled_back(
+        self, step: Any, given: Sequence[Node | None], varies: Sequence[bool]
+    ) -> Sequence[Node | None]:
         operands = graph.reads(step)
         kept = operands[step.arguments + step.closed_over : len(operands) - len(given)]
         dense = (g or graph.zeros_like(x) for g, x in zip(given, step.results, strict=True))
-        found = step.backward().applied([*operands[: step.arguments], *step.results, *dense, *kept])
+        backward = step.backward((*varies[: step.arguments],))
+        found = backward.applied([*operands[: step.arguments], *step.results, *dense, *kept])
         return [*found, *[None] * (len(operands) - len(found))]
 
     def mapped(self, step: Any, operands: Sequence[Node]) -> Sequence[Node]:
@@ -285,7 +290,13 @@ class _Custom(Structural):
         size = next(new.shape[0] for new, old in pairs if len(new.shape) > len(old.shape))
         views = tuple(graph.view(graph.repeated(new, size, old)) for new, old in pairs)
         forms = tuple(replace(form, shape=(size, *form.shape)) for form in step.forms)
-        backward = step.backward and functools.cache(lambda: batched(step.backward(), size))
+
+        def for_all(varies: tuple[bool, ...]) -> Program:
+            own = zip((program := step.backward(varies)).inputs, varies, pairs, strict=False)
+            shared = {x for x, flag, (new, old) in own if not flag and new.shape == old.shape}
+            return batched(program, size, shared)
+
+        backward = step.backward and functools.cache(for_all)
         return replace(step, operands=views, forms=forms, backward=backward).results  # type: ignore[no-any-return]
 
     def is_transposable(self, step: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tecgen.ir.dtypes import FLOAT64, is_complex, real_part
-from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, cast, const, equal
+from tecgen.ir.scalar import Apply, Scalar, ScalarFunction, cast, const, equal, function_named
 
 Vector: TypeAlias = Any  # one of the code generator's values
 
@@ -21,6 +21,10 @@ def PART_BY_PART(*_: Scalar) -> None:
 def FLAT(*_: Scalar) -> tuple[()]:
     """The pullback of a function that has no slope."""
     return ()
+
+
+def at_whole_numbers(piece: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
+    return piece, x - function_named("rint")(x)
 
 
 def parts(z: Scalar) -> tuple[Scalar, Scalar]:
@@ -60,12 +64,14 @@ NEG = ScalarFunction(
 COPYSIGN: ScalarFunction = ScalarFunction(
     "copysign", dtypes="f", reference=np.copysign, vector=lambda x, y: x.intrinsic("copysign", y),
     pullback=lambda g, out, x, y: (g * COPYSIGN(1, x) * COPYSIGN(1, y), None),
+    jump=lambda out, x, y: (COPYSIGN(1, y), y),
 )  # fmt: skip
 # `scalar.cast` gives it its dtype.
 CAST = ScalarFunction(
     "cast", dtypes=ANY, reference=np.asarray, rounds=False,
     vector=lambda x, dtype: x.defined_cast(dtype), complex=PART_BY_PART,
     pullback=lambda g, out, x: (cast(g, x.dtype),),
+    jump=lambda out, x: at_whole_numbers(out, x) if out.dtype.kind in "iu" else None,
 )  # fmt: skip
 
 

@@ -33,11 +33,11 @@ def _compared(op: ScalarFunction, x: Operand, y: Operand) -> Scalar:
 
 LT = ScalarFunction(
     "less", symbol="<", dtypes=REAL_KINDS, reference=np.less, build=_compared,
-    vector=operator.lt, pullback=FLAT,
+    vector=operator.lt, pullback=FLAT, jump=lambda out, x, y: (out, x - y),
 )  # fmt: skip
 LE = ScalarFunction(
     "less_equal", symbol="<=", dtypes=REAL_KINDS, reference=np.less_equal, build=_compared,
-    vector=operator.le, pullback=FLAT,
+    vector=operator.le, pullback=FLAT, jump=LT.jump,
 )  # fmt: skip
 EQ = ScalarFunction(
     "equal", symbol="==", dtypes=NUMERIC, reference=np.equal, build=_compared,

@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from tecgen.ir.dtypes import FLOAT32, FLOAT64, widest
+from tecgen.ir.dtypes import FLOAT32, FLOAT64, is_complex, widest
 from tecgen.ir.functions.arithmetic import COMPLEX, COPYSIGN, INEXACT, NUMERIC, is_zero, parts
 from tecgen.ir.functions.choices import CORRECTED
 from tecgen.ir.scalar import Scalar, ScalarFunction, cast, const, equal, where
@@ -105,6 +105,7 @@ ABS = ScalarFunction(
 SIGN: ScalarFunction = ScalarFunction(
     "sign", dtypes=NUMERIC, reference=np.sign, rounds=False, real=_real_sign, complex=_sign,
     pullback=_turn, flat="f", kink=is_zero,
+    jump=lambda out, x: None if is_complex(x.dtype) else (out, x),
 )  # fmt: skip
 SQRT = ScalarFunction(
     "sqrt", dtypes=INEXACT, reference=np.sqrt, vector=lambda x: x.sqrt(), complex=_sqrt,

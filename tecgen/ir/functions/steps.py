@@ -13,6 +13,7 @@ from tecgen.ir.functions.arithmetic import (
     INEXACT,
     REAL_KINDS,
     Vector,
+    at_whole_numbers,
     is_zero,
     parts,
 )
@@ -25,7 +26,7 @@ def _rounding(reference: Any) -> ScalarFunction:
     name = reference.__name__
     return ScalarFunction(
         name, dtypes=REAL_KINDS, reference=reference, vector=lambda x: x.intrinsic(name),
-        rewrite=lambda x: x if is_integer(x.dtype) else None, pullback=FLAT,
+        rewrite=lambda x: x if is_integer(x.dtype) else None, pullback=FLAT, jump=at_whole_numbers,
     )  # fmt: skip
 
 
@@ -33,6 +34,7 @@ FLOOR, CEIL, TRUNC = map(_rounding, (np.floor, np.ceil, np.trunc))
 RINT: ScalarFunction = ScalarFunction(
     "rint", dtypes=INEXACT, reference=np.rint, vector=lambda x: x.intrinsic("rint"),
     complex=lambda z: COMPLEX(*map(RINT, parts(z))), pullback=FLAT,
+    jump=lambda out, x: at_whole_numbers(out.real, x.real + 0.5),
 )  # fmt: skip
 
 
@@ -71,6 +73,7 @@ def _floor_divide(x: Scalar, y: Scalar) -> Scalar:
 FMOD = ScalarFunction(
     "fmod", dtypes=REAL_KINDS, reference=np.fmod, vector=_vector_fmod, cost=DEAR,
     pullback=lambda g, out, x, y: (g, -g * RINT((x - out) / y)),
+    jump=lambda out, x, y: at_whole_numbers(TRUNC(x / y), x / y),
 )  # fmt: skip
 _TRUNCATED = ScalarFunction(
     "truncated_divide", dtypes="iu", reference=lambda x, y: (x - np.fmod(x, y)) // y, cost=DEAR,
@@ -80,9 +83,11 @@ _TRUNCATED = ScalarFunction(
 REMAINDER = ScalarFunction(
     "remainder", dtypes=REAL_KINDS, reference=np.remainder, real=_remainder,
     pullback=lambda g, out, x, y: (g, -g * FLOOR_DIVIDE(x, y)),
+    jump=lambda out, x, y: at_whole_numbers(FLOOR_DIVIDE(x, y), x / y),
 )  # fmt: skip
 FLOOR_DIVIDE: ScalarFunction = ScalarFunction(
     "floor_divide", dtypes=REAL_KINDS, reference=np.floor_divide, real=_floor_divide, pullback=FLAT,
+    jump=REMAINDER.jump,
 )  # fmt: skip
 
 

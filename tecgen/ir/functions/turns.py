@@ -159,5 +159,5 @@ def _angle_pullback(g: Scalar, out: Scalar, y: Scalar, x: Scalar) -> tuple[Scala
 
 ATAN2 = ScalarFunction(
     "arctan2", dtypes="f", reference=np.arctan2, vector=_vector_atan2, cost=DEAR,
-    pullback=_angle_pullback, kink=is_origin,
+    pullback=_angle_pullback, kink=is_origin, jump=lambda out, y, x: (y < 0, y),
 )  # fmt: skip

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-import scipy.integrate
 
 from tecgen.errors import KindError, OptionError, ShapeError
 from tecgen.numpy.conversion import as_operand
@@ -18,17 +17,14 @@ from tecgen.scipy.callbacks import (
     matrix,
     number,
     real,
-    run,
-    search,
     vector,
 )
-from tecgen.scipy.methods import EPS, ROOT_EPS, radau, runge_kutta, stepping
-from tecgen.scipy.methods.stepping import Stepper
+from tecgen.scipy.integrate.courses import MOST_STEPS, InitialValueProblem, solved
+from tecgen.scipy.methods import EPS, ROOT_EPS, stepping
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
 
 _EXPLICIT, _STIFF = ("RK45", "RK23", "DOP853"), ("Radau", "BDF", "LSODA")
-_MOST_STEPS = 10_000_000
 
 
 class CourseOutcome(SolverResult):
@@ -118,7 +114,7 @@ def solve_ivp(
     jacobian = bound(jac, "jac", args) if callable(jac) else None if jac is None else lambda *_: jac
     found = _course(
         getattr(method, "__name__", method), f, jacobian, span, nan_where(is_bad, y0),
-        (rtol, atol), (first_step, max_step, _MOST_STEPS), times, watched,
+        (rtol, atol), (first_step, max_step, MOST_STEPS), times, watched,
     )  # fmt: skip
     t, y = (_LastOnly(found.t), _LastOnly(found.y)) if t_eval is None else (times, found.table.T)
     if watched and t_eval is not None:
@@ -158,7 +154,7 @@ def odeint(
     y0 = nan_where(refused((gaps > 0).any() & (gaps < 0).any(), "t must be in order"), y0)
     f, jacobian = _slopes(time_first(func, "func"), y0), Dfun and time_first(Dfun, "Dfun")
     tolerances = [ROOT_EPS if x is None else x for x in (rtol, atol)]
-    limits = None, np.where(hmax > 0, hmax, np.inf), mxstep * len(times) or _MOST_STEPS
+    limits = None, np.where(hmax > 0, hmax, np.inf), mxstep * len(times) or MOST_STEPS
     return _course(
         "LSODA", f, jacobian, (times[0], times[-1]), y0, tolerances, limits, times, ()
     ).table
@@ -207,12 +203,7 @@ def _course(
     is_bad = is_bad | refused(longest <= 0, "max_step must be positive")
     if name in _EXPLICIT:
         require_default(f"with {name}, jac", jacobian, None)
-        tableau = getattr(scipy.integrate, name)
-        order = tableau.error_estimator_order
-        terms = 7 if name == "DOP853" else tableau.P.shape[1]
-        stepper = Stepper(
-            run(runge_kutta.pair, f, tableau, rtol, atol), order, terms, 0.9, rtol, atol
-        )
+        matrices = None
     elif name in _STIFF:
         y0 = real(y0, f"with {name}, y0")
 
@@ -220,15 +211,14 @@ def _course(
             found = jacobian(t[()], y) if jacobian else linearized(lambda y: f(t, y), y)[1]
             return finite(matrix(found, "the Jacobian", (n, n)))
 
-        is_dense = bool(len(times) or events)
-        attempt = run(radau.collocation, f, Staged(slopes, 0.0, y0), rtol, atol, is_dense)
-        stepper = Stepper(attempt, 3, 3, 0.7, rtol, atol)
+        matrices = Staged(slopes, 0.0, y0)
     else:
         raise OptionError(f"method must be one of {_EXPLICIT + _STIFF}, not {name!r}")
-    if first is None:
-        first = search(stepping.first_step, stepper, f, *span, y0)
-    else:
+    if first is not None:
+        first = number(first, "first_step")
         is_sound = (first > 0) & (first <= abs(span[1] - span[0]))
         is_bad = is_bad | refused(~is_sound, "first_step must be positive, and within t_span")
-    limits = number(first, "first_step"), number(longest, "max_step"), most
-    return run(stepping.integrate, stepper, f, span, nan_where(is_bad, y0), limits, times, events)
+    limits, y0 = (first, number(longest, "max_step"), most), nan_where(is_bad, y0)
+    return solved(
+        InitialValueProblem(name, f, matrices, span, y0, rtol, atol, limits, times, events, n)
+    )

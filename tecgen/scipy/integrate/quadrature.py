@@ -1,5 +1,7 @@
 """``quad``."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +10,27 @@ from scipy.integrate import IntegrationWarning
 from tecgen.errors import OptionError
 from tecgen.frontend.tensors.shapes import as_int
 from tecgen.frontend.tensors.tensor import raise_where
-from tecgen.frontend.transforms.jacobians import stop_gradient
+from tecgen.frontend.transforms.control import scan
+from tecgen.frontend.transforms.gradients import grad
+from tecgen.frontend.transforms.jacobians import jvp
+from tecgen.frontend.transforms.mapping import vmap
 from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import require_default
-from tecgen.scipy.callbacks import Staged, as_args, bound, number, run, vector
-from tecgen.scipy.methods import kronrod
+from tecgen.scipy.callbacks import Staged, as_args, bound, number, run, search, solving, vector
+from tecgen.scipy.integrate.sensitivity import (
+    Directions,
+    Parameters,
+    differentiated_as,
+    spoiled,
+    with_slopes_of,
+)
+from tecgen.scipy.methods import jumps, kronrod
 from tecgen.scipy.outcomes import nan_where, pythons, warned
 from tecgen.scipy.table import solver
+
+# With more numbers than this, to go back through the intervals is faster than an integral for each.
+_MOST_DIRECTIONS = 16
+_MORE_INTERVALS = 4  # for a derivative, which is rougher than its function
 
 
 @solver
@@ -47,16 +63,86 @@ def quad(
         return value * np.where(is_finite, width, 1 / u) * np.where(is_finite, 1, 1 / u)
 
     edges = [np.where(has_low, 0.0, -1), 0.0, np.where(has_high & ~has_low, 0.0, 1)]
+    is_bad = np.isnan(a) | np.isnan(b)
     if points is not None and len(points):
         raise_where(as_operand(~is_finite), OptionError, "points need a finite range")
         shares = (vector(points, "points") - origin) / np.where(is_empty, 1, width)
-        edges = [0.0, *np.sort(np.clip(shares, 0, 1)), 1.0]
-    f, edges = Staged(integrand, 0.0), as_operand(edges)
-    area, error = run(kronrod.integral, f, edges, epsabs, epsrel, limit)
+        knots = as_operand([0.0, *np.sort(np.clip(shares, 0, 1)), 1.0])
+        edges, integrand = [*map(float, range(len(knots)))], _in_pieces(integrand, knots)
+        is_bad = is_bad | np.isnan(knots).any()
+    area, error = _integral(Staged(integrand, 0.0), as_operand(edges), (epsabs, epsrel), limit)
     # An empty range still has the derivative f(a), if that is finite.
     area = np.where(is_empty & ~(is_finite & np.isfinite(area)), 0, np.where(b < a, -area, area))
-    error = np.where(is_empty, 0, stop_gradient(error))
+    error = np.where(is_empty, 0, error)
     has_failed = ~(error <= np.maximum(epsabs, epsrel * abs(area)))
     warned(has_failed, "the tolerance was not reached", IntegrationWarning)
-    is_bad = np.isnan(a) | np.isnan(b) | np.isnan(edges).any()
     return pythons(nan_where(is_bad, area)), pythons(error)
+
+
+def _in_pieces(integrand: Callable[[Any], Any], knots: Any) -> Callable[[Any], Any]:
+    """With each of the ``knots`` at a whole number, where it stays when a derivative moves it."""
+
+    def stretched(u: Any) -> Any:
+        piece = np.minimum(u.astype(int), len(knots) - 2)
+        width = knots[piece + 1] - knots[piece]
+        return np.where(width > 0, width * integrand(knots[piece] + width * (u - piece)), 0)
+
+    return stretched
+
+
+def _integral(f: Staged, edges: Any, tolerances: Any, limit: int) -> tuple[Any, Any]:
+    area, error, cuts = search(kronrod.integral, f, edges, *tolerances, limit)
+    problem = f.from_sources(), edges, [number(x, "a tolerance") for x in tolerances], cuts
+    (area,) = differentiated_as(functools.partial(_nearby, limit), problem, [area])
+    return area, error
+
+
+def _nearby(limit: int, found: Any, problem: Any, moved: Any) -> list[Any]:
+    f, edges, (epsabs, epsrel), cuts = problem
+    parameters, moved_f = Parameters(f, moved[0]), moved[0]
+    if not parameters.moved:
+        return [*found]
+    directions = Directions(parameters.values, _MOST_DIRECTIONS)
+
+    def slope(_: None, direction: Any) -> tuple[None, Any]:
+        tangents, scale = direction
+
+        def integrand(u: Any) -> Any:
+            found = jvp(lambda x: parameters.put(f, x)(u), (parameters.values,), (tangents,))[1]
+            return found if directions.is_whole else with_slopes_of(found, moved_f(u))
+
+        given = Staged(integrand, 0.0), edges
+        tolerances, room = (epsabs / scale, epsrel), _MORE_INTERVALS * limit
+        if directions.is_whole:
+            area, error = _integral(*given, tolerances, room)
+        else:
+            area, error, _ = run(kronrod.integral, *given, *tolerances, room)
+        is_sound = error <= np.maximum(1e3 * tolerances[0], np.maximum(epsrel, 1e-3) * abs(area))
+        return None, nan_where(~is_sound, area)
+
+    _, slopes = scan(slope, None, (directions.tangents, directions.scales))
+    total = directions.linear(slopes, parameters.moved) if directions.is_whole else slopes[0]
+    if switches := f.switches([False, *parameters.flags]):
+        edges, moved_switches = np.sort(cuts), parameters.put(switches, parameters.moved)
+        total = total + _of_jumps(f, switches, moved_switches, edges, 1e-9 * abs(found[0]), limit)
+    return [spoiled(total, np.isnan(total), parameters.moved)]
+
+
+def _of_jumps(f: Staged, switches: Staged, moved: Staged, cuts: Any, least: Any, room: int) -> Any:
+    """A jump that comes earlier adds its height for that stretch."""
+    befores, afters, count = search(jumps.located, f, switches, cuts, least, room)
+
+    def moved_area(weights: Any, u: Any) -> Any:
+        def way_past(u: Any, switches: Staged = switches) -> Any:
+            return jumps.weighted(weights, switches(u)[1])
+
+        u = solving(way_past, u)
+        return f(u) / grad(way_past)(u) * way_past(u, moved)
+
+    def term(before: Any, after: Any) -> Any:
+        weights = run(jumps.weights_between, switches, before, after)
+        return np.where(
+            np.isnan(before), 0, moved_area(weights, after) - moved_area(weights, before)
+        )
+
+    return nan_where(count > room, vmap(term)(befores, afters).sum())

@@ -21,9 +21,9 @@ _COLUMNS = 13
 
 def integral(
     f: Callback, edges: Floats, epsabs: Floats, epsrel: Floats, limit: int
-) -> tuple[Floats, Floats]:
-    """From the first of the ``edges`` to the last, with an estimate of the error. It makes at most
-    ``limit`` intervals."""
+) -> tuple[Floats, Floats, Floats]:
+    """From the first of the ``edges`` to the last, with an estimate of the error, and the places at
+    which the range was cut. It makes at most ``limit`` intervals."""
     count, room = len(edges) - 1, 2 * limit + len(edges)
     lefts, rights, depths = np.zeros(room), np.zeros(room), np.zeros(room)
     areas, errors = np.zeros(room), np.zeros(room)
@@ -37,11 +37,11 @@ def integral(
         done += 1
         if done < count:
             continue
-        total, error = areas.sum(), errors.sum()
+        total, error = areas[:count].sum(), errors[:count].sum()
         tolerance = max(epsabs, epsrel * abs(total))
         if not error >= best_error or abs(total - best) > error + best_error:
             best, best_error = total, error
-        is_level_done = np.where(depths < level, errors, 0).sum() <= tolerance
+        is_level_done = np.where(depths[:count] < level, errors[:count], 0).sum() <= tolerance
         if error > tolerance and is_level_done:
             diagonal, changes, guess, doubt = _extrapolated(total, diagonal, changes)
             first_error, level = error if level == 1 else first_error, level + 1
@@ -49,13 +49,13 @@ def integral(
                 best, best_error = guess, doubt
         goes_on = best_error > tolerance and np.isfinite(total) and count + 2 < room
         if goes_on:
-            worst = np.where(depths < level, errors, -1).argmax()
+            worst = np.where(depths[:count] < level, errors[:count], -1).argmax()
             left, right, depth = lefts[worst], rights[worst], depths[worst] + 1
             areas[worst], errors[worst] = 0, 0
             lefts[count], rights[count], depths[count] = left, (left + right) / 2, depth
             lefts[count + 1], rights[count + 1], depths[count + 1] = rights[count], right, depth
             count += 2
-    return best, best_error
+    return best, best_error, np.where(lefts < rights, lefts, edges[-1])
 
 
 def _rule(f: Callback, left: Floats, right: Floats) -> tuple[Floats, Floats]:

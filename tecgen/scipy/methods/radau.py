@@ -31,19 +31,21 @@ def collocation(
     f: Callback, jacobian: Callback, rtol: Floats, atol: Floats, is_dense: bool
 ) -> Callback:
     """A stiff component is right at the end of any step. If the output ``is_dense``, the
-    polynomial must be so within the step too."""
+    polynomial must be so within the step too. The state's derivatives share its Jacobian."""
 
     def attempt(t: Floats, y: Floats, slope: Floats, h: Floats, last: Floats) -> tuple[Floats, ...]:
         def defect(changes: Floats) -> Floats:
             slopes = [f(t + node * h, y + changes[k]) for k, node in enumerate(_NODES.tolist())]
             return np.stack(slopes) - _SLOPES @ changes * (1 / h)
 
-        matrix, unit = jacobian(t, y), np.eye(len(y))
+        matrix = jacobian(t, y)
+        unit = np.eye(len(matrix))
         real = np.linalg.inv(_REAL / h * unit - matrix)
         complex_ = np.linalg.inv(_COMPLEX * (1 / h) * unit - matrix)
 
         def correction(defects: Floats) -> Floats:
-            first, second = real @ (_INTO[0].real @ defects), complex_ @ (_INTO[1] @ defects)
+            first = _times(real, _INTO[0].real @ defects)
+            second = _times(complex_, _INTO[1] @ defects)
             return np.outer(_BACK[0].real, first) + np.outer(2 * _BACK[1], second).real
 
         terms, ratio = last[0], h / last[1]
@@ -54,20 +56,24 @@ def collocation(
         changes = solving(defect, stop_gradient(changes))
         new, lead = y + changes[2], _ERROR @ changes / h
         weights = 1 / (atol + rtol * np.maximum(abs(y), abs(new)))
-        estimate = real @ (slope + lead)
+        estimate = _times(real, slope + lead)
         error = mean_square(estimate * weights)
         calls = 3 * iterations + 1
         if has_converged and error > 1:  # very stiff components need to be damped once more
-            error = min(error, mean_square(real @ (f(t, y + estimate) + lead) * weights))
+            error = min(error, mean_square(_times(real, f(t, y + estimate) + lead) * weights))
             calls += 1
         terms = _TERMS @ changes
         if is_dense:
             within = f(t + _PROBE * h, y + interpolated(terms, _PROBE))
             gap = within - np.array([1, 2 * _PROBE, 3 * _PROBE**2]) @ terms / h
-            error, calls = max(error, mean_square(real @ gap * weights)), calls + 1
+            error, calls = max(error, mean_square(_times(real, gap) * weights)), calls + 1
         return new, f(t + h, new), error if has_converged else _DIVERGED, terms, calls
 
     return attempt
+
+
+def _times(matrix: Floats, blocks: Floats) -> Floats:
+    return (blocks.reshape(-1, len(matrix)) @ matrix.T).ravel()
 
 
 def _newton(

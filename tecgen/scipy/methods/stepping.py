@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tecgen.frontend.transforms.jacobians import stop_gradient
-from tecgen.scipy.callbacks import solving
 from tecgen.scipy.methods import EPS, RUNNING, Callback, Floats, brent
 from tecgen.scipy.methods.runge_kutta import interpolated, mean_square
 
@@ -62,10 +61,7 @@ def integrate(
     the direction in which it must pass through 0."""
     (t, end), (size, longest, most) = span, stop_gradient(limits)
     direction = np.where(end < t, -1.0, 1.0)
-    # What is at rest shows no error. Its derivatives move, and need steps that are short enough.
-    at_rest = stop_gradient(abs(end - t) * stepper.rtol.min() ** 0.2 / 4)
     slope, signs = f(t, y), _signs(events, t, y)
-    y = np.where((t == end) & np.isfinite(slope), y + (end - t) * slope, y)  # for the derivative
     table = np.where((times == t)[:, None] & (t == end), y, np.nan)
     base, origin, last = t, y, (np.zeros((stepper.terms, len(y)), y.dtype), 1.0)
     filled, steps, calls, growth, crossed = 0, 0, 2, 10.0, np.zeros(len(events), bool)
@@ -81,8 +77,6 @@ def integrate(
             stepper.safety * np.exp(np.log(error) * (-0.5 / (stepper.order + 1)))
         )
         size = stop_gradient(abs(h)) * min(growth, max(0.2, factor))
-        if (abs(new - y) <= stepper.atol + stepper.rtol * abs(y)).any():
-            size = min(size, at_rest)
         steps, calls, growth = steps + 1, calls + more, 10.0 if error < 1 else 1.0
         if error < 1:
             while filled < len(times) and direction * (times[filled] - later) <= 0:
@@ -128,6 +122,6 @@ def _first_event(
         if crossed[number]:
             share, status, _ = brent.root(level, np.float64(0), np.float64(1), EPS, 4 * EPS, 200)
             # Rounding may take the polynomial's end back to the other side.
-            share = solving(level, stop_gradient(1.0 if status == brent.UNBRACKETED else share))
+            share = 1.0 if status == brent.UNBRACKETED else share
             first, found = (share, number) if share < first else (first, found)
     return first, found

@@ -149,7 +149,7 @@ class Tape:
             g._replace(tensor=kinked(g.tensor, x, kinks[x], use(x))) if g and x in kinks else g
             for g, x in zip(given, step.results, strict=True)
         ]
-        return self._through_primitive(step, given)
+        return self._through_primitive(step, given, varies)
 
     def _through_stage(self, stage: Compute, share: Share, use: Node) -> list[tuple[Node, Share]]:
         if table := table_of(stage):
@@ -215,9 +215,9 @@ class Tape:
         return found
 
     def _through_primitive(
-        self, step: Primitive, given: Sequence[Share | None]
+        self, step: Primitive, given: Sequence[Share | None], varies: Sequence[bool]
     ) -> list[tuple[Node, Share]]:
-        results = step.definition.pulled_back(step, [share and share.tensor for share in given])
+        results = step.definition.pulled_back(step, [x and x.tensor for x in given], varies)
         present = [share.tensor for share in given if share]
         has_holes = all(share.has_holes for share in given if share)
         found = []
