@@ -124,6 +124,17 @@ def test_random_schedules(number, target):
                 raise
 
 
+def test_strips_that_overlap_in_a_whole_buffer_do_not_race(target):
+    def schedule(sch):
+        out, rows = sch.get_sblock("out"), sch.get_sblock("rows")
+        strip, _ = sch.split(sch.get_loops(out)[0], [None, 2])
+        sch.compute_at(rows, strip)
+        sch.cache_write(out, 0, "global")
+        sch.compute_inline(out)
+
+    assert_unchanged(blur, schedule, random((15, 14)))
+
+
 def test_the_loops_are_the_users_and_other_stages_keep_their_rules():
     def chain(x):
         return blur(x) @ x[2:, 2:]

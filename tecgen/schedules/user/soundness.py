@@ -51,21 +51,31 @@ class _Bindings(TirIndices):
     def repeats_in(self, loop: Any) -> bool:
         """Unless its counter is a digit of some index, two turns may visit one point."""
         var = self.known[loop.loop_var]
-        return var.extent != 1 and not any(var in _digits(value) for value in self._values)
+        facts = _facts(self.predicate)
+        return var.extent != 1 and not any(var in _digits(x, facts) for x in self._values)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(map(ix.is_affine, self._values))
 
 
-def _digits(index: Index) -> frozenset[Var]:
+def _digits(index: Index, facts: Sequence[Index]) -> frozenset[Var]:
     """The variables that can be told from its value."""
-    steps = {var: ix.stride(index, var) for var in ix.variables(index)}
-    if not all(isinstance(step, int) for step in steps.values()):
+    steps = {var: ix.stride(index, var) or 0 for var in ix.variables(index)}
+    if not all(isinstance(step, int) and step for step in steps.values()):
         return frozenset()
-    reach: Index = 0
-    for var in sorted(steps, key=lambda var: ix.estimate(ix.absolute(steps[var] or 0))):
-        step = ix.absolute(steps[var] or 0)
-        if var.extent != 1 and not bounds.proves(step - reach - 1):
+    rest: Index = 0
+    for var in sorted(steps, key=lambda var: ix.estimate(ix.absolute(steps[var]))):
+        step = ix.absolute(steps[var])
+        if var.extent != 1 and not bounds.proves(step - rest - 1, facts):
             return frozenset()
-        reach += step * (var.extent - 1)
+        rest += step * (var if step == steps[var] else var.extent - 1 - var)
     return frozenset(steps)
+
+
+def _facts(condition: Scalar | None) -> list[Index]:
+    conjuncts = bounds.conjuncts(condition) if condition else []
+    return [x.index for x in conjuncts if isinstance(x, Guard)]
 
 
 def is_ragged(sch: Any, block: Any) -> bool:
@@ -101,10 +111,15 @@ def require_no_repeats(sch: Any, block: Any, loop: Any) -> None:
         raise illegal("decompose_reduction", "the stage is computed anew within that loop")
 
 
-def races_in(sch: Any, block: Any, loop: Any) -> bool:
-    """Whether two turns of ``loop`` could add to one element, if they ran at once."""
+def races_in(sch: Any, block: Any, loop: Any, kind: str) -> bool:
+    """Whether two turns of ``loop`` could add to one element, if they ran at once. On a GPU they
+    may not even store the same value in it."""
     own, turning = sch.get(block), sch.get(loop)
-    if not sch.was_moved(block) or not (bindings := _Bindings(sch, block)).summed:
+    if not sch.was_moved(block):
+        return False
+    if not (bindings := _Bindings(sch, block)).summed and not (
+        kind == "cuda" and bindings.is_affine
+    ):
         return False
     inside = [sch.get(x) for x in sch.get_child_blocks(loop)]
     readers = [sch.get(x) for x in sch.get_consumers(block)]
@@ -113,11 +128,11 @@ def races_in(sch: Any, block: Any, loop: Any) -> bool:
     return outlives and bindings.repeats_in(turning)
 
 
-def require_sound_threads(sch: Any, block: Any) -> None:
+def require_sound_threads(sch: Any, block: Any, kind: str) -> None:
     bindings, tags = _Bindings(sch, block), set[str]()
     for handle, loop in zip(sch.get_loops(block), bindings.loops, strict=True):
         tag, var = thread_tag(loop), bindings.known[loop.loop_var]
-        if (tag or loop.kind == tirx.ForKind.PARALLEL) and races_in(sch, block, handle):
+        if (tag or loop.kind == tirx.ForKind.PARALLEL) and races_in(sch, block, handle, kind):
             reason = f"several of its turns compute the same part of {sch.get(block).name_hint}"
             raise illegal("bind" if tag else "parallel", reason)
         # They combine their sums only if the block also starts them.
@@ -135,8 +150,7 @@ def thread_tag(loop: Any) -> str:
 
 def within_bounds(part: Assignment) -> Assignment:
     """With a test for each index that cannot be shown to stay on its axis."""
-    conditions = bounds.conjuncts(part.condition) if part.condition else []
-    facts = [x.index for x in conditions if isinstance(x, Guard)]
+    facts = _facts(part.condition)
 
     def doubtful(load: Load) -> list[Index]:
         return [margin for margin in bounds.margins(load) if not bounds.proves(margin, facts)]
