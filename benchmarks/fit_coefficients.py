@@ -139,6 +139,16 @@ def j1_q(t):
     return _hankel(1, t)[1]
 
 
+def normal_sine(t):
+    """sqrt(2) sin(pi x) / x in x², within 1/2"""
+    return mpmath.sqrt(2) * mpmath.sinpi(x := mpmath.sqrt(t)) / x
+
+
+def normal_log(t):
+    """log((1 + s) / (1 - s)) / s in s², for a ratio within a factor sqrt(2) of 1"""
+    return 2 * mpmath.atanh(s := mpmath.sqrt(t)) / s
+
+
 FITS = (
     (scaled_erfc, (-1, 1), 24),
     (erfinv_centre, (-3.125, 3.125), 24),
@@ -154,6 +164,8 @@ FITS = (
     (j0_near, (-1, 1), 16),
     (j1_near, (-1, 1), 16),
     *((function, (0, 1), 14) for function in (j0_p, j0_q, j1_p, j1_q)),
+    (normal_sine, (0, 0.25), 8),
+    (normal_log, (0, 0.02944), 7),
 )
 
 

@@ -20,6 +20,7 @@ class SerialProblem:
         self, k: StageBuilder, primitive: Primitive, at: Shape, columns: Shape = ()
     ) -> None:
         self.k, self._dtype, self._lane = k, primitive.operands[0].dtype, lane_of(*at, *columns)
+        self._staged: Array | None = None
         self.shapes = [x.shape[len(at) :] for x in primitive.operands]
 
         def reader(x: Compute) -> Callable[..., Value]:
@@ -34,7 +35,11 @@ class SerialProblem:
         """Work on these, which have a column for each lane, in place of the first of each."""
         lane = self.k.lane(ix.estimate(operand.shape[1]))
         self.operands[0], self.results[0] = operand.column(lane).read, result.column(lane)
-        self._lane = lane_of(lane)
+        self._lane, self._staged = lane_of(lane), operand.column(lane)
+
+    def spare(self) -> Array:
+        """Memory like the first result's. It may hold the first operand, until that is read."""
+        return self._staged or self.column(self.results[0].shape[0])
 
     def column(self, length: Index) -> Array:
         """Scratch memory, with a vector for each element if there are lanes."""

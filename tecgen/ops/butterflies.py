@@ -28,11 +28,12 @@ def transform(problem: SerialProblem, is_inverse: bool) -> None:
     k, (given, roots), (out,) = problem.k, problem.operands, problem.results
     n, done = estimate(out.shape[0]), 1
     passes = radices(n, max(getattr(k.target, "registers", 32) // 4, 6))  # each stays in registers
-    spares = [problem.column(n) for _ in passes[1:3]]
+    spare = problem.spare() if len(passes) > 2 else out
     read: Callable[[Any], Any] = (lambda i: _swapped(given(i))) if is_inverse else given
     for number, radix in enumerate(passes):
         rest = n // (done * radix)
-        target: Array = spares[number % 2] if rest > 1 else out
+        # The last pass writes where it reads, so two buffers do, and stay in the cache.
+        target: Array = spare if number % 2 and rest > 1 else out
         for p in k.loop(rest):
             for q in k.loop(done):
                 found = _butterfly([read(q + done * (p + rest * j)) for j in range(radix)])

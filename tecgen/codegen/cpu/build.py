@@ -10,7 +10,9 @@ from tecgen.codegen.stages import Scheduled
 from tecgen.codegen.target import C_SOURCE, Target, gpu_target, host_target, vector_unit
 from tecgen.codegen.tir import tirx, tvm
 from tecgen.errors import OptionError
-from tecgen.ir.graph import Program
+from tecgen.ir import functions as fn
+from tecgen.ir.graph import Compute, Loop, Program
+from tecgen.ir.scalar import Apply, applies, loads
 from tecgen.runtime import features, files, host
 from tecgen.runtime.background import interruptibly
 from tecgen.runtime.loader import Artifact
@@ -28,6 +30,9 @@ _LLVM_OPTIONS = [
     "-livedebugvalues-input-bb-limit:uint=0",
     "-livedebugvalues-input-dbg-value-limit:uint=0",
 ]
+# LLVM would save registers by finishing one vector's series before it starts the next.
+_INTERLEAVED = "-misched-regpressure:bool=false"
+_SERIES_COST = 16
 
 
 def find_target(name: str) -> Target:
@@ -66,8 +71,21 @@ def _host_cpu() -> str:
     return "x86-64" if is_wrong else name
 
 
-def _llvm_target(target: Target) -> Any:
-    settings: dict[str, Any] = {"kind": "llvm", "opt-level": 2, "cl-opt": _LLVM_OPTIONS}
+def _is_mostly_series(program: Program) -> bool:
+    """Whether its time goes to long chains of dependent steps, as in ``exp``, and not to products
+    or algorithms that need every register."""
+    steps = [step for step in program.all_steps if not isinstance(step, Loop)]
+    stages = [step for step in steps if isinstance(step, Compute)]
+    sums = (x.source for stage in stages for x in stage.reductions if not x.is_short)
+    if len(stages) < len(steps) or any(applies(x, fn.MUL) and len(loads(x)) > 1 for x in sums):
+        return False
+    costs = [x.op.cost for stage in stages for x in stage.parts if isinstance(x, Apply)]
+    return 2 * sum(cost for cost in costs if cost >= _SERIES_COST) > sum(costs)
+
+
+def _llvm_target(target: Target, is_interleaved: bool = False) -> Any:
+    options = [*_LLVM_OPTIONS, *[_INTERLEAVED] * is_interleaved]
+    settings: dict[str, Any] = {"kind": "llvm", "opt-level": 2, "cl-opt": options}
     if target.cpu is None:
         settings["mcpu"] = _host_cpu()
         # A virtual machine can hide features that the CPU's name implies.
@@ -114,7 +132,7 @@ def _require_memory(size: int) -> None:
 class CpuBuild:
     def __init__(self, program: Program, choices: Sequence[Scheduled], target: Target) -> None:
         self.module = functools.partial(CpuModule, program, choices, target)
-        self._target = _llvm_target(target)
+        self._target = _llvm_target(target, _is_mostly_series(program))
         self._memory = _BYTES_TO_COMPILE + _BYTES_FOR_A_STEP * len(program.all_steps)
 
     def tir(self) -> str:

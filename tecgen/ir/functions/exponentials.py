@@ -109,9 +109,7 @@ def near_one(x: Vector) -> tuple[Vector, Vector]:
     return k, (moved.masked((1 << limits.nmant) - 1) + low).bits_as(x.dtype)
 
 
-def _logarithm(
-    x: Vector, of_two: tuple[float, float], of_e: float = 1, is_usual: bool = False
-) -> Vector:
+def _logarithm(x: Vector, of_two: tuple[float, float], of_e: float = 1) -> Vector:
     """``k * log(2) + log(1 + f)``, by the series of ``2 * atanh(s)`` in ``s = f / (2 + f)``."""
     limits, (short, rest) = np.finfo(x.dtype), of_two
 
@@ -127,15 +125,12 @@ def _logarithm(
         result = (x < math.inf).select(of_parts(k - limits.nmant, m), x)
         return (x > 0).select(result, x.equals(0).select(x.like(-math.inf), math.nan))
 
-    if is_usual:
-        return of_parts(*near_one(x))
     is_normal = (x >= float(limits.tiny)) & (x < math.inf)
     return of_parts(*near_one(x)).unless(~is_normal, of_the_rest)
 
 
-def vector_log(x: Vector, is_usual: bool = False) -> Vector:
-    """One that ``is_usual`` is known to be positive, normal and finite."""
-    return _logarithm(x, LOG_2[x.dtype.itemsize], is_usual=is_usual)
+def vector_log(x: Vector) -> Vector:
+    return _logarithm(x, LOG_2[x.dtype.itemsize])
 
 
 def _exp(z: Scalar) -> Scalar:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tecgen.ir.dtypes import FLOAT64
+from tecgen.ir.functions import fitted
 from tecgen.ir.functions.arithmetic import FLAT, Vector
-from tecgen.ir.functions.exponentials import vector_log
+from tecgen.ir.functions.exponentials import near_one
 from tecgen.ir.functions.series import polynomial
 from tecgen.ir.scalar import Apply, ScalarFunction, cast
 
 BITS = np.dtype(np.uint64)
 _MULTIPLIERS, _KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 _ROUNDS, _WORD = 10, (1 << 32) - 1
-_ONE, _MIDDLE = 0x3FF << 52, 0.5 - 2.0**-53
-_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)]
+_ONE = 0x3FF << 52
 
 
 def _philox(shifted: Any, masked: Any, xor: Any) -> Callable[..., Any]:
@@ -43,20 +43,22 @@ _of_vectors = _philox(
 )
 
 
-def _unit(bits: Vector) -> Vector:
-    return (bits.shifted(-12).bitwise("bitwise_or", _ONE)).bits_as(FLOAT64) - 1
+def _from_one_to_two(bits: Vector) -> Vector:
+    return bits.shifted(-12).bitwise("bitwise_or", _ONE).bits_as(FLOAT64)
 
 
 def _vector_normal(*operands: Vector) -> Vector:
-    radius, turn = map(_unit, _of_vectors(*operands))
-    angle = (turn - _MIDDLE) * math.pi
-    sine = angle * polynomial(angle * angle, _SINE)
-    return (vector_log(radius + 2.0**-53, is_usual=True) * -2).sqrt() * sine
+    """Its own logarithm and sine are shorter, since they need not be good to the last bit."""
+    radius, turn = map(_from_one_to_two, _of_vectors(*operands))
+    (k, m), x = near_one(radius - (1 - 2.0**-53)), turn - 1.5
+    s = (m.like(1) - m) / (m + 1)
+    square = s.multiply_add(polynomial(s * s, fitted.NORMAL_LOG), k * -math.log(2))
+    return square.sqrt() * (x * polynomial(x * x, fitted.NORMAL_SINE))
 
 
 def _normal(*operands: Any) -> Any:
     radius, turn = ((bits >> 12) * 2.0**-52 for bits in _of_arrays(*operands))
-    return np.sqrt(-2 * np.log(radius + 2.0**-53)) * np.sin((turn - _MIDDLE) * math.pi)
+    return np.sqrt(-2 * np.log(radius + 2.0**-53)) * np.sin((turn - 0.5) * math.pi)
 
 
 def _of_bits(dtype: Any) -> Callable[..., Apply]:
@@ -76,5 +78,6 @@ PHILOX_NORMAL = ScalarFunction(
 # The leading 52 of 64 bits, as a fraction
 UNIT = ScalarFunction(
     "unit", dtypes="u", build=_of_bits(FLOAT64),
-    reference=lambda bits: (bits >> 12) * 2.0**-52, vector=_unit, pullback=FLAT,
+    reference=lambda bits: (bits >> 12) * 2.0**-52, pullback=FLAT,
+    vector=lambda bits: _from_one_to_two(bits) - 1,
 )  # fmt: skip
