@@ -5,6 +5,7 @@ Work on small items comes in bursts, between which the CPU's own prefetcher stop
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -42,12 +43,37 @@ class Lookahead:
             run = replace(start, base=ahead, shape=(lines,), strides=(line,))
             self._runs[id(tensor.buffer), first] = run, lines
 
+    def add_plane(self, plane: Array) -> None:
+        """A matrix with a few columns. It has neighbours side by side along one of its axes."""
+        (down, across), line = plane.strides, CACHE_LINE // plane.dtype.itemsize
+        rows, columns = map(ix.estimate, plane.shape)
+        is_by_rows = across == 1
+        if not is_by_rows and (down != 1 or 2 * rows * columns > _MAX_LINES * line):
+            return
+        for j in range(0, columns, line if is_by_rows else 1):
+            lines, step = (rows, down) if is_by_rows else (-(-rows // line), line)
+            run = replace(plane.shifted(0, j), shape=(lines,), strides=(step,))
+            self._runs[id(plane.buffer), (j,)] = run, lines
+
     def ask(self, part: Index = 0, parts: int = 1) -> None:
         """For one of some equal parts. Spread over the work, they do not wait for each other."""
         for run, lines in self._runs.values():
             share = -(-lines // parts)
             for n in self._k.loop(share):
                 self._k.prefetch(run.shifted(part * share + n))
+
+    def split(self, count: int) -> list[Lookahead]:
+        """Its lines, for that many loops to ask for. It forgets them."""
+        parts, cuts = (
+            [Lookahead(self._k) for _ in range(count)],
+            -(-count // (len(self._runs) or 1)),
+        )
+        pieces = itertools.product(self._runs.values(), range(cuts))
+        for number, ((run, lines), cut) in enumerate(pieces):
+            start, stop = (lines * n // cuts for n in (cut, cut + 1))
+            parts[number % count]._runs[number, ()] = run.shifted(start), stop - start
+        self.forget()
+        return parts
 
     def forget(self) -> None:
         self._runs = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from tecgen.codegen.builder import Builder, lane_of
 from tecgen.codegen.tir import Tir, int64, ir, tirx
-from tecgen.codegen.values import Value, shuffle
+from tecgen.codegen.values import Unpaired, Value, shuffle, transpose
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, BYTE, DType, is_complex, real_part
 from tecgen.ir.index import Index, Lane, Remainder, Shape, Var
@@ -216,9 +216,7 @@ class Array:
             return numbers(first, count).with_imag(numbers(first + self.size, count))
         if count == 1:
             return numbers(2 * first, 1).with_imag(numbers(2 * first + 1, 1))
-        pairs = numbers(2 * first, 2 * count)
-        real, imag = (shuffle([pairs], range(part, 2 * count, 2)) for part in (0, 1))
-        return real.with_imag(imag)
+        return Unpaired(numbers(2 * first, 2 * count))
 
     def _store_dense(self, first: Index, fields: Sequence[Value]) -> None:
         def store(start: Index, streams: Sequence[Value]) -> None:
@@ -241,6 +239,22 @@ class Array:
             store(first + self.size, [field.imag for field in fields])
         else:
             store(first, [field.cast(stored_as(self.dtype)) for field in fields])
+
+
+def store_columns(targets: Sequence[Array], rows: Sequence[Value]) -> None:
+    """Each lane of the ``rows`` to one of the ``targets``, along its only axis."""
+    first, width = targets[0], rows[0].lanes
+    if first._interleaved and first.strides == (1,) and len(rows) >= width > 1:
+        # To pair the parts after a transpose would cost as much again.
+        parts, dtype = [part for row in rows for part in row.components()], real_part(first.dtype)
+        for start in range(0, len(parts), len(rows)):
+            reals = [
+                replace(x, dtype=dtype, size=2 * x.size, base=2 * x.base + start) for x in targets
+            ]
+            store_columns(reals, parts[start : start + len(rows)])
+        return
+    for target, column in zip(targets, transpose(rows), strict=True):
+        target[first.builder.lane(len(rows))] = column
 
 
 def _unwrapped(offset: Index, lane: Lane) -> tuple[Index, Index] | None:

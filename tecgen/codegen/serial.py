@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tecgen.codegen.builder import lane_of
+from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array
 from tecgen.codegen.stage_builder import StageBuilder
@@ -20,6 +21,7 @@ class SerialProblem:
         self, k: StageBuilder, primitive: Primitive, at: Shape, columns: Shape = ()
     ) -> None:
         self.k, self._dtype, self._lane = k, primitive.operands[0].dtype, lane_of(*at, *columns)
+        self.lookahead = Lookahead(k)  # for an algorithm that asks for the next problems on its way
         self._staged: Array | None = None
         self.shapes = [x.shape[len(at) :] for x in primitive.operands]
 

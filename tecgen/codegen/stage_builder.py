@@ -11,7 +11,7 @@ from tecgen.codegen.builder import lane_of
 from tecgen.codegen.expressions import ExpressionBuilder, Known, Point
 from tecgen.codegen.folds import Fold, ScaledProduct
 from tecgen.codegen.loops import Span
-from tecgen.codegen.memory import Array
+from tecgen.codegen.memory import Array, store_columns
 from tecgen.codegen.stages import CACHE_LINE, Stages
 from tecgen.codegen.tir import Tir
 from tecgen.codegen.values import Value, transpose
@@ -92,8 +92,8 @@ class StageBuilder(ExpressionBuilder):
             for j, breadth in self.chunks(columns, min(width, 8)):
                 for i, height in self.chunks(band, width):
                     tile = [read(i + r, j + self.lane(breadth)) for r in range(height)]
-                    for c, column in enumerate(transpose([row.broadcast(breadth) for row in tile])):
-                        target[i + self.lane(height), j + c] = column
+                    targets = [target.shifted(i, j + c).column(0) for c in range(breadth)]
+                    store_columns(targets, [row.broadcast(breadth) for row in tile])
 
     def fill_turned(
         self, target: Array, read: Callable[[Index, Index], Value], height: int, columns: Span

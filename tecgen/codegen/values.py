@@ -415,6 +415,15 @@ class Value:
         return value
 
 
+class Unpaired(Value):
+    """Complex numbers, from a vector of ``pairs`` of a real and an imaginary part."""
+
+    def __init__(self, pairs: Value) -> None:
+        real, imag = (shuffle([pairs], range(part, pairs.lanes, 2)) for part in (0, 1))
+        whole, self.pairs = real.with_imag(imag), pairs
+        super().__init__(whole.emitter, whole.operands, whole.dtype, whole.lanes)
+
+
 def shuffle(values: Sequence[Value], picks: Sequence[int]) -> Value:
     """The chosen lanes of the values, laid end to end."""
     first = values[0]
@@ -433,6 +442,11 @@ def _shuffled(picks: list[int], *parts: Tir) -> Tir:
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """The columns of a tile, by swapping blocks of 1, 2, 4, ... lanes between pairs of rows."""
     height, width = len(rows), rows[0].lanes
+    pairs = [row.pairs for row in rows if isinstance(row, Unpaired)]
+    if len(pairs) == height > 1 and width > 1:  # the parts come apart by themselves
+        halves = ([shuffle([x], range(n, n + width)) for x in pairs] for n in (0, width))
+        parts = [column for half in halves for column in transpose(half)]
+        return [*map(Value.with_imag, parts[::2], parts[1::2])]
     if 1 in (height, width):
         return [shuffle(rows, range(c, height * width, width)) for c in range(width)]
     size = 1 << (width - 1).bit_length()

@@ -92,6 +92,7 @@ class ScalarFunction:
         return self.symbol or self.name
 
 
+SERIES_COST = 24  # from which on a function is a long chain of dependent steps, as `exp` is
 # The rows of `tecgen.ir.functions`. They are written with this module, which so names them.
 FUNCTIONS: dict[str, ScalarFunction] = {}
 

@@ -23,11 +23,19 @@ def radices(n: int, largest: int) -> tuple[int, ...]:
     return min(splits, key=lambda split: (len(split), sum(split)))
 
 
+def _passes(n: int, registers: int) -> tuple[int, ...]:
+    """Each butterfly stays in registers. The last has no twiddles, and so room for more points."""
+    largest = max(registers // 4, 6)
+    lasts = (r for r in range(largest + 1, min(n, registers // 2 + 1)) if n % r == 0)
+    return min([radices(n, largest), *((*radices(n // r, largest), r) for r in lasts)], key=len)
+
+
 def transform(problem: SerialProblem, is_inverse: bool) -> None:
     """Its second operand has the roots of unity. Swapping the parts makes it the inverse."""
     k, (given, roots), (out,) = problem.k, problem.operands, problem.results
     n, done = estimate(out.shape[0]), 1
-    passes = radices(n, max(getattr(k.target, "registers", 32) // 4, 6))  # each stays in registers
+    passes = _passes(n, getattr(k.target, "registers", 32))
+    ahead = problem.lookahead.split(len(passes))
     spare = problem.spare() if len(passes) > 2 else out
     read: Callable[[Any], Any] = (lambda i: _swapped(given(i))) if is_inverse else given
     for number, radix in enumerate(passes):
@@ -36,6 +44,7 @@ def transform(problem: SerialProblem, is_inverse: bool) -> None:
         target: Array = spare if number % 2 and rest > 1 else out
         for p in k.loop(rest):
             for q in k.loop(done):
+                ahead[number].ask(p * done + q, n // radix)
                 found = _butterfly([read(q + done * (p + rest * j)) for j in range(radix)])
                 for j, y in enumerate(found):
                     y = _times(y, roots(p * (j * done))) if j and rest > 1 else y

@@ -4,6 +4,7 @@ A short one is a primitive. A long one is two shorter ones (Cooley and Tukey, 19
 large prime factor is a convolution (Bluestein, 1970).
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -53,11 +54,12 @@ def of_real(x: Tensor, axis: int) -> Tensor:
             whole = _columns(x.astype(dtype), False)[..., : n // 2 + 1, :]
             return _each(whole.extents, lambda b, k, j: _real_at(k == 0, whole[*b, k, j]))
         z = _columns(elementwise(fn.COMPLEX, x[..., ::2, :], x[..., 1::2, :]), False)
-        h, roots = n // 2, _roots((n // 2 + 1,), lambda k: k, n, dtype)
+        h, roots = n // 2, _roots((n // 2 + 1,), lambda k: 4 * k + n, 4 * n, dtype)
+        shares: Any = Tensor(constants.evaluated(node_of(roots * 0.5 + 0.5)))
 
         def element(b: Any, k: Any, j: Any) -> Any:
             own, mirrored, first = z[*b, k, j], z[*b, h - k, j].conj(), z[*b, 0, j]
-            inner = (own + mirrored + _times_i(mirrored - own) * roots[k]) * 0.5
+            inner = _multiply_add(own - mirrored, shares[k], mirrored)
             end = first.real + where(k == 0, first.imag, -first.imag)
             return where((k > 0) & (k < h), inner, end.astype(dtype))
 
@@ -103,6 +105,12 @@ def _along(x: Tensor, axis: int, of_columns: Callable[[Tensor], Tensor]) -> Tens
 
 def _each(shape: Sequence[Index], element: Callable[..., Any]) -> Tensor:
     return compute(shape, lambda *at: element(at[:-2], *at[-2:]))
+
+
+def _multiply_add(z: Any, w: Any, total: Any) -> Any:
+    fused = functools.partial(elementwise, fn.MULTIPLY_ADD)
+    real = fused(z.real, w.real, fused(-z.imag, w.imag, total.real))
+    return elementwise(fn.COMPLEX, real, fused(z.real, w.imag, fused(z.imag, w.real, total.imag)))
 
 
 def _times_i(z: Any) -> Any:

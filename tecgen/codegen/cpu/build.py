@@ -12,7 +12,7 @@ from tecgen.codegen.tir import tirx, tvm
 from tecgen.errors import OptionError
 from tecgen.ir import functions as fn
 from tecgen.ir.graph import Compute, Loop, Program
-from tecgen.ir.scalar import Apply, applies, loads
+from tecgen.ir.scalar import SERIES_COST, Apply, applies, loads
 from tecgen.runtime import features, files, host
 from tecgen.runtime.background import interruptibly
 from tecgen.runtime.loader import Artifact
@@ -32,7 +32,6 @@ _LLVM_OPTIONS = [
 ]
 # LLVM would save registers by finishing one vector's series before it starts the next.
 _INTERLEAVED = "-misched-regpressure:bool=false"
-_SERIES_COST = 16
 
 
 def find_target(name: str) -> Target:
@@ -80,7 +79,7 @@ def _is_mostly_series(program: Program) -> bool:
     if len(stages) < len(steps) or any(applies(x, fn.MUL) and len(loads(x)) > 1 for x in sums):
         return False
     costs = [x.op.cost for stage in stages for x in stage.parts if isinstance(x, Apply)]
-    return 2 * sum(cost for cost in costs if cost >= _SERIES_COST) > sum(costs)
+    return 2 * sum(cost for cost in costs if cost >= SERIES_COST) > sum(costs)
 
 
 def _llvm_target(target: Target, is_interleaved: bool = False) -> Any:

@@ -70,11 +70,12 @@ class ItemBuilder(StageBuilder):
         for problem in problems(self, primitive, width):
             primitive.definition.in_lanes(problem, **primitive.options)
 
-    def run_serial(self, primitive: Primitive, at: Shape) -> None:
+    def run_serial(self, primitive: Primitive, at: Shape, ahead: Lookahead | None = None) -> None:
         """``at`` may go on with the indices of a column."""
         rank = len(primitive.batch_shape(0))
         for rest in self.grid([*map(Span.whole, primitive.column_shape[len(at) - rank :])]):
             problem = SerialProblem(self, primitive, at[:rank], (*at[rank:], *rest))
+            problem.lookahead = ahead or problem.lookahead
             primitive.definition.serial(problem, **primitive.options)
 
     def run_update(self, update: Update, point: Shape) -> None:
@@ -114,6 +115,7 @@ class GroupWriter:
     def __init__(self, k: ItemBuilder, code: ItemCode, width: int) -> None:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
+        self._ahead: Lookahead | None = None  # for a primitive to ask on its way
         # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
         self._has_spare_lanes = width == 1 and k.target.kind == "cpu"
 
@@ -127,6 +129,8 @@ class GroupWriter:
         for local, result in code.in_place.items():
             corner = (first, *(0 for _ in result.shape[1:]))
             self._k.place(local, self._k.array(result).shifted(*corner))
+        if any(isinstance(x, Solve) and x.primitive.definition.has_columns for x in statements):
+            self._ahead, lookahead = lookahead, None
         parts = min(len(statements), 8)
         with self._scope():
             for part in range(parts):
@@ -295,7 +299,7 @@ class GroupWriter:
         for within in k.grid([*map(Span.whole, step.batch_shape(0)[1:])]):
             if step.definition.serial:
                 for item in [k.lane(width)] if step.definition.is_oblivious else k.loop(width):
-                    k.run_serial(step, (item, *within))
+                    k.run_serial(step, (item, *within), self._ahead)
                 continue
             group = Group(k, Lanes(k, width), 0, width)
             problem = LaneProblem(step, group, lambda n, within=within: (n, *within))  # type: ignore[misc]

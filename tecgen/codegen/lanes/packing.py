@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.lanes.lanes import Lanes
 from tecgen.codegen.loops import Span
-from tecgen.codegen.memory import Array
+from tecgen.codegen.memory import Array, store_columns
 from tecgen.codegen.stage_builder import StageBuilder
-from tecgen.codegen.values import Value, transpose
+from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Compute
 from tecgen.ir.index import Index, Shape, Var
@@ -145,8 +145,7 @@ def store_turned(
         targets = [replace(target, shape=(size,), strides=(1,)) for target in targets]
         for start, count in k.chunks(Span.whole(size), tile):
             rows = [by_element[start + n, first + k.lane(tile)] for n in range(count)]
-            for target, column in zip(targets, transpose(rows), strict=True):
-                target[start + k.lane(count)] = column
+            store_columns([target.shifted(start) for target in targets], rows)
 
 
 def _item(load: Load, own: list[Var]) -> Shape | None:

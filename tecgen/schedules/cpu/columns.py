@@ -1,6 +1,7 @@
 """A serial primitive with many independent columns, such as a Fourier transform."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from tecgen.codegen.hints import Array, CpuBuilder, CpuModule, Value
 from tecgen.codegen.loops import Span
@@ -8,10 +9,12 @@ from tecgen.codegen.target import Target
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Compute, Primitive
 from tecgen.ir.index import Index, Shape, Var
+from tecgen.ir.scalar import Load
 from tecgen.schedules.cpu.primitives import lane_work
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained
 
 _MIN_LANES = 4
+_SKEW = 10  # spare rows, so that the buffers' parts do not all meet in the same sets of the cache
 
 
 class ColumnPerLane(CpuRule[Primitive]):
@@ -34,7 +37,8 @@ class ColumnPerLane(CpuRule[Primitive]):
         along, across, count = source.axes[rank], axes[side], grid[side]
         grid[side] = ix.ceil_div(count, width)
         with module.threads(grained(lane_work(stage), knobs.grain)) as k:
-            given, made = (k.scratch((along.extent, width), source.dtype, True) for _ in "io")
+            rooms = (k.scratch((along.extent + _SKEW, width), source.dtype, True) for _ in "io")
+            given, made = (room.resized(along.extent, width) for room in rooms)
             for at in k.each(grid):
                 first = k.let(at[side] * width)
                 point = (*at[:side], first, *at[side + 1 :])
@@ -44,8 +48,11 @@ class ColumnPerLane(CpuRule[Primitive]):
                     _copy(k, given, _from(read, first), lanes, is_turned)
                 problem = SerialProblem(k, stage, point[:rank], point[rank:])
                 problem.stage(given, made)
-                stage.definition.serial(problem, **stage.options)
                 out = _plane(k.array(stage.results[0]), point, rank, side, width)
+                start = {**dict(zip(axes, point, strict=True)), along: 0}
+                for plane in (*_source_planes(k, source, start, (along, across), width), out):
+                    problem.lookahead.add_plane(plane.shifted(0, width))
+                stage.definition.serial(problem, **stage.options)
                 for lanes in _lanes_in_use(k, count, first, width):
                     _copy(k, out, made.read, lanes, is_turned=False)
 
@@ -60,9 +67,25 @@ def _lane_axis(stage: Primitive) -> int:
     return max(reversed(range(len(lengths))), key=lengths.__getitem__)
 
 
+def _largest_load(node: Compute) -> Load | None:
+    return max(node.loads, key=lambda x: ix.estimate(ix.product(x.tensor.shape)), default=None)
+
+
+def _source_planes(
+    k: CpuBuilder, source: Compute, start: Mapping[Var, Index], axes: tuple[Var, Var], width: int
+) -> Iterator[Array]:
+    """Where the columns from ``start`` on lie in the largest operand, if they lie evenly."""
+    if load := _largest_load(source):
+        whole = k.array(load.tensor)
+        down, across = (whole.stride_along(load.indices, axis) for axis in axes)
+        if down and across and not ix.variables(down, across):
+            corner = whole.shifted(*(ix.substitute(i, start) for i in load.indices))
+            yield replace(corner, shape=(axes[0].extent, width), strides=(down, across))
+
+
 def _runs_along(node: Compute, axis: Var) -> bool:
     """Whether its largest operand has neighbours along it side by side, or nearly."""
-    load = max(node.loads, key=lambda x: ix.estimate(ix.product(x.tensor.shape)), default=None)
+    load = _largest_load(node)
     step = load and ix.stride(
         ix.offset(load.indices, ix.row_major_strides(load.tensor.shape)), axis
     )

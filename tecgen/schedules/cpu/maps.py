@@ -8,13 +8,13 @@ from tecgen.codegen.loops import MAX_RECORD, Span, split_record
 from tecgen.codegen.target import Target
 from tecgen.ir import index as ix
 from tecgen.ir.index import Index, Shape, Var, estimate, product
-from tecgen.ir.scalar import Apply, Scalar
+from tecgen.ir.scalar import SERIES_COST, Apply, Scalar
 from tecgen.ir.tables import table_of
 from tecgen.schedules.interior import Interior, interior_of
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage
 
-_SERIES_COST, _MAX_WIDENED = 24, 16
+_MAX_WIDENED = 16
 
 
 class Map(CpuRule[Stage]):
@@ -94,7 +94,7 @@ class _Row:
 def _waits_for_a_series(stage: Stage, width: int) -> bool:
     """Whether it is a long row of little but one chain of multiply-adds, as for ``exp``."""
     parts, length = stage.output.parts, stage.axes[-1].extent if stage.axes else 0
-    series = sum(isinstance(part, Apply) and part.op.cost >= _SERIES_COST for part in parts)
+    series = sum(isinstance(part, Apply) and part.op.cost >= SERIES_COST for part in parts)
     is_long = not isinstance(length, int) or length >= 4 * width
     return is_long and stage.is_map and 0 < series <= 2 and len(parts) <= _MAX_WIDENED
 
