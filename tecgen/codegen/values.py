@@ -379,7 +379,14 @@ class Value:
         if self.lanes == 1:  # a branch is off the critical path
             least = constant(self.emitter, np.iinfo(wide).min, wide)
             return source.cast(wide).unless(~(abs(source) < edge), lambda: least).cast(dtype)
-        return (abs(source) < edge).select(source, -edge).cast(wide).cast(dtype)
+
+        def whole() -> Value:
+            return (abs(source) < edge).select(source, -edge).cast(wide)
+
+        k: Any = self.emitter
+        if wide == INT64 and k.target.vector_bytes == 32:  # AVX2 converts vectors only to 32 bits
+            return source.cast(INT32).cast(wide).unless(~(abs(source) < 2.0**31), whole).cast(dtype)
+        return whole().cast(dtype)
 
     # Lanes
 

@@ -43,6 +43,7 @@ from tecgen.transforms.items.tensors import Alias, Held, Outside, Tensors
 _LIMITS = (1500, 600, 200, 48)
 _USUAL_PARTS = 1000  # of the formulas that a budget is meant for
 _MAX_LOOSE_CARRY, _MAX_SHARED = 200, 4096
+_MAX_COPIED = 64
 
 
 class _OverBudget(Exception):
@@ -86,7 +87,10 @@ class _Writer:
         self._work, self._batch, self._grouping = work, work.batch, grouping
         self._limit, self._budget, self._folder = limit, budget, Folder()
         self._lane, self._item = Var(ix.Symbol("#lanes")), Var(work.batch or 1)
-        self._fetched = {x: self._local(x.shape[1:], x, True) for x in work.batched_reads}
+        # One item's row needs no transpose, so a long one is read where it lies.
+        most = _MAX_COPIED if grouping.is_single else math.inf
+        moved = (x for x in work.batched_reads if ix.estimate(ix.product(x.shape[1:])) <= most)
+        self._fetched = {x: self._local(x.shape[1:], x, True) for x in moved}
         embeds = any(isinstance(step, Loop) for step in work.steps)
         self._tensors = Tensors(Outside(self._lane, self._item, self._fetched, embeds))
         self._out: list[Statement] = []
