@@ -93,7 +93,18 @@ def _contraction_of(stage: Stage) -> Contraction:
 def _runs_along_columns(found: Contraction) -> bool:
     """Otherwise the right operand runs along the terms, and is turned in registers."""
     right = [found.right]
-    return _is_even(right, found.columns[-1:]) or not _is_even(right, found.depths[-1:], 1)
+    if not _is_even(right, found.depths[-1:], 1):
+        return True
+    across, down = (ix.estimate(_run(right, axes)) for axes in (found.columns, found.depths))
+    return _is_even(right, found.columns[-1:]) and not across < _MIN_COLUMNS <= down // 2
+
+
+def _run(readers: Sequence[Scalar], axes: Sequence[Var]) -> Index:
+    return _length(axes[_start_of_a_run(readers, axes) :])
+
+
+def _start_of_a_run(readers: Sequence[Scalar], axes: Sequence[Var]) -> int:
+    return next((n for n in range(len(axes)) if _is_even(readers, axes[n:])), len(axes) - 1)
 
 
 def _length(axes: Sequence[Var]) -> Index:
@@ -125,8 +136,7 @@ class _Group:
     """Axes taken as one, in blocks of about ``limit``. ``readers`` are to be even along a run."""
 
     def __init__(self, axes: Sequence[Var], readers: Sequence[Scalar], limit: int) -> None:
-        cuts = (n for n in range(len(axes)) if _is_even(readers, axes[n:]))
-        cut = next(cuts, len(axes) - 1)
+        cut = _start_of_a_run(readers, axes)
         self._outer, self._inner = axes[:cut], axes[cut:]
         self._run, self._runs = run, runs = _length(self._inner), _length(self._outer)
         if isinstance(run, int) and run <= limit:

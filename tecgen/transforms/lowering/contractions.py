@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -16,6 +17,8 @@ from tecgen.transforms.lowering.stages import unless_nan
 
 # Each factor needs this many places of its own, and a sum this many terms, for tiles to pay.
 _MIN_SIDE, _MIN_TERMS = 8, 16
+# Each further stage takes time to compile, which so many terms pay for.
+_MAX_PHASES, _WORK_OF_A_STAGE = 4, 1 << 24
 
 
 def _in_long_sums(program: Program, rule: Callable[[Compute, Reduce], Compute | None]) -> Program:
@@ -91,9 +94,42 @@ def _split(stage: Compute, total: Reduce) -> Compute | None:
     places: dict[Var, Index] = {axis: axis for axis in stage.axes}
     for axis, (high, low) in digits.items():
         places |= {high: axis // low.extent, low: axis % low.extent}
+    whole = _phase_by_phase(new, phases, axes[len(phases) :]) or new
     return _replaced(
-        stage, total, scalar.load(Compute((*axes,), new), map(places.__getitem__, axes))
+        stage, total, scalar.load(Compute((*axes,), whole), map(places.__getitem__, axes))
     )
+
+
+def _phase_by_phase(total: Reduce, phases: Sequence[Var], axes: Sequence[Var]) -> Scalar | None:
+    """A sum of its own for each phase, if some have far fewer terms. A window of 3 at a stride of
+    2 has two in one phase, and one in the other."""
+    points = [*itertools.product(*(range(ix.estimate(phase.extent)) for phase in phases))]
+    work = ix.estimate(ix.product([x.extent for x in (*total.free, *total.axes)]))
+    if not 1 < len(points) <= _MAX_PHASES or work < _WORK_OF_A_STAGE * len(points):
+        return None
+    sums = [_trimmed(scalar.substitute(total, dict(zip(phases, x, strict=True)))) for x in points]
+    if 4 * sum(ix.estimate(x.length) for x in sums) > 3 * len(sums) * ix.estimate(total.length):
+        return None
+    number = ix.offset(phases, ix.row_major_strides([phase.extent for phase in phases]))
+    found, *others = (scalar.load(Compute((*axes,), x), axes) for x in sums)
+    for first, other in enumerate(others, 1):
+        found = scalar.where(scalar.guard(number - first), other, found)
+    return found
+
+
+def _trimmed(total: Scalar) -> Reduce:
+    """Without the last terms along an axis, where a guard on that axis alone makes them 0."""
+    assert isinstance(total, Reduce)
+    parts, shorter = zero_filled(total.source), {axis: axis for axis in total.axes}
+    for test in bounds.conjuncts(parts[0]) if parts else ():
+        if isinstance(test, Guard) and len(test.free) == 1 and test.free <= {*total.axes}:
+            (axis,) = test.free
+            first, step = ix.substitute(test.index, {axis: 0}), ix.stride(test.index, axis)
+            if isinstance(first, int) and isinstance(step, int) and step < 0 <= first:
+                shorter[axis] = Var(ix.minimum(first // -step + 1, shorter[axis].extent), "k")
+    source = scalar.substitute(total.source, {a: graph.position(b) for a, b in shorter.items()})
+    axes = [axis for axis in shorter.values() if axis.extent != 1]
+    return scalar.reduce(total.reducer, axes, source, total.dtype) if axes else total
 
 
 def unwrap_sliding_loads(program: Program) -> Program:
