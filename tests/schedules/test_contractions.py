@@ -55,6 +55,16 @@ def test_its_gradients_are_packed_too(stride, operand):
         assert found == pytest.approx(np.vdot(numpys_conv(*moved, stride), g), rel=1e-4)
 
 
+@pytest.mark.parametrize(("size", "window"), [(40, 3), (39, 3), (41, 5)])
+@pytest.mark.sampled(12)
+def test_each_phase_of_a_large_strided_gradient_sums_only_its_own_taps(size, window):
+    x, w = random((4, 32, size, size)), random((96, 32, window, window))
+    g = random(numpys_conv(x, w, 2).shape)
+    gradient = tg.grad(lambda x, w, g: (conv(x, w, 2) * g).sum())
+    assert rules(gradient, x, w, g).count("PackedContraction") >= 3
+    assert np.vdot(gradient(x, w, g), x) == pytest.approx(np.vdot(numpys_conv(x, w, 2), g))
+
+
 def summed(shape, term, *extents):
     axes = [*map(tg.reduce_axis, extents)]
     return tg.compute(shape, lambda *at: tg.sum(term(*at, *axes), axis=axes))

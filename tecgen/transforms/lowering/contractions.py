@@ -89,12 +89,14 @@ def _split(stage: Compute, total: Reduce) -> Compute | None:
     assert isinstance(new, Reduce)
     if not _has_two_sides(new, factors := _factors(new)):
         return None
-    phases = [low for _, low in digits.values() if low in factors[0].free & factors[1].free]
-    axes = [*phases, *(x for a in stage.axes for x in digits.get(a, [a]) if x not in phases)]
+    every = [x for a in stage.axes for x in digits.get(a, [a])]
+    phases = [low for _, low in digits.values()]
+    if not (whole := _phase_by_phase(new, phases, [x for x in every if x not in phases])):
+        whole, phases = new, [x for x in phases if x in factors[0].free & factors[1].free]
+    axes = [*phases, *(x for x in every if x not in phases)]
     places: dict[Var, Index] = {axis: axis for axis in stage.axes}
     for axis, (high, low) in digits.items():
         places |= {high: axis // low.extent, low: axis % low.extent}
-    whole = _phase_by_phase(new, phases, axes[len(phases) :]) or new
     return _replaced(
         stage, total, scalar.load(Compute((*axes,), whole), map(places.__getitem__, axes))
     )
@@ -118,17 +120,23 @@ def _phase_by_phase(total: Reduce, phases: Sequence[Var], axes: Sequence[Var]) -
 
 
 def _trimmed(total: Scalar) -> Reduce:
-    """Without the last terms along an axis, where a guard on that axis alone makes them 0."""
+    """Without the terms at the ends of an axis, where a guard on that axis alone makes them 0."""
     assert isinstance(total, Reduce)
-    parts, shorter = zero_filled(total.source), {axis: axis for axis in total.axes}
+    parts, kept = zero_filled(total.source), {x: range(ix.estimate(x.extent)) for x in total.axes}
     for test in bounds.conjuncts(parts[0]) if parts else ():
         if isinstance(test, Guard) and len(test.free) == 1 and test.free <= {*total.axes}:
             (axis,) = test.free
+            places = kept[axis]
             first, step = ix.substitute(test.index, {axis: 0}), ix.stride(test.index, axis)
-            if isinstance(first, int) and isinstance(step, int) and step < 0 <= first:
-                shorter[axis] = Var(ix.minimum(first // -step + 1, shorter[axis].extent), "k")
-    source = scalar.substitute(total.source, {a: graph.position(b) for a, b in shorter.items()})
-    axes = [axis for axis in shorter.values() if axis.extent != 1]
+            if isinstance(first, int) and isinstance(step, int) and step:
+                start, stop = (
+                    (-(first // step), places.stop) if step > 0 else (0, first // -step + 1)
+                )
+                kept[axis] = range(max(start, places.start), min(stop, places.stop))
+    shorter = {x: Var(len(own), "k") for x, own in kept.items() if isinstance(x.extent, int)}
+    moved = {old: graph.position(new) + kept[old].start for old, new in shorter.items()}
+    axes = [axis for axis in (shorter.get(x, x) for x in total.axes) if axis.extent != 1]
+    source = scalar.substitute(total.source, moved)
     return scalar.reduce(total.reducer, axes, source, total.dtype) if axes else total
 
 
