@@ -35,6 +35,11 @@ def _verify_stage(stage):
         if isinstance(part, Load):
             assert len(part.indices) == len(part.tensor.shape)
             assert not ix.variables(*part.tensor.shape)
+            for index, extent in zip(part.indices, part.tensor.shape, strict=True):
+                excess = index.extent - extent if isinstance(index, ix.Var) else 0
+                assert part.guarded or excess == 0 or ix.least(excess) <= 0, (
+                    "a read is off its axis"
+                )
         if isinstance(part, Pick):
             assert len(part.axes) == len(part.indices)
             assert all(index.dtype == INT64 for index in part.indices)

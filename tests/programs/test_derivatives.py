@@ -155,6 +155,15 @@ def test_mistakes_with_custom_vjp():
         tg.grad(own)(X)
 
 
+def test_the_tangent_of_a_matrix_that_many_problems_share():
+    def solved(matrix):
+        return tg.vmap(lambda rows: tg.vmap(lambda b: np.linalg.solve(matrix, b))(rows))(sides)
+
+    matrix, sides = np.diag([1.0, 2, 4]), random((11, 2, 3))
+    _, tangent = tg.jvp(solved, (matrix,), (np.diag([0.0, 0, 1]),))
+    assert_allclose(tangent, sides * [0, 0, -1 / 16])
+
+
 def test_the_columns_that_complete_a_basis_have_nan_for_a_tangent():
     a, direction = random((4, 2)), random((4, 2), seed=1)
     tangent = tg.jvp(lambda a: np.linalg.svd(a).U ** 2, (a,), (direction,))[1]

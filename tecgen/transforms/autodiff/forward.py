@@ -154,7 +154,8 @@ class _Walk:
             counts = {x: _cast_like(t.moves, x) for x, t in given.items()}
             return _Tangent(value, _is_nonzero(_transposed(step, result, counts)[0] or value))
         batch = result.shape[: len(result.shape) - step.forms[step.results.index(result)].core]
-        count = nonzeros([given[x].moves for x in sources], batch)
+        cores = dict(zip(graph.reads(step), step.cores, strict=True))
+        count = nonzeros([(given[x].moves, cores[x]) for x in sources], batch)
         moves = graph.compute(result.shape, lambda *at: scalar.load(count, at[: len(batch)]) > 0)
         if kinks := step.definition.kinks_of(step).get(result):
             value = kinked(value, result, kinks, moves)

@@ -143,7 +143,7 @@ class Tape:
             return _through_region(step, given, varies, tape_of)
         step.definition.check_derivative(step, varies)
         if self._counts and not step.definition.only_adds:
-            return _counted_by_problem(step, [share.tensor for share in given if share], varies)
+            return _counted_by_problem(step, _with_cores(step, given), varies)
         kinks = step.definition.kinks_of(step)
         given = [
             g._replace(tensor=kinked(g.tensor, x, kinks[x], use(x))) if g and x in kinks else g
@@ -218,7 +218,7 @@ class Tape:
         self, step: Primitive, given: Sequence[Share | None], varies: Sequence[bool]
     ) -> list[tuple[Node, Share]]:
         results = step.definition.pulled_back(step, [x and x.tensor for x in given], varies)
-        present = [share.tensor for share in given if share]
+        present = _with_cores(step, given)
         has_holes = all(share.has_holes for share in given if share)
         found = []
         for number, (operand, result) in enumerate(zip(reads(step), results, strict=True)):
@@ -249,8 +249,12 @@ def _ones_where_used(share: Share) -> Node:
     return graph.compute(g.shape, lambda *at: scalar.cast(~scalar.equal(_read(g, at), 0), dtype))
 
 
+def _with_cores(step: Primitive, given: Sequence[Share | None]) -> list[tuple[Node, int]]:
+    return [(x.tensor, form.core) for x, form in zip(given, step.forms, strict=True) if x]
+
+
 def _counted_by_problem(
-    step: Primitive, counts: Sequence[Node], varies: Sequence[bool]
+    step: Primitive, counts: Sequence[tuple[Node, int]], varies: Sequence[bool]
 ) -> list[tuple[Node, Share]]:
     def spread(used: Node, x: Node) -> Node:
         return graph.compute(
@@ -369,16 +373,18 @@ def _sum(shares: Sequence[Share]) -> Share:
     return Share(total, a.has_holes and b.has_holes)
 
 
-def nonzeros(tensors: Sequence[Node], batch: Shape) -> Node:
-    """For each problem of a batch, the number of their elements that are not zero."""
+def nonzeros(tensors: Sequence[tuple[Node, int]], batch: Shape) -> Node:
+    """For each problem of a batch, the number of their elements that are not zero. Each comes with
+    the number of its last axes that belong to one problem, since several may share it."""
 
-    def is_used(g: Node, at: Sequence[Index]) -> Scalar:
-        rest = [Var(extent, "k") for extent in g.shape[len(batch) :]]
-        nonzero = ~scalar.equal(scalar.load(g, (*at[: len(g.shape)], *rest)), 0)
+    def is_used(g: Node, core: int, at: Sequence[Index]) -> Scalar:
+        own = at[: len(g.shape) - core]
+        rest = [Var(extent, "k") for extent in g.shape[len(own) :]]
+        nonzero = ~scalar.equal(scalar.load(g, (*own, *rest)), 0)
         return scalar.reduce(Reducer.SUM, rest, scalar.cast(nonzero, FLOAT32))
 
     def count(*at: Index) -> Scalar:
-        first, *others = (is_used(g, at) for g in tensors)
+        first, *others = (is_used(g, core, at) for g, core in tensors)
         return sum(others, first)
 
     return graph.compute(batch, count)
