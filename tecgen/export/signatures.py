@@ -9,8 +9,11 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
+from tecgen.frontend.calls import labels
 from tecgen.frontend.tensors.shapes import as_int
 from tecgen.frontend.tensors.tensor import not_an_array
 from tecgen.frontend.tracing.generators import is_numpys, seed_from
@@ -57,10 +60,11 @@ class Signature:
         is_complete = self._required.keys() <= given.keys() <= self._all.keys()
         if len(given) != len(args) + len(kwargs) or not is_complete:
             raise KindError(f"the arguments must be {', '.join(self._required) or 'none'}")
+        given = labels.as_arrays(given)
         found = (
             x for n, tree in self._all.items() if n in given for x in _leaves(given[n], tree, n)
         )
-        return {entry["name"]: x for entry, x in zip(self._inputs, found, strict=True)}
+        return {x["name"]: _as_array(*pair, x) for x, pair in zip(self._inputs, found, strict=True)}
 
     def sizes(self, views: Sequence[Any]) -> SizeValues:
         """The run-time sizes, in the order of the C parameters."""
@@ -122,11 +126,20 @@ def _is_static(tree: Any) -> bool:
     return isinstance(tree, dict) and all(map(_is_static, tree.get("items", ())))
 
 
-def _leaves(value: Any, tree: Any, name: str) -> Iterator[Any]:
+def _as_array(value: Any, name: str, entry: Mapping[str, Any]) -> Any:
+    """A Python number takes the dtype that was exported, if it would in arithmetic with that."""
+    if type(value) in (bool, int, float, complex) and not entry["shape"]:
+        dtype = array_dtype(entry["dtype"])
+        if np.result_type(dtype, value) == dtype:
+            return dtype.type(value)
+    if not arrays.is_array(value):
+        raise not_an_array(value, name)
+    return value
+
+
+def _leaves(value: Any, tree: Any, name: str) -> Iterator[tuple[Any, str]]:
     if isinstance(tree, int):
-        if not arrays.is_array(value):
-            raise not_an_array(value, name)
-        yield value
+        yield value, name
     elif "static" in tree:
         if repr(value) != tree["static"]:
             raise OptionError(f"{name} was exported as {tree['static']}, and cannot be {value!r}")

@@ -1,7 +1,6 @@
 """Element types, and the few questions that the compiler asks about them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 
 from tecgen.errors import KindError
 from tecgen.runtime.arrays import bfloat16
+from tecgen.runtime.variables import set_to
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -43,13 +43,8 @@ class BfloatStandIn:
 _stand_in: ContextVar[BfloatStandIn] = ContextVar("for bfloat16")
 
 
-@contextmanager
-def bfloat16_as(dtype: DType) -> Iterator[BfloatStandIn]:
-    token = _stand_in.set(stand_in := BfloatStandIn(dtype))
-    try:
-        yield stand_in
-    finally:
-        _stand_in.reset(token)
+def bfloat16_as(dtype: DType) -> AbstractContextManager[BfloatStandIn]:
+    return set_to(_stand_in, BfloatStandIn(dtype))
 
 
 def is_bfloat16(value: Any) -> bool:

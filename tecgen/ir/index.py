@@ -12,12 +12,13 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from tecgen.errors import KindError
+from tecgen.runtime.variables import set_to
 
 Index: TypeAlias = "int | Term"
 Shape: TypeAlias = "tuple[Index, ...]"
@@ -143,14 +144,9 @@ class Symbol(Atom):
         return _assumed.get().get(self.name, self._hint)
 
 
-@contextmanager
-def assuming(hints: Mapping[str, int]) -> Iterator[None]:
+def assuming(hints: Mapping[str, int]) -> AbstractContextManager[object]:
     """Within it, the run-time sizes of these names have other hints."""
-    token = _assumed.set(hints)
-    try:
-        yield
-    finally:
-        _assumed.reset(token)
+    return set_to(_assumed, hints)
 
 
 class Var(Atom):

@@ -4,12 +4,12 @@ None of that is part of its meaning.
 """
 
 import itertools
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from tecgen.errors import SourceLine, users_place
+from tecgen.runtime.variables import set_to
 
 # A node can only read nodes with lower numbers.
 next_serial = itertools.count().__next__
@@ -37,19 +37,14 @@ def current() -> Origin:
     return _inherited.get() or Origin(users_place())
 
 
-@contextmanager
-def at(origin: Origin) -> Iterator[None]:
+def at(origin: Origin) -> AbstractContextManager[object]:
     """What is made within stands for a step from ``origin``."""
-    token = _inherited.set(origin)
-    try:
-        yield
-    finally:
-        _inherited.reset(token)
+    return set_to(_inherited, origin)
 
 
-def deriving(origin: Origin) -> AbstractContextManager[None]:
+def deriving(origin: Origin) -> AbstractContextManager[object]:
     return at(origin._replace(is_derivative=True))
 
 
-def named(label: str) -> AbstractContextManager[None]:
+def named(label: str) -> AbstractContextManager[object]:
     return at(Origin(current().place, label) if label else current())

@@ -105,6 +105,15 @@ def test_a_wrong_argument_is_named(folder, name, arguments, error, message):
         getattr(tg.load(folder), name)(*arguments)
 
 
+def test_a_python_number_and_a_series_are_taken_as_arrays(tmp_path):
+    pandas, specs = pytest.importorskip("pandas"), [tg.Spec(("n",), "float32"), np.float32(1)]
+    tg.export(tmp_path / "scaling", {"scaled": (lambda x, factor: x * factor, specs)})
+    scaled, x = tg.load(tmp_path / "scaling").scaled, pandas.Series([1, 2], dtype="float32")
+    assert scaled(x, 0.5).tolist() == [0.5, 1] and scaled(x, 3).dtype == np.float32
+    with pytest.raises(TypeError, match="factor"):
+        scaled(x, 1j)
+
+
 def test_loading_imports_no_part_of_tvm(folder):
     assert python(f"""
         assert tg.load({str(folder)!r}).smooth(np.ones(3)) == [2.75]

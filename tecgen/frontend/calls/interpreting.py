@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 from tecgen.frontend.calls.bridges import is_read_by_dynamo
 from tecgen.frontend.tensors import context
+from tecgen.runtime.variables import set_to
 
 # Until it is true, a call need ask nothing more.
 is_in_use = os.environ.get("TECGEN_INTERPRET", "0") not in ("", "0")
@@ -35,8 +36,6 @@ def interpreted() -> Iterator[None]:
     [1.0, 2.0]
     """
     global is_in_use
-    token, is_in_use = _is_on.set(True), True
-    try:
+    is_in_use = True
+    with set_to(_is_on, True):
         yield
-    finally:
-        _is_on.reset(token)

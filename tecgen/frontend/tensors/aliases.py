@@ -14,6 +14,7 @@ from tecgen.frontend.tensors import context
 from tecgen.frontend.tensors.storage import Owned, Place, chosen
 from tecgen.ir import graph, scalar
 from tecgen.ir.graph import Node
+from tecgen.runtime.variables import set_to
 
 _is_spreading = ContextVar("a write is being repeated", default=False)
 
@@ -40,8 +41,8 @@ class MayAlias(NamedTuple):
         """First into the arrays that it may lie in, and then into all that may lie in those."""
         if _is_spreading.get():
             return
-        token, known = _is_spreading.set(True), context.current().aliases
-        try:
+        known = context.current().aliases
+        with set_to(_is_spreading, True):
             changed: dict[Owned, Node | None] = {written: None}  # each where it has changed
             used = {
                 id(x) for x in reversed(known) if x.merged in changed and _to_the_source(x, changed)
@@ -51,8 +52,6 @@ class MayAlias(NamedTuple):
                 if is_reached and alias.merged is not written and id(alias) not in used:
                     _from_the_source(alias)
                     changed.setdefault(alias.merged)
-        finally:
-            _is_spreading.reset(token)
 
 
 def _to_the_source(alias: MayAlias, changed: dict[Owned, Node | None]) -> bool:

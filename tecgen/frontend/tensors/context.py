@@ -4,7 +4,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +16,7 @@ from tecgen.ir.dtypes import INT32, INT64
 from tecgen.ir.graph import Node
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Reducer
+from tecgen.runtime.variables import set_to
 from tecgen.transforms.moving import Fixer, moves
 
 
@@ -94,13 +95,8 @@ def outlets() -> tuple[Any, ...]:
 _current: ContextVar[Context | None] = ContextVar("context", default=None)
 
 
-@contextmanager
-def entered(context: Context | None = None) -> Iterator[Context]:
-    token = _current.set(context := context or Context())
-    try:
-        yield context
-    finally:
-        _current.reset(token)
+def entered(context: Context | None = None) -> AbstractContextManager[Context]:
+    return set_to(_current, context or Context())
 
 
 def current() -> Context:

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from tecgen.errors import LimitError
 from tecgen.ir import index as ix
 from tecgen.ir.graph import Primitive, Program
 from tecgen.ir.scalar import Position, Scalar
+from tecgen.runtime.variables import set_to
 
 MAX_RANK = 64  # NumPy's
 MAX_DEPTH = 5_000
@@ -22,13 +22,8 @@ _ADVICE = "Recursion, and a loop over a list or an iterator, are unrolled: loop 
 _made: ContextVar[list[int] | None] = ContextVar("tensors made", default=None)
 
 
-@contextmanager
-def counting() -> Iterator[None]:
-    token = _made.set([0])
-    try:
-        yield
-    finally:
-        _made.reset(token)
+def counting() -> AbstractContextManager[object]:
+    return set_to(_made, [0])
 
 
 def tensors_made() -> int:

@@ -5,13 +5,14 @@ must be held in a tensor, and is then repeated. A function that needs the values
 hide is traced with its loops unrolled, and at last with real arrays too.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tecgen.errors import LimitError
+from tecgen.runtime.variables import set_to
 
 Made = TypeVar("Made")
 _MAX_UNROLLED = 1_000_000
@@ -45,14 +46,9 @@ def note_a_liberty(steps: int = 0) -> None:
     current().liberties.append(steps)
 
 
-@contextmanager
-def like(earlier: Attempt) -> Iterator[Attempt]:
+def like(earlier: Attempt) -> AbstractContextManager[Attempt]:
     own = Attempt(earlier.unrolls, earlier.is_cautious, {**earlier.growing}, earlier.seeds_a_stream)
-    token = _current.set(own)
-    try:
-        yield own
-    finally:
-        _current.reset(token)
+    return set_to(_current, own)
 
 
 def first_to_succeed(

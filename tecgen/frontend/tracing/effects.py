@@ -22,6 +22,7 @@ from tecgen.frontend.tracing.guards import State, noting_tensors
 from tecgen.ir import printer
 from tecgen.ir.dtypes import is_bfloat16
 from tecgen.runtime import arrays
+from tecgen.runtime.variables import set_to
 
 _OF_SIZE = {"itemsize", "nbytes"}
 _OF_PRECISION = _OF_SIZE | {"eps", "epsneg", "nmant", "precision", "resolution"}
@@ -93,7 +94,7 @@ def watched(
             errors.clear()
         return is_possible
 
-    with _setting(_in_bodies, errors), _setting(_outside, outside), _setting(_with_files, files):
+    with set_to(_in_bodies, errors), set_to(_outside, outside), set_to(_with_files, files):
         with noting_tensors(tests):
             made, attempt = attempts.first_to_succeed(once, start_again, watch.has_new_tensors)
         state, changed = watch.changes()
@@ -121,17 +122,8 @@ def watched(
     return Watched(made, state, tests, bool(must_repeat) or (is_steady and not changed), attempt)
 
 
-@contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-def silent_in(what: str) -> AbstractContextManager[None]:
-    return _setting(_silent, what)
+def silent_in(what: str) -> AbstractContextManager[object]:
+    return set_to(_silent, what)
 
 
 def cannot_print() -> str:

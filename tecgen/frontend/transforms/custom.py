@@ -32,6 +32,7 @@ from tecgen.frontend.tracing.tracer import tensors_in, with_tensors
 from tecgen.ir import graph, loops, origins, scalar
 from tecgen.ir.graph import Form, Node, Primitive, Program, Structural
 from tecgen.runtime.signatures import signature_of
+from tecgen.runtime.variables import set_to
 from tecgen.transforms.batching import batched
 
 # A side that calls the function on other arguments gets its pullback this many levels deep.
@@ -158,16 +159,13 @@ class custom_vjp(Generic[Params]):
         given = [loops.placeholder(x, "a cotangent of bwd") for x in outputs]
         own = _with(own, inputs)
         identity = [*inputs, *map(_identity, trees.leaves(fixed))]
-        token = _open.set((*_open.get(), _Open(self, identity, structure(map(Tensor, results)))))
-        try:
-            with context.inside() as noted:
-                pair = fwd(*self._merged(own, fixed))
-                if not isinstance(pair, tuple | list) or len(pair) != 2:
-                    found = trees.described(pair)
-                    raise KindError(f"fwd of {name} must return (result, residuals), not {found}")
-                cotangents = bwd(*fixed, pair[1], structure(map(Tensor, given)))
-        finally:
-            _open.reset(token)
+        call = _Open(self, identity, structure(map(Tensor, results)))
+        with set_to(_open, (*_open.get(), call)), context.inside() as noted:
+            pair = fwd(*self._merged(own, fixed))
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                found = trees.described(pair)
+                raise KindError(f"fwd of {name} must return (result, residuals), not {found}")
+            cotangents = bwd(*fixed, pair[1], structure(map(Tensor, given)))
         with blame(f"bwd of {name}"), at_users_line():
             nodes = _cotangents(own, cotangents)
             if noted:

@@ -1,12 +1,13 @@
 """Keeps from TOPI's C++ operators the arguments on which they would end the process."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from tecgen.errors import KindError, OptionError
+from tecgen.runtime.variables import set_to
 
 _REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "all", "any")
 # The places that take None. Elsewhere it is followed as a null pointer.
@@ -21,15 +22,10 @@ _DIVISORS = {"strided_slice": (3, "strides"), "space_to_batch_nd": (1, "block_sh
 _is_guarding = ContextVar("is_guarding", default=False)
 
 
-@contextmanager
-def guarding(tvm: Any) -> Iterator[None]:
+def guarding(tvm: Any) -> AbstractContextManager[object]:
     """Outside this, TOPI behaves as it always does."""
     _install(tvm)
-    token = _is_guarding.set(True)
-    try:
-        yield
-    finally:
-        _is_guarding.reset(token)
+    return set_to(_is_guarding, True)
 
 
 @functools.cache

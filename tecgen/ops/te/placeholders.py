@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +21,7 @@ from tecgen.ir.scalar import Node
 from tecgen.ops.te.expressions import ExpressionReader
 from tecgen.ops.te.nodes import TeNode, in_order, kind_of, ops_behind, unreadable
 from tecgen.runtime import arrays
+from tecgen.runtime.variables import set_to
 
 _SAMPLE_SIZE = 4
 _watcher: ContextVar[Placeholders | None] = ContextVar("placeholders", default=None)
@@ -71,16 +72,11 @@ class Placeholders:
         used = {op.id_ for op in ops_behind(results)}
         return [address in used for address in self.tensors]
 
-    @contextmanager
-    def watching_comparisons(self) -> Iterator[None]:
+    def watching_comparisons(self) -> AbstractContextManager[object]:
         """TVM answers ``if n == 4`` with False, so the trace must not serve an ``n`` of 4."""
         if self.sizes:
             _watch_comparisons(self._tvm)
-        token = _watcher.set(self)
-        try:
-            yield
-        finally:
-            _watcher.reset(token)
+        return set_to(_watcher, self)
 
     def note_unequal(self, a: TeNode, b: Any, is_by_tvm: bool) -> None:
         if not (isinstance(b, int | float) or self._tvm.ir.is_prim_expr(b)):

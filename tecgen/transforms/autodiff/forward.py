@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from tecgen.ir.index import Var
 from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.ir.tables import TABLE
 from tecgen.ir.updates import Update
+from tecgen.runtime.variables import set_to
 from tecgen.transforms.autodiff import reducers, scalars
 from tecgen.transforms.autodiff.reverse import Tape, kinked, masked, nonzeros
 from tecgen.transforms.autodiff.scalars import ALWAYS, Cotangent, both, either
@@ -55,15 +56,10 @@ class _Term(NamedTuple):
 _Tangents = Sequence[_Tangent | None]
 
 
-@contextmanager
-def following_zeros() -> Iterator[None]:
+def following_zeros() -> AbstractContextManager[object]:
     """A product with a fixed 0 does not move either, as ``k * t`` in ``sqrt(k * t)`` at ``t = 0``.
     Asking that costs time in every product."""
-    token = _follows_zeros.set(True)
-    try:
-        yield
-    finally:
-        _follows_zeros.reset(token)
+    return set_to(_follows_zeros, True)
 
 
 def push_forward(
