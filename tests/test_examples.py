@@ -11,6 +11,7 @@ import normals
 import numpy as np
 import procrustes
 import pytest
+import soap_film
 import spot_fit
 import zero_forcing
 from compare import check
@@ -39,6 +40,10 @@ def test_the_tensor_fit_stores_nothing_for_the_whole_batch():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - sum(np.asarray(x).nbytes for x in results) < signals.nbytes / 2
+
+
+def test_the_gradient_of_a_meshs_area():
+    soap_film.check(inputs := soap_film.data(2000), soap_film.run(*inputs))
 
 
 @pytest.mark.parametrize("program", [kalman, spot_fit, arm, normals, elastic])

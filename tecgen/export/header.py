@@ -189,7 +189,8 @@ def description(function: Interface, notes: Sequence[str] = ()) -> str:
 
     arrays = [*function.input_names, *function.output_names]
     lines = "\n   ".join([*map(line, arrays, [*function.inputs, *function.outputs]), *notes])
-    return "\n".join([*comment(function.doc), f"/* {lines} */"])
+    fixed = (row for x in function.fixed_arguments for row in comment(f"Fixed: {x}"))
+    return "\n".join([*comment(function.doc), *fixed, f"/* {lines} */"])
 
 
 def _complex_types(module: str, functions: Sequence[Interface]) -> str:

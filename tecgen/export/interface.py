@@ -67,6 +67,12 @@ class Interface:
         return [*self.inputs, *(n for step in self.program.all_steps for n in graph.writes(step))]
 
     @property
+    def fixed_arguments(self) -> list[str]:
+        """Those that the module holds, each with its value."""
+        each = ((name, _as_data(x, itertools.count())) for name, x in self._given.items())
+        return [f"{n} = {x['static']}" for n, x in each if isinstance(x, dict) and "static" in x]
+
+    @property
     def index_codes(self) -> list[int]:
         """The values of the kernel's fault that stand for an index."""
         numbered = enumerate(self.trace.failures, 1)

@@ -15,7 +15,7 @@ from tecgen.errors import KindError, OptionError, RangeError, ShapeError
 from tecgen.frontend import trees
 from tecgen.frontend.calls import labels
 from tecgen.frontend.tensors.shapes import as_int
-from tecgen.frontend.tensors.tensor import not_an_array
+from tecgen.frontend.tensors.tensor import is_number, not_an_array
 from tecgen.frontend.tracing.generators import is_numpys, seed_from
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType, array_dtype
@@ -142,7 +142,9 @@ def _leaves(value: Any, tree: Any, name: str) -> Iterator[tuple[Any, str]]:
         yield value, name
     elif "static" in tree:
         if repr(value) != tree["static"]:
-            raise OptionError(f"{name} was exported as {tree['static']}, and cannot be {value!r}")
+            advice = ["To have it vary, export it as a NumPy scalar."] * is_number(value)
+            problem = f"{name} was exported as {tree['static']}, and cannot be {value!r}"
+            raise OptionError(problem, *advice)
     else:
         for step, branch, own in _branches(value, tree, name):
             yield from _leaves(branch, own, name + step)

@@ -114,6 +114,13 @@ def test_a_python_number_and_a_series_are_taken_as_arrays(tmp_path):
         scaled(x, 1j)
 
 
+def test_a_python_float_is_fixed_and_the_header_and_the_error_say_so(tmp_path):
+    tg.export(tmp_path / "m", {"f": (lambda x, gain: x * gain, [np.ones(2), 3.7])}, target="c")
+    assert "Fixed: gain = 3.7" in (tmp_path / "m" / "m.h").read_text()
+    with pytest.raises(ValueError, match="export it as a NumPy scalar"):
+        tg.load(tmp_path / "m").f(np.ones(2), 3.5)
+
+
 def test_loading_imports_no_part_of_tvm(folder):
     assert python(f"""
         assert tg.load({str(folder)!r}).smooth(np.ones(3)) == [2.75]

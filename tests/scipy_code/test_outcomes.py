@@ -337,6 +337,7 @@ def _course(y, **options):
         (lambda y: np.max(_course(y).y[0]), TypeError, "t_eval"),
         (lambda y: y * _course(y).t, TypeError, "t_eval"),
         (lambda y: _course(y, dense_output=True), TypeError, "t_eval"),
+        (lambda y: _course(y, t_eval=T[y[0] > T]), TypeError, "t_eval has a length"),
         (lambda y: _course(y, t_eval=[0.5, 2]), ValueError, "within t_span"),
         (lambda y: _course(y, events=lambda t, y: y[0]), TypeError, "not terminal"),
         (lambda y: _course(y, method="Euler"), ValueError, "method"),

@@ -23,6 +23,7 @@ from tecgen.scipy.integrate.courses import MOST_STEPS, InitialValueProblem, solv
 from tecgen.scipy.methods import EPS, ROOT_EPS, stepping
 from tecgen.scipy.outcomes import SolverResult, nan_where, pythons, refused
 from tecgen.scipy.table import solver
+from tecgen.transforms.moving import moves
 
 _EXPLICIT, _STIFF = ("RK45", "RK23", "DOP853"), ("Radau", "BDF", "LSODA")
 
@@ -101,9 +102,12 @@ def solve_ivp(
     span, args = (*(number(t, "t_span") for t in t_span),), () if args is None else (*args,)
     y0, function = _state(y0), bound(fun, "fun", args)
     f = _slopes(lambda t, y: function(t, y[:, None] if vectorized else y), y0)
-    times = np.zeros(0) if t_eval is None else real(t_eval, "t_eval")
+    times = real(np.zeros(0) if t_eval is None else t_eval, "t_eval")
     if times.ndim != 1:
         raise ShapeError(f"t_eval must be a vector, not {times}")
+    if moves(*times.extents):
+        problem = "t_eval has a length that data decide"
+        raise KindError(problem, "Solve once for all the times, with an `if` in the equation.")
     direction = np.where(span[1] < span[0], -1, 1)
     is_outside = (direction * (times - span[0]) < 0) | (direction * (times - span[1]) > 0)
     is_bad = refused(is_outside, "t_eval must lie within t_span")
