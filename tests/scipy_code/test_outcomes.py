@@ -73,6 +73,17 @@ def test_an_empty_range_has_no_integral_but_a_derivative():
     assert_allclose([*values, *slopes[1:]], [0, 0, 1, 1, -2])
 
 
+@pytest.mark.sampled(8)
+def test_a_solver_within_another_is_compiled_though_all_is_constant():
+    def last(p):
+        def f(t, y):
+            return quad(lambda x: np.exp(-p * x * y[0]), 0, t)[0] - y
+
+        return solve_ivp(f, (0, 2), [1.0], rtol=1e-8, atol=1e-11).y[0, -1]
+
+    assert tg.jit(last)(0.7) == pytest.approx(last(0.7))
+
+
 def test_a_minimum_on_a_kink_has_no_gradient_and_a_start_on_one_is_left():
     def lowest(a):
         return minimize_scalar(lambda x: (x - a) ** 2 + 5 * abs(x), bounds=(-9, 9)).x

@@ -52,6 +52,14 @@ QUADS = {
         lambda p: quad(lambda x: normal(x) * (x < p[0]), -np.inf, np.inf)[0],
         lambda p: ndtr(p[0]), [0],
     ),
+    "three jumps at one place": (
+        lambda p: quad(lambda x: 5 * (x > 1) + (x > p[0]) + 3 * (x > p[1]), 0, 3)[0],
+        lambda p: 22 - p[0] - 3 * p[1], [1, 1],
+    ),
+    "a point beyond the range": (
+        lambda p: quad(lambda x: np.exp(-p[0] * abs(x - 1)), 0, p[1], points=[1, 4])[0],
+        lambda p: (2 - np.exp(-p[0]) - np.exp(p[0] * (1 - p[1]))) / p[0], [1, 3],
+    ),
     "stairs": (
         lambda p: quad(lambda x: np.floor(p[0] * x), 0, 1, limit=200)[0],
         lambda p: 3 - 6 / p[0], [3.4],
@@ -116,6 +124,26 @@ def equations(method):
             lambda p: solve_ivp(lambda t, y: 2 * (t > 1) - y, p, [1], method, **TIGHT).y[0, -1],
             lambda p: np.exp(p[0] - p[1]) + 2 - 2 * np.exp(1 - p[1]), [0.2, 2],
         ),
+        "a small jump beside a large state": (
+            lambda p: solve_ivp(
+                lambda t, y: 0.02 * (t < p[0]) - 1e-4 * (y - 293), (0, 10), [300], method
+            ).y[0, -1],
+            lambda p: 200 * np.exp(1e-4 * (p[0] - 10)), [3.3],
+        ),
+        "a jump at the start": (
+            lambda p: solve_ivp(
+                lambda t, y: 2 * (t > p[0]) - y, (p[0], 3), [0], method, **TIGHT
+            ).y[0, -1],
+            lambda p: 2 - 2 * np.exp(p[0] - 3), [1],
+        ),
+        "three jumps at one place": (
+            lambda p: end_of(lambda t, y: 5 * (t < 2) + (t < p[0]) + 3 * (t < p[1]) - y, [0], 3),
+            lambda p: np.exp(p[0] - 3) + 3 * np.exp(p[1] - 3), [2, 2],
+        ),
+        "a root of the time": (
+            lambda p: end_of(lambda t, y: np.sqrt(p[0] * t), [0], 1),
+            lambda p: np.sqrt(p[0]) / 1.5, [2],
+        ),
         "an event": (
             lambda p: solve_ivp(
                 lambda t, y: [y[1], -p[0]], (0, 9), [p[1], 0], method, events=falls, **TIGHT
@@ -145,16 +173,19 @@ CASES["complex"] = (
     lambda p: ((p[1] + 1j * p[0]) * np.exp(2j * p[0] - 2)).imag, [1.5, 2],
 )  # fmt: skip
 
+# It is the transpose of reverse mode, so a few cases do.
+IN_FORWARD_MODE = "quad, a jump", "RK45, an event", "RK45, many numbers", "Radau, an infusion"
+
 
 def differences(function, p, step=1e-5):
     return np.array([function(p + h) - function(p - h) for h in step * np.eye(len(p))]) / (2 * step)
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("mode", [tg.grad, tg.jacfwd])
-@pytest.mark.sampled(33)
-def test_the_derivative_is_that_of_the_exact_integral(name, mode):
+@pytest.mark.sampled(22)
+def test_the_derivative_is_that_of_the_exact_integral(name):
     integral, exact, p = CASES[name]
+    mode = tg.jacfwd if name in IN_FORWARD_MODE else tg.grad
     expected = differences(exact, p := np.array(p, float))
     assert_allclose(mode(integral)(p), expected, atol=3e-5 * abs(expected).max())
 
@@ -183,12 +214,25 @@ def test_a_second_derivative_with_detail_of_its_own_gets_steps_of_its_own():
         lambda p: tg.hessian(CASES["RK45, an infusion"][0])(p),
         lambda p: tg.grad(lambda p: last(lambda t, y: -np.sign(y) * p[0], [p[1]], 0.51))(p),
         lambda p: tg.grad(lambda p: quad(lambda x: p[np.argmax(p * [x, 1, 0])], 0, 1)[0])(p * 0.9),
+        lambda p: tg.grad(lambda p: solve_ivp(lambda t, y: p[0] * y * y, (0, 3), [1]).t[-1])(p),
     ],
-    ids=["twice through a jump", "sliding along one", "a jump with no known place"],
+    ids=["twice through a jump", "sliding along one", "a jump with no known place", "a blow-up"],
 )
 @pytest.mark.sampled(12)
 def test_a_derivative_that_cannot_be_had_is_nan(derivative):
     assert np.isnan(derivative(np.array([1, 0.5, 2]))).any()
+
+
+@pytest.mark.sampled(8)
+def test_an_event_on_a_jump_has_the_gradient_from_before_it():
+    def landing(height):
+        def f(t, y):
+            return [y[1], -9.8 if y[0] > 0 else 0]
+
+        return solve_ivp(f, (0, 30), [height, 0], events=falls, **TIGHT).y[1, -1]
+
+    heights = np.linspace(1, 2, 200)
+    assert_allclose(tg.vmap(tg.grad(landing))(heights), -np.sqrt(4.9 / heights), rtol=1e-4)
 
 
 @pytest.mark.sampled(8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tecgen.ir import graph, index as ix, scalar
 from tecgen.ir.dtypes import DType, as_dtype
-from tecgen.ir.graph import Compute, Independent, Input, Node, Program
+from tecgen.ir.graph import Compute, Independent, Input, Loop, Node, Program
 from tecgen.ir.index import Index, Var
 from tecgen.runtime import arrays
 from tecgen.runtime.arrays import HostArray
@@ -69,7 +69,7 @@ def defer(nodes: Iterable[Node]) -> None:
 
 def value_of(node: Node, is_needed: bool = False) -> HostArray | None:
     """The value, or ``None`` if it depends on an argument or a run-time size. Unless it
-    ``is_needed``, also if it depends on what is deferred."""
+    ``is_needed``, also if it depends on what is deferred, or on a loop that could take long."""
     from tecgen.ir.interpreter import interpret
 
     if isinstance(node, Input):
@@ -80,6 +80,8 @@ def value_of(node: Node, is_needed: bool = False) -> HostArray | None:
     if any(x.value is None for x in program.inputs) or any(map(_varies, program.steps)):
         return None
     if not is_needed and any(x in _deferred for s in program.steps for x in graph.writes(s)):
+        return None
+    if not is_needed and any(isinstance(x, Loop) and x.time is None for x in program.all_steps):
         return None
     return None if program.symbols else interpret(program, [])[0]
 

@@ -4,7 +4,6 @@ Those solve the sensitivity equations, beside a copy of the state and with steps
 Hairer, Nørsett and Wanner, "Solving Ordinary Differential Equations I" (1993), I.14.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,14 +15,20 @@ from tecgen.frontend.transforms.jacobians import jvp, stop_gradient
 from tecgen.frontend.transforms.mapping import vmap
 from tecgen.numpy.conversion import as_operand
 from tecgen.scipy.callbacks import Staged, run, search
-from tecgen.scipy.integrate.sensitivity import Directions, Parameters, differentiated_as, spoiled
-from tecgen.scipy.methods import Callback, jumps, radau, runge_kutta, stepping
+from tecgen.scipy.integrate.crossings import Crossings
+from tecgen.scipy.integrate.sensitivity import (
+    MOST_DIRECTIONS,
+    Directions,
+    Parameters,
+    differentiated_as,
+    spoiled,
+)
+from tecgen.scipy.methods import Callback, radau, runge_kutta, stepping
 from tecgen.scipy.methods.stepping import Course, Stepper
 from tecgen.scipy.outcomes import nan_where
 
 MOST_STEPS = 10_000_000
-# With more numbers than this, to go back through the steps costs less than a derivative for each.
-_MOST_DIRECTIONS = 16
+_EVENT_SLACK = 0.01  # the share of the run by which two integrations may differ on an event's time
 
 
 class InitialValueProblem(NamedTuple):
@@ -43,7 +48,8 @@ class InitialValueProblem(NamedTuple):
 
 def solved(problem: InitialValueProblem, careful: Callback | None = None) -> Course:
     found: Course = stop_gradient(_integrated(problem, careful))
-    whole = problem._replace(f=problem.f.from_sources()), found.status, as_operand(found.event)
+    facts = found._replace(t=None, y=None, table=None, event=as_operand(found.event))
+    whole = problem._replace(f=problem.f.from_sources()), facts
     t, y, table = differentiated_as(_nearby, whole, found[:3])
     return found._replace(t=t, y=y, table=table)
 
@@ -66,36 +72,42 @@ def _integrated(problem: InitialValueProblem, careful: Callback | None) -> Cours
 
 
 def _nearby(found: Any, whole: Any, moved_whole: Any) -> tuple[Any, ...]:
-    (t, y, table), (problem, status, event), moved = found, whole, moved_whole[0]
+    (t, y, table), (problem, course), moved = found, whole, moved_whole[0]
     f, (t0, end), times = problem.f, problem.span, problem.times
     y0 = moved.y0
     if moved.span[0] is not t0:
         y0 = y0 - f(t0, problem.y0) * (moved.span[0] - t0)
-    last, rows = _at_fixed_times(problem, Parameters(f, moved.f), y0, t, y)
+    last, rows = _at_fixed_times(problem, Parameters(f, moved.f), y0, t, y, course.steps)
     if moved.times is not times:
         rows = rows + vmap(f)(times, table) * moved.times[:, None]
     rows = np.where(np.isnan(table), 0, rows)
     # The run ends at a given time, or where an event's level is 0.
-    slope, delay = f(t, y), np.where(status == stepping.FINISHED, moved.span[1], 0)
+    delay = np.where(course.status == stepping.FINISHED, moved.span[1], 0)
+    # The equation may jump just there.
+    slope = f(
+        *(x + stop_gradient(near - x) for x, near in zip((t, y), course.approach, strict=True))
+    )
     for number, ((level, _), (moved_level, _)) in enumerate(
         zip(problem.events, moved.events, strict=True)
     ):
         by_time, by_state = grad(level, (0, 1))(t, y)
         rise = moved_level(t, y) + np.vdot(by_state, last).real
-        delay = np.where(event == number, -rise / (by_time + np.vdot(by_state, slope).real), delay)
+        rate = by_time + np.vdot(by_state, slope).real
+        delay = np.where(course.event == number, -rise / rate, delay)
     has_delay = problem.events or moved.span[1] is not end
-    return delay, last + slope * delay if has_delay else last, rows
+    lost = np.where(course.status == stepping.FAILED, np.nan, 0) * (last.sum().real + delay)
+    return delay + lost, last + lost + slope * delay if has_delay else last + lost, rows
 
 
 def _at_fixed_times(
-    problem: InitialValueProblem, parameters: Parameters, y0: Any, t: Any, y: Any
+    problem: InitialValueProblem, parameters: Parameters, y0: Any, t: Any, y: Any, steps: Any
 ) -> tuple[Any, Any]:
     """What has the derivatives of the state at ``t``, and of the table."""
     n, has_start = len(y0), y0 is not problem.y0
     if not parameters.moved and not has_start:
         return y, np.broadcast_to(y, (problem.times.size, n))
     # The stiff method's work on the Jacobian serves all directions.
-    most = _MOST_DIRECTIONS * (problem.size if problem.jacobian else 1)
+    most = MOST_DIRECTIONS * (problem.size if problem.jacobian else 1)
     directions = Directions([*parameters.values, *[problem.y0] * has_start], most)
     count, tangents = len(directions.scales), directions.tangents[: len(parameters.values)]
     starts = directions.tangents[-1] if has_start else np.zeros((count, n))
@@ -112,7 +124,10 @@ def _at_fixed_times(
         return np.concatenate([function(values, z[:n])[None], found])
 
     def slopes(t: Any, z: Any) -> Any:
-        return followed(lambda values, y: parameters.put(problem.f, values)(t, y), z).ravel()
+        found = followed(lambda values, y: parameters.put(problem.f, values)(t, y), z)
+        is_start = t == stop_gradient(problem.span[0])
+        # Such a slope as that of sqrt(a * t) at t = 0 comes out as NaN, and is 0.
+        return np.where(is_start & np.isnan(stop_gradient(found)), 0, found).ravel()
 
     z0 = np.concatenate([problem.y0 if directions.is_whole else y0, starts.ravel()])
     rtol, atol = (np.broadcast_to(x, n) for x in (problem.rtol, problem.atol))
@@ -120,54 +135,27 @@ def _at_fixed_times(
     floor = atol + 1e-4 * rtol * np.fmax(abs(problem.y0), abs(y)) + 1e-300
     own = problem.jacobian
     jacobian = own and Staged(lambda t, z: own(t, z[:n]), 0.0, z0)
+    # Its steps must not pass over a pulse that the value's steps met.
+    longest = np.fmin(problem.limits[1], 2 * abs(t - problem.span[0]) / steps)
     larger = problem._replace(
         f=Staged(slopes, 0.0, z0), jacobian=jacobian, span=(problem.span[0], t), y0=z0,
         rtol=np.tile(rtol, 1 + count), atol=np.append(atol, floor / directions.scales[:, None]),
-        limits=(None, problem.limits[1], MOST_STEPS), events=(),
+        limits=(None, longest, MOST_STEPS), events=(),
     )  # fmt: skip
-    larger, careful = _with_jumps(larger, problem, parameters, followed, directions.is_whole)
+    careful = None
+    if crossings := Crossings(problem.f, parameters, problem.earlier, n):
+        careful = crossings.care(larger, followed, directions.is_whole)
+        # An event may lie on a jump, which must then not be crossed.
+        events = [(Staged(lambda t, z: g(t, z[:n]), 0.0, z0), way) for g, way in problem.events]  # noqa: B023
+        larger = larger._replace(earlier=Staged(crossings.sides, 0.0, z0), events=events)
     course = solved(larger, careful) if directions.is_whole else _integrated(larger, careful)
-    moved, has_failed = [*parameters.moved, *[y0] * has_start], course.status != stepping.FINISHED
+    moved = [*parameters.moved, *[y0] * has_start]
+    is_near = abs(course.t - t) <= _EVENT_SLACK * abs(t - problem.span[0])
+    has_failed = (course.status == stepping.FAILED) | ~is_near
+    table: Any = np.where(np.isnan(course.table) & ~has_failed, course.y, course.table)
     if not directions.is_whole:
-        rows = course.table[:, :n]
+        rows = table[:, :n]
         return spoiled(course.y[:n], has_failed, moved), spoiled(rows, np.isnan(rows), moved)
     last = nan_where(has_failed, course.y)
-    rows = course.table[:, n:].reshape(-1, count, n).swapaxes(0, 1)
+    rows = table[:, n:].reshape(-1, count, n).swapaxes(0, 1)
     return directions.linear(last[n:].reshape(count, n), moved), directions.linear(rows, moved)
-
-
-def _with_jumps(
-    larger: InitialValueProblem,
-    problem: InitialValueProblem,
-    parameters: Parameters,
-    followed: Callable[..., Any],
-    is_whole: bool,
-) -> tuple[InitialValueProblem, Callback | None]:
-    """For the ``larger`` problem, which has the derivatives of the other."""
-    own, n = problem.f.switches([False, True, *parameters.flags]), len(problem.y0)
-    if not own and not problem.earlier:
-        return larger, None
-    switches = own or (lambda *_: (as_operand(np.zeros(1)),) * 2)
-    earlier = problem.earlier or (lambda *_: as_operand(np.zeros(1)))
-
-    def advances(t: Any, z: Any, weights: Any) -> Any:
-        def advance(values: Any, y: Any) -> Any:
-            gaps = (parameters.put(own, values) if own else switches)(t, y)[1]
-            return jumps.weighted(weights, gaps)
-
-        found = followed(advance, z)
-        # The state keeps its value. If the steps are differentiated it gets a first derivative,
-        # and from the kink NaN for a second.
-        change = found[0] - stop_gradient(found[0])
-        change = 0.0 if is_whole else change + abs(change)
-        return np.append(change, found[1:])
-
-    def sides(t: Any, z: Any) -> Any:
-        return np.append(switches(t, z[:n])[0], earlier(t, z[:n]))
-
-    watched, sizes = (switches, earlier, advances), (n, problem.size)
-    careful = functools.partial(
-        run, jumps.minding, f=larger.f, watched=watched, sizes=sizes, span=larger.span,
-        atol=problem.atol,
-    )  # fmt: skip
-    return larger._replace(earlier=Staged(sides, 0.0, larger.y0)), careful

@@ -12,24 +12,23 @@ from tecgen.frontend.tensors.shapes import as_int
 from tecgen.frontend.tensors.tensor import raise_where
 from tecgen.frontend.transforms.control import scan
 from tecgen.frontend.transforms.gradients import grad
-from tecgen.frontend.transforms.jacobians import jvp
+from tecgen.frontend.transforms.jacobians import jvp, stop_gradient
 from tecgen.frontend.transforms.mapping import vmap
 from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.registry import require_default
 from tecgen.scipy.callbacks import Staged, as_args, bound, number, run, search, solving, vector
 from tecgen.scipy.integrate.sensitivity import (
+    MOST_DIRECTIONS,
     Directions,
     Parameters,
     differentiated_as,
     spoiled,
     with_slopes_of,
 )
-from tecgen.scipy.methods import jumps, kronrod
+from tecgen.scipy.methods import EPS, jumps, kronrod
 from tecgen.scipy.outcomes import nan_where, pythons, warned
 from tecgen.scipy.table import solver
 
-# With more numbers than this, to go back through the intervals is faster than an integral for each.
-_MOST_DIRECTIONS = 16
 _MORE_INTERVALS = 4  # for a derivative, which is rougher than its function
 
 
@@ -85,30 +84,34 @@ def _in_pieces(integrand: Callable[[Any], Any], knots: Any) -> Callable[[Any], A
     def stretched(u: Any) -> Any:
         piece = np.minimum(u.astype(int), len(knots) - 2)
         width = knots[piece + 1] - knots[piece]
-        return np.where(width > 0, width * integrand(knots[piece] + width * (u - piece)), 0)
+        value = integrand(knots[piece] + width * (u - piece))
+        is_void = (stop_gradient(width) == 0) & ~np.isfinite(stop_gradient(value))
+        return width * np.where(is_void, 0, value)
 
     return stretched
 
 
 def _integral(f: Staged, edges: Any, tolerances: Any, limit: int) -> tuple[Any, Any]:
     area, error, cuts = search(kronrod.integral, f, edges, *tolerances, limit)
-    problem = f.from_sources(), edges, [number(x, "a tolerance") for x in tolerances], cuts
+    problem = f.from_sources(), [number(x, "a tolerance") for x in tolerances], cuts
     (area,) = differentiated_as(functools.partial(_nearby, limit), problem, [area])
     return area, error
 
 
 def _nearby(limit: int, found: Any, problem: Any, moved: Any) -> list[Any]:
-    f, edges, (epsabs, epsrel), cuts = problem
-    parameters, moved_f = Parameters(f, moved[0]), moved[0]
+    """The derivative starts from the value's intervals, so it misses nothing that those show."""
+    (f, (epsabs, epsrel), cuts), moved_f = problem, moved[0]
+    parameters, edges = Parameters(f, moved_f), np.sort(cuts)
     if not parameters.moved:
         return [*found]
-    directions = Directions(parameters.values, _MOST_DIRECTIONS)
+    directions = Directions(parameters.values, MOST_DIRECTIONS)
 
     def slope(_: None, direction: Any) -> tuple[None, Any]:
         tangents, scale = direction
 
         def integrand(u: Any) -> Any:
             found = jvp(lambda x: parameters.put(f, x)(u), (parameters.values,), (tangents,))[1]
+            found = np.where(np.isinf(stop_gradient(found)), 0, found)  # a node on a singularity
             return found if directions.is_whole else with_slopes_of(found, moved_f(u))
 
         given = Staged(integrand, 0.0), edges
@@ -123,26 +126,35 @@ def _nearby(limit: int, found: Any, problem: Any, moved: Any) -> list[Any]:
     _, slopes = scan(slope, None, (directions.tangents, directions.scales))
     total = directions.linear(slopes, parameters.moved) if directions.is_whole else slopes[0]
     if switches := f.switches([False, *parameters.flags]):
-        edges, moved_switches = np.sort(cuts), parameters.put(switches, parameters.moved)
-        total = total + _of_jumps(f, switches, moved_switches, edges, 1e-9 * abs(found[0]), limit)
+        total = total + _of_jumps(f, switches, parameters, edges, 1e-9 * abs(found[0]), limit)
     return [spoiled(total, np.isnan(total), parameters.moved)]
 
 
-def _of_jumps(f: Staged, switches: Staged, moved: Staged, cuts: Any, least: Any, room: int) -> Any:
+def _of_jumps(
+    f: Staged, switches: Staged, parameters: Parameters, cuts: Any, least: Any, room: int
+) -> Any:
     """A jump that comes earlier adds its height for that stretch."""
     befores, afters, count = search(jumps.located, f, switches, cuts, least, room)
+    values = parameters.values
 
-    def moved_area(weights: Any, u: Any) -> Any:
-        def way_past(u: Any, switches: Staged = switches) -> Any:
-            return jumps.weighted(weights, switches(u)[1])
+    def at(u: Any, moving: Any) -> Any:
+        return parameters.put(switches, moving)(u)
 
-        u = solving(way_past, u)
-        return f(u) / grad(way_past)(u) * way_past(u, moved)
+    def added(cause: jumps.Cause, before: Any) -> Any:
+        def gap(u: Any, moving: Any = values) -> Any:
+            return at(u, moving)[1][cause.number]
+
+        # The place moves, for a second derivative.
+        u = solving(gap, before)
+        height = parameters.put(f, jumps.pushed(values, cause.pushes))(u) - f(u)
+        return np.where(cause.is_real, height / grad(gap)(u) * gap(u, parameters.moved), 0)
 
     def term(before: Any, after: Any) -> Any:
-        weights = run(jumps.weights_between, switches, before, after)
-        return np.where(
-            np.isnan(before), 0, moved_area(weights, after) - moved_area(weights, before)
-        )
+        (sides, gaps), (_, rates) = jvp(switches, (before,), (1.0,))
+        is_near, ways = run(jumps.closing, gaps, rates, EPS, 1.0)
+        is_cause = jumps.flips(sides, switches(after)[0]) & is_near
+        found, has_more = run(jumps.causes, at, before, values, is_cause, ways)
+        total = sum(added(cause, before) for cause in found)
+        return np.where(np.isnan(before), 0, nan_where(has_more | ~is_cause.any(), total))
 
     return nan_where(count > room, vmap(term)(befores, afters).sum())

@@ -23,6 +23,8 @@ from tecgen.numpy.conversion import as_operand
 from tecgen.numpy.creation import arange
 from tecgen.scipy.callbacks import Staged
 
+# With more numbers than this, to go back through the steps costs less than a derivative for each.
+MOST_DIRECTIONS = 16
 _GOLDEN_ANGLE = np.pi * (3 - 5**0.5)
 
 

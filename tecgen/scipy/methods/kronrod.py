@@ -24,10 +24,11 @@ def integral(
 ) -> tuple[Floats, Floats, Floats]:
     """From the first of the ``edges`` to the last, with an estimate of the error, and the places at
     which the range was cut. It makes at most ``limit`` intervals."""
-    count, room = len(edges) - 1, 2 * limit + len(edges)
+    given, room = len(edges) - 1, 2 * limit + len(edges)
     lefts, rights, depths = np.zeros(room), np.zeros(room), np.zeros(room)
     areas, errors = np.zeros(room), np.zeros(room)
-    lefts[:count], rights[:count] = edges[:-1], edges[1:]
+    lefts[:given], rights[:given] = edges[:-1], edges[1:]
+    count = 1 + int(np.count_nonzero(edges[1:] < edges[-1]))
     diagonal, changes = np.full(_COLUMNS, np.nan), np.full(_COLUMNS, np.nan)
     best, best_error, first_error = 0.0, np.inf, np.nan
     done, level, goes_on = 0, 1, edges[0] < edges[-1]

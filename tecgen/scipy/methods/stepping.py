@@ -34,6 +34,8 @@ class Course(NamedTuple):
     status: Floats
     evaluations: Floats
     event: Floats  # the number of the one that stopped it, or -1
+    steps: Floats
+    approach: tuple[Floats, Floats]  # a time and a state just before the last
 
 
 def first_step(stepper: Stepper, f: Callback, t: Floats, end: Floats, y: Floats) -> Floats:
@@ -95,9 +97,11 @@ def integrate(
             status = FAILED
     event = -1
     if events and status == STOPPED:
-        share, event = _first_event(events, crossed, base, origin, *last)
+        share, event = stop_gradient(_first_event(events, crossed, base, origin, *last))
         t, y = base + share * last[1], origin + interpolated(last[0], share)
-    return Course(t, y, table, status, calls, event)
+    back = np.fmin(1e-9 * abs((t - span[0]) / (t - base)), 1)
+    approach = t + back * (base - t), y + back * (origin - y)
+    return Course(t, y, table, status, calls, event, steps, approach)
 
 
 def _signs(events: Sequence[tuple[Callback, Floats]], t: Floats, y: Floats) -> Floats:
