@@ -83,15 +83,12 @@ def _nearby(found: Any, whole: Any, moved_whole: Any) -> tuple[Any, ...]:
     rows = np.where(np.isnan(table), 0, rows)
     # The run ends at a given time, or where an event's level is 0.
     delay = np.where(course.status == stepping.FINISHED, moved.span[1], 0)
-    # The equation may jump just there.
-    slope = f(
-        *(x + stop_gradient(near - x) for x, near in zip((t, y), course.approach, strict=True))
-    )
-    for number, ((level, _), (moved_level, _)) in enumerate(
-        zip(problem.events, moved.events, strict=True)
-    ):
+    # The equation may jump just there, so its slope is taken on the way in.
+    way_in = zip((t, y), course.approach, strict=True)
+    slope = f(*(x + stop_gradient(near - x) for x, near in way_in))
+    for number, (level, _) in enumerate(problem.events):
         by_time, by_state = grad(level, (0, 1))(t, y)
-        rise = moved_level(t, y) + np.vdot(by_state, last).real
+        rise = moved.events[number][0](t, y) + np.vdot(by_state, last).real
         rate = by_time + np.vdot(by_state, slope).real
         delay = np.where(course.event == number, -rise / rate, delay)
     has_delay = problem.events or moved.span[1] is not end
@@ -133,8 +130,11 @@ def _at_fixed_times(
     rtol, atol = (np.broadcast_to(x, n) for x in (problem.rtol, problem.atol))
     # A derivative may stay at 0, where no relative tolerance can be met.
     floor = atol + 1e-4 * rtol * np.fmax(abs(problem.y0), abs(y)) + 1e-300
-    own = problem.jacobian
-    jacobian = own and Staged(lambda t, z: own(t, z[:n]), 0.0, z0)
+
+    def of_the_state(function: Staged) -> Staged:
+        return Staged(lambda t, z: function(t, z[:n]), 0.0, z0)
+
+    jacobian = problem.jacobian and of_the_state(problem.jacobian)
     # Its steps must not pass over a pulse that the value's steps met.
     longest = np.fmin(problem.limits[1], 2 * abs(t - problem.span[0]) / steps)
     larger = problem._replace(
@@ -146,7 +146,7 @@ def _at_fixed_times(
     if crossings := Crossings(problem.f, parameters, problem.earlier, n):
         careful = crossings.care(larger, followed, directions.is_whole)
         # An event may lie on a jump, which must then not be crossed.
-        events = [(Staged(lambda t, z: g(t, z[:n]), 0.0, z0), way) for g, way in problem.events]  # noqa: B023
+        events = [(of_the_state(level), way) for level, way in problem.events]
         larger = larger._replace(earlier=Staged(crossings.sides, 0.0, z0), events=events)
     course = solved(larger, careful) if directions.is_whole else _integrated(larger, careful)
     moved = [*parameters.moved, *[y0] * has_start]
