@@ -111,15 +111,14 @@ def require_no_repeats(sch: Any, block: Any, loop: Any) -> None:
         raise illegal("decompose_reduction", "the stage is computed anew within that loop")
 
 
-def races_in(sch: Any, block: Any, loop: Any, kind: str) -> bool:
-    """Whether two turns of ``loop`` could add to one element, if they ran at once. On a GPU they
-    may not even store the same value in it."""
+def races_in(sch: Any, block: Any, loop: Any, or_stores: bool = False) -> bool:
+    """Whether two turns of ``loop`` could add to one element, if they ran at once. ``or_stores``
+    also counts those that may store the same value in it."""
     own, turning = sch.get(block), sch.get(loop)
     if not sch.was_moved(block):
         return False
-    if not (bindings := _Bindings(sch, block)).summed and not (
-        kind == "cuda" and bindings.is_affine
-    ):
+    bindings = _Bindings(sch, block)
+    if not bindings.summed and not (or_stores and bindings.is_affine):
         return False
     inside = [sch.get(x) for x in sch.get_child_blocks(loop)]
     readers = [sch.get(x) for x in sch.get_consumers(block)]
@@ -128,11 +127,11 @@ def races_in(sch: Any, block: Any, loop: Any, kind: str) -> bool:
     return outlives and bindings.repeats_in(turning)
 
 
-def require_sound_threads(sch: Any, block: Any, kind: str) -> None:
+def require_sound_threads(sch: Any, block: Any) -> None:
     bindings, tags = _Bindings(sch, block), set[str]()
     for handle, loop in zip(sch.get_loops(block), bindings.loops, strict=True):
         tag, var = thread_tag(loop), bindings.known[loop.loop_var]
-        if (tag or loop.kind == tirx.ForKind.PARALLEL) and races_in(sch, block, handle, kind):
+        if (tag or loop.kind == tirx.ForKind.PARALLEL) and races_in(sch, block, handle):
             reason = f"several of its turns compute the same part of {sch.get(block).name_hint}"
             raise illegal("bind" if tag else "parallel", reason)
         # They combine their sums only if the block also starts them.

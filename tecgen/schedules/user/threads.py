@@ -20,7 +20,7 @@ _MAX_THREADS, _MAX_SHARED_BYTES = 1024, 48 << 10
 def settle(guide: Guide, kind: str) -> None:
     """Complete a schedule, so that TVM's passes lower it to something right."""
     for block in guide.blocks():
-        require_sound_threads(guide, block, kind)
+        require_sound_threads(guide, block)
         for loop in guide.get_loops(block):
             if not (tag := thread_tag(guide.get(loop))):
                 continue
@@ -72,7 +72,8 @@ def _spread_unbound(guide: Guide) -> None:
         if not any(guide.get(loops[0]).loop_var.same_as(other) for other in bound):
             with contextlib.suppress(tvm.s_tir.ScheduleError):
                 for loop in loops:
-                    if any(races_in(guide, x, loop, "cuda") for x in guide.get_child_blocks(loop)):
+                    inside = guide.get_child_blocks(loop)
+                    if any(races_in(guide, x, loop, or_stores=True) for x in inside):
                         break
                     if guide.get(loop).kind == tirx.ForKind.SERIAL:
                         guide.parallel(loop)
