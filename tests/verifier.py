@@ -2,7 +2,7 @@
 
 from tecgen.ir import graph, index as ix, scalar
 from tecgen.ir.dtypes import BOOL, INT64
-from tecgen.ir.graph import Input, Loop, Region
+from tecgen.ir.graph import Input, Loop, Region, Scan
 from tecgen.ir.scalar import Load, Pick
 from tecgen.ir.updates import Update
 from tecgen.transforms.moving import Moving
@@ -53,12 +53,12 @@ def _verify_loop(loop):
     for (old, first), new, last in zip(carried, outputs, loop.results, strict=False):
         assert _form(old) == _form(first) == _form(new) == _form(last), "a carry changes its form"
     for row, whole in scanned:
-        assert _form(row) == _form(whole, 0) and whole.shape[0] == loop.time.extent
+        assert _form(row) == _form(whole, 0) and whole.shape[0] == loop.count
     assert all(_form(inner) == _form(outer) for inner, outer in shared)
     stacks = zip(outputs[loop.carried :], loop.results[loop.carried :], loop.stacked, strict=True)
     for row, whole, axis in stacks:
-        assert _form(row) == _form(whole, axis) and whole.shape[axis] == loop.time.extent
-    assert not loop.tests or inputs[0].dtype == BOOL
+        assert _form(row) == _form(whole, axis) and whole.shape[axis] == loop.count
+    assert isinstance(loop, Scan) or (inputs[0].dtype == BOOL and not scanned and not loop.stacked)
 
 
 def _verify_update(update):

@@ -13,7 +13,7 @@ from tecgen.ir.graph import Compute, Input, LiftedConstant, Loop, Program, Regio
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Const, Scalar
 from tecgen.runtime import cache
-from tecgen.transforms.items.loops import is_embedded
+from tecgen.transforms.items.axes import is_embedded
 from tecgen.transforms.lowering import lower
 from tecgen.transforms.lowering.sizes import renumbered
 

@@ -13,7 +13,7 @@ from tecgen.runtime.garbage import rarely_collected
 from tecgen.runtime.loader import Artifact
 from tecgen.schedules.choose import Choice, choose, every_choice
 from tecgen.transforms import lowering
-from tecgen.transforms.items.loops import is_embedded
+from tecgen.transforms.items.axes import is_embedded
 
 logger = logging.getLogger("tecgen")
 

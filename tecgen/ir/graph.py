@@ -237,37 +237,37 @@ LOOP = Structural("loop")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Loop(Primitive):
-    """Runs ``body`` once for each value of ``time``, or without end if that is ``None``.
+    """What a ``Scan``, a ``While`` and a ``Branch`` share: each runs ``body`` some number of times.
 
     The operands are the first values of the ``carried`` tensors, then ``scanned`` tensors with
     time as their first axis, then the rest. The body gets a carry, a slice or the whole of each.
     It gives the next carries, and then slices of the further results, whose axis of time is at
-    its one of ``stacked``.
+    its one of ``stacked``. Only a scan has slices.
 
-    One that ``tests`` ends before a step in which all of its first carry is false. Where only some
-    of that is false, the step must make no difference: so any items can run on, or stop, together.
+    Each of the other two has a test for its first carry, and takes no step if all of that is false.
+    Where only some is false, the step must make no difference: so any items can run on, or stop,
+    together.
     """
 
     body: Program
-    time: Var | None
     carried: int
     scanned: int = 0
     stacked: tuple[int, ...] = ()
-    tests: bool = False
-    reverse: bool = False
-    most_steps: int | None = None  # for one without `time`, if that is known
-    is_a_block: bool = False  # of a longer loop, so that its gradient needs no further checkpoints
-    is_unordered: bool = False  # it is a reduction, whose terms may be combined in any order
-    tests_lead: bool = True  # the first carry's axes come first in each carry that changes
+    _: KW_ONLY
+    mapped: Index | None = None  # the length of the axis that `vmap` has put first in its items
 
     @property
-    def is_branch(self) -> bool:
-        """Whether it only skips work whose results would not be used."""
-        return self.tests and self.time is not None
+    def count(self) -> Index | None:
+        """The most steps that it takes, unless only its test can end it."""
+        raise NotImplementedError
+
+    @property
+    def tests(self) -> bool:
+        return not isinstance(self, Scan)
 
     @property
     def name(self) -> str:
-        return "branch" if self.is_branch else "while" if self.tests else "scan"
+        return type(self).__name__.lower()
 
     def split(self, per_operand: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
         """What goes with the carried operands, the scanned ones and the rest."""
@@ -283,6 +283,45 @@ class Loop(Primitive):
             outputs = body.applied((*body.inputs[: len(self.operands)], *own))
             body = Program((*body.inputs[: len(self.operands)], *own), outputs)
         return replace(self, body=body, operands=(*self.operands, *map(view, extra)))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scan(Loop):
+    """Takes a step for each value of ``time``."""
+
+    time: Var
+    reverse: bool = False
+    is_a_block: bool = False  # of a longer scan, so that its gradient needs no further checkpoints
+
+    @property
+    def count(self) -> Index:
+        return self.time.extent
+
+    def moment(self, step: Index) -> Index:
+        """The slice that belongs to the step of that number."""
+        return self.count - 1 - step if self.reverse else step
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class While(Loop):
+    """Takes steps as long as its test holds."""
+
+    most_steps: int | None = None
+    is_unordered: bool = False  # it is a reduction, whose terms may be combined in any order
+    tests_lead: bool = True  # the first carry's axes come first in each carry that changes
+
+    @property
+    def count(self) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Branch(Loop):
+    """Takes one step if its test holds. It only skips work whose results would not be used."""
+
+    @property
+    def count(self) -> int:
+        return 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -434,7 +473,7 @@ class Program:
         """The run-time sizes, in order of appearance."""
         nodes = [*self.inputs, *(node for step in self.all_steps for node in writes(step))]
         sizes = [size for node in nodes for size in node.shape]
-        sizes += (s.time.extent for s in self.all_steps if isinstance(s, Loop) and s.time)
+        sizes += (step.count for step in self.all_steps if isinstance(step, Scan))
         for part in (x for step in self.all_steps for e in expressions(step) for x in e.parts):
             sizes += scalar.indices_in(part)
         found = (atom for size in sizes for atom in ix.atoms(size))

@@ -13,7 +13,7 @@ import numpy as np
 
 from tecgen.ir import index as ix, scalar
 from tecgen.ir.dtypes import is_integer, widest
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Scan
 from tecgen.ir.index import Symbol, Var
 from tecgen.ir.scalar import Apply, Const, Guard, Load, Pick, Position, Reduce, Reducer, Scalar
 from tecgen.runtime.arrays import HostArray
@@ -43,7 +43,7 @@ def _outputs(
         operands = [scope.tabulate(operand) for operand in step.operands]
         shapes = [tuple(map(scope.index, form.shape)) for form in step.forms]
         if isinstance(step, Loop):
-            times = range(scope.index(step.time.extent) if step.time else sys.maxsize)
+            times = range(sys.maxsize if step.count is None else scope.index(step.count))
             results = _repeat(step, operands, shapes, times, sizes)
         else:
             results = _run(step, operands, shapes)
@@ -61,7 +61,7 @@ def _repeat(
     carries, scanned, shared = loop.split(operands)
     pairs = zip(shapes[loop.carried :], loop.forms[loop.carried :], strict=True)
     stacks = [np.zeros(shape, form.dtype) for shape, form in pairs]
-    for t in reversed(times) if loop.reverse else times:
+    for t in reversed(times) if isinstance(loop, Scan) and loop.reverse else times:
         if loop.tests and not carries[0].any():
             break
         given = (*carries, *(x[t, ...] for x in scanned), *shared)

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tecgen.ir import graph, origins, scalar
-from tecgen.ir.graph import LOOP, Compute, Form, Independent, Input, Loop, Node, Program, Step
-from tecgen.ir.index import Var
+from tecgen.ir.graph import (
+    LOOP,
+    Branch,
+    Compute,
+    Form,
+    Independent,
+    Input,
+    Loop,
+    Node,
+    Program,
+    Scan,
+    Step,
+    While,
+)
+from tecgen.ir.index import Index, Var
 from tecgen.ir.updates import ON_AXIS
 
 # Whether an expression counts as depending on some tensors.
@@ -157,34 +171,50 @@ class Body:
         carried, scanned, shared = loop.split(operands)
         return [*map(self.carry, carried), *map(self.slice, scanned), *shared]
 
-    def results(
+    def scan(
         self,
         outputs: Sequence[Node],
-        time: Var | None,
+        count: Index,
         stacked: Sequence[int] | None = None,
-        **options: Any,
+        **facts: Any,
     ) -> tuple[Node, ...]:
         """``outputs`` are the next carries, and then the slices to stack."""
-        given, count = self._carried | self._scanned, len(self._carried)
-        stacked = (0,) * (len(outputs) - count) if stacked is None else tuple(stacked)
-        if options.get("tests") and time:
-            steps = made_since(self.since, outputs)
-        else:
-            steps = steps_from(given, outputs)
-        body, shared = closed([*given], outputs, steps)
-        shapes = [node.shape for node in self._carried]
-        for node, axis in zip(outputs[count:], stacked, strict=True):
-            assert time
-            shapes.append((*node.shape[:axis], time.extent, *node.shape[axis:]))
-        forms = tuple(Form(s, x.dtype, len(s)) for s, x in zip(shapes, outputs, strict=True))
-        operands = tuple(map(graph.view, (*given.values(), *shared)))
-        time = time and Var(time.extent)
-        counts = count, len(self._scanned), stacked
-        return Loop(LOOP, {}, operands, (), forms, body, time, *counts, **options).results
+        fields = self._fields(Scan, outputs, count, stacked)
+        return Scan(LOOP, {}, **fields, time=Var(count), **facts).results
+
+    def while_(self, outputs: Sequence[Node], **facts: Any) -> tuple[Node, ...]:
+        return While(LOOP, {}, **self._fields(While, outputs), **facts).results
+
+    def branch(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
+        return Branch(LOOP, {}, **self._fields(Branch, outputs)).results
 
     def results_like(
         self, loop: Loop, outputs: Sequence[Node], stacked: Sequence[int] | None = None
     ) -> tuple[Node, ...]:
-        names = "tests", "reverse", "most_steps", "is_a_block", "is_unordered", "tests_lead"
-        options = {name: getattr(loop, name) for name in names}
-        return self.results(outputs, loop.time, stacked, **options)
+        own = replace(loop, time=Var(loop.count)) if isinstance(loop, Scan) else loop
+        return replace(own, **self._fields(type(loop), outputs, loop.count, stacked)).results
+
+    def _fields(
+        self,
+        kind: type[Loop],
+        outputs: Sequence[Node],
+        count: Index | None = None,
+        stacked: Sequence[int] | None = None,
+    ) -> dict[str, Any]:
+        given, carried = self._carried | self._scanned, len(self._carried)
+        stacked = (0,) * (len(outputs) - carried) if stacked is None else tuple(stacked)
+        steps = made_since(self.since, outputs) if kind is Branch else steps_from(given, outputs)
+        body, shared = closed([*given], outputs, steps)
+        shapes = [node.shape for node in self._carried]
+        for node, axis in zip(outputs[carried:], stacked, strict=True):
+            assert count is not None
+            shapes.append((*node.shape[:axis], count, *node.shape[axis:]))
+        return {
+            "operands": tuple(map(graph.view, (*given.values(), *shared))),
+            "cores": (),
+            "forms": tuple(Form(s, x.dtype, len(s)) for s, x in zip(shapes, outputs, strict=True)),
+            "body": body,
+            "carried": carried,
+            "scanned": len(self._scanned),
+            "stacked": stacked,
+        }

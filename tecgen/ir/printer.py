@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
 
 from tecgen.ir import functions as fn, index as ix, scalar
 from tecgen.ir.dtypes import DType
-from tecgen.ir.graph import Compute, Loop, Node, Program, Region, Step, reads, writes
+from tecgen.ir.graph import Compute, Loop, Node, Program, Region, Scan, Step, While, reads, writes
 from tecgen.ir.index import Index, Shape, Symbol, Var
 from tecgen.ir.scalar import (
     Apply,
@@ -88,7 +87,7 @@ def _step_lines(
     operands = [f"_{number}" for number in range(len(step.operands))]
     arguments = operands + [f"{name}={value!r}" for name, value in step.options.items()]
     if isinstance(step, Loop):
-        arguments += loop_settings(step, ix.show)
+        arguments += _loop_settings(step)
     results = (f"{names[node]}: {show_type(node.shape, node.dtype)}" for node in step.results)
     lines = [f"{', '.join(results)} = {step.name}({', '.join(arguments)})"]
     for name, operand in zip(operands, step.operands, strict=True):
@@ -98,12 +97,14 @@ def _step_lines(
     return lines
 
 
-def loop_settings(loop: Loop, show_size: Callable[[Index], str]) -> list[str]:
-    settings = {
-        "steps": loop.time and show_size(loop.time.extent),
-        **{name: getattr(loop, name) for name in ("carried", "scanned", "stacked", "reverse")},
-    }
-    settings |= {"most_steps": loop.most_steps, "unordered": loop.is_unordered}
+def _loop_settings(loop: Loop) -> list[str]:
+    settings: dict[str, object] = {"steps": isinstance(loop, Scan) and ix.show(loop.count)}
+    settings |= {"carried": loop.carried, "scanned": loop.scanned, "stacked": loop.stacked}
+    if isinstance(loop, Scan):
+        settings |= {"reverse": loop.reverse}
+    elif isinstance(loop, While):
+        settings |= {"most_steps": loop.most_steps, "unordered": loop.is_unordered}
+    settings |= {"mapped": loop.mapped and ix.show(loop.mapped)}
     return [f"{name}={value}" for name, value in settings.items() if value]
 
 

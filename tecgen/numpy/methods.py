@@ -124,7 +124,7 @@ class _OfTensor:
             key = indexing.stepped(key[0], self.extents[0]), *key[1:]
         if all(map(is_basic, key)):
             conversion.require_storable(value, self.dtype)
-            assign(self, key, lambda shape: conversion.assignable(value, shape, self.dtype))
+            assign(self, key, value, conversion.assignable)
         else:
             indexing.setitem(require_array(self), key, value)
 

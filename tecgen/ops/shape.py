@@ -84,7 +84,7 @@ def concatenate(arrays: Sequence[AnyArray], axis: Any = 0) -> AnyArray:
         joined, start = Tensor(constants.filled(shape, 0, dtype)), 0
         for x in arrays:
             place = slice(start, start := start + x.extents[along])
-            assign(joined, (*[slice(None)] * along, place), lambda _, x=x: x.astype(dtype))  # type: ignore[misc]
+            assign(joined, (*[slice(None)] * along, place), x, lambda x, *_: x.astype(dtype))
         return joined
     return compute(shape, lambda *at: element(arrays, at, at[along]))
 

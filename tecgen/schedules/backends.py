@@ -12,6 +12,7 @@ from tecgen.schedules.chains import Chain
 from tecgen.schedules.rule import Rule
 from tecgen.schedules.stage import Stage
 from tecgen.schedules.stepwise import StageByStage, Turns
+from tecgen.transforms.items.analysis import Abilities
 
 # The items in a group of a chain, at the widest default.
 _WIDEST_GROUP = 16
@@ -46,20 +47,24 @@ def fits_in_lanes(target: Target, step: Primitive) -> bool:
     return any(rule.matches(step, target) for rule in rules_for(step, target)[:-1])
 
 
-def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator[Step | Chain]:
+def abilities_of(target: Target) -> Abilities:
     fits = functools.partial(fits_in_lanes, target)
+    if not isinstance(target, GpuTarget):
+        return Abilities(fits, fits, has_caches=target.kind == "cpu")
+    from tecgen.schedules.cuda import footprints
+
+    # Only a loop gains more from staying in one kernel than a matrix from a team.
+    return Abilities(fits, lambda x: fits(x) and not footprints.needs_a_team(x), has_caches=False)
+
+
+def grouped(program: Program, steps: Sequence[Step], target: Target) -> Iterator[Step | Chain]:
+    in_chains = functools.partial(chains.grouped, program, steps, abilities_of(target))
     if isinstance(target, GpuTarget):
-        from tecgen.schedules.cuda import footprints, items
+        from tecgen.schedules.cuda import items
 
-        def joins(step: Primitive) -> bool:
-            """Only a loop gains more from staying in one kernel than a matrix from a team."""
-            return fits(step) and not footprints.needs_a_team(step)
-
-        pays, room = items.pays_in_threads, items.MAX_CHAIN_BYTES
-        return chains.grouped(program, steps, fits, pays, room, joins, items.outgrowing)
+        return in_chains(items.pays_in_threads, items.MAX_CHAIN_BYTES, items.outgrowing)
     if isinstance(target, CTarget):
         from tecgen.schedules.c import MAX_ITEM_BYTES
 
-        return chains.grouped(program, steps, fits, lambda x: len(x.steps) > 1, MAX_ITEM_BYTES)
-    room = target.l2_bytes // 2 // _WIDEST_GROUP
-    return chains.grouped(program, steps, fits, chains.pays_in_lanes, room)
+        return in_chains(lambda chain: len(chain.steps) > 1, MAX_ITEM_BYTES)
+    return in_chains(chains.pays_in_lanes, target.l2_bytes // 2 // _WIDEST_GROUP)

@@ -8,20 +8,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tecgen.ir import graph, index as ix, scalar, versions
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Step
+from tecgen.ir import graph, index as ix, versions
+from tecgen.ir.graph import Loop, Node, Primitive, Program, Step
 from tecgen.ir.index import Index
-from tecgen.ir.scalar import Guard, Load, Pick, Position
 from tecgen.ir.tables import table_of
 from tecgen.ir.updates import Update
-from tecgen.transforms.items import loops
-from tecgen.transforms.items.loops import MIN_FIXED_BATCH, Itemwise, item_axis, item_shape
+from tecgen.transforms.items import analysis
+from tecgen.transforms.items.analysis import Abilities, Itemwise, is_small
+from tecgen.transforms.items.axes import is_stacked, item_axis, item_shape
 from tecgen.transforms.items.statements import Grouping, ItemCode
 
-# Larger items fill vectors and caches by themselves, and larger products need register tiles.
-_MAX_ELEMENTS = 512
-_MAX_TERMS = 1024
-# Only a loop reads larger items, and up to this size it pays to have them in lanes.
+# Up to this size it pays to have an item in lanes, even if a loop reads each element only once.
 _MAX_MOVED = 4096
 # A row this long vectorises well where it lies.
 _LONG_ROW = 24
@@ -35,8 +32,6 @@ _MANY_STEPS, _WORK_OF_A_WRITE = 1 << 14, 8
 # The operations that a chain may be written out to. They cost time to compile.
 BUDGETS = (6000, 1500, 24000)
 
-Fits = Callable[[Primitive], bool]
-
 
 @dataclass(frozen=True)
 class Chain:
@@ -48,6 +43,7 @@ class Chain:
     steps: tuple[Step, ...]
     stored: tuple[Node, ...]  # the results that something outside the chain reads
     batch: Index | None
+    largest: int = 0  # the elements of an item's largest tensor that a loop's steps work through
 
     @cached_property
     def made(self) -> list[Node]:
@@ -67,11 +63,15 @@ class Chain:
     @cached_property
     def staged(self) -> list[Node]:
         """The results whose items are taken out of lanes whole. A loop stores its rows itself."""
-        return [x for x in self.stored if self._moves_whole(x) and not loops.is_stacked(x)]
+        return [x for x in self.stored if self._moves_whole(x) and not is_stacked(x)]
+
+    @property
+    def _most_moved(self) -> int:
+        return max(_MAX_MOVED, self.largest)
 
     def _moves_whole(self, node: Node) -> bool:
-        is_small = node.shape[:1] == (self.batch,) and _is_small(node.shape[1:], _MAX_MOVED)
-        return is_small and node not in self.left_in_memory
+        fits = node.shape[:1] == (self.batch,) and is_small(node.shape[1:], self._most_moved)
+        return fits and node not in self.left_in_memory
 
     @cached_property
     def all_steps(self) -> list[Step]:
@@ -90,7 +90,7 @@ class Chain:
     def tensors(self) -> list[Node]:
         """Those that a group keeps, apart from any with a row for each step of a loop."""
         made = (node for step in self.all_steps for node in graph.writes(step))
-        own = (x for x in made if _is_small(item_shape(x, self.batch), _MAX_MOVED))
+        own = (x for x in made if is_small(item_shape(x, self.batch), self._most_moved))
         return [*self.batched_reads, *own]
 
     def bytes_of(self, node: Node) -> int:
@@ -136,7 +136,7 @@ def _written(step: Step) -> Index:
     """Roughly how many elements of tables it writes."""
     if isinstance(step, Loop):
         return sum(map(_written, step.body.steps)) * (
-            step.time.extent if step.time else _MANY_STEPS
+            _MANY_STEPS if step.count is None else step.count
         )
     return ix.product(step.operands[1].shape) if isinstance(step, Update) else 0
 
@@ -150,15 +150,13 @@ def item_code(chain: Chain, budget: int, grouping: Grouping | None = None) -> It
 def grouped(
     program: Program,
     steps: Sequence[Step],
-    fits: Fits,
+    abilities: Abilities,
     pays: Callable[[Chain], bool],
     max_bytes: int,
-    joins: Fits | None = None,
     keeps_apart: Callable[[Chain], Collection[Step]] = lambda _: (),
 ) -> Iterator[Step | Chain]:
     """``steps`` in an order in which they can run, with chains in place of their members.
 
-    ``joins`` takes the place of ``fits`` for a primitive that is not within a loop.
     ``keeps_apart`` gives the steps at which a chain with no loop is cut.
     """
     readers: dict[Node, set[Step | None]] = defaultdict(set)
@@ -171,9 +169,10 @@ def grouped(
     def chain_of(run: Sequence[Step], batch: Index | None) -> Chain:
         made = (node for step in run for node in graph.writes(step))
         inside: set[Step | None] = set(run)
-        return Chain(tuple(run), tuple(node for node in made if readers[node] - inside), batch)
+        stored = tuple(node for node in made if readers[node] - inside)
+        return Chain(tuple(run), stored, batch, max(ways[step].largest for step in run))
 
-    ways = _ways(steps, set(readers), fits, joins or fits)
+    ways = analysis.ways(steps, set(readers), abilities)
     for batch, members in _phases(steps, ways, readers):
         if not batch:
             yield from (chain_of([step], None) if step in ways else step for step in members)
@@ -184,8 +183,8 @@ def grouped(
                 continue
             runs = (chain_of(run, batch) for run in _runs(linked, batch, max_bytes))
             for run in (piece for x in runs for piece in _cut(x.steps, keeps_apart(x))):
-                chain, is_small = chain_of(run, batch), all(_own_batch(x, ()) for x in run)
-                yield from [chain] if is_small and pays(chain) else run
+                chain, are_small = chain_of(run, batch), all(map(analysis.outside_loops, run))
+                yield from [chain] if are_small and pays(chain) else run
 
 
 def pays_in_lanes(chain: Chain) -> bool:
@@ -229,25 +228,6 @@ def _linked(steps: Sequence[Step]) -> Iterator[list[Step]]:
     for step in steps:
         sets[leader(step)].append(step)
     return filter(None, sets.values())
-
-
-def _ways(steps: Sequence[Step], used: set[Node], fits: Fits, joins: Fits) -> dict[Step, Itemwise]:
-    """For each step that works item by item, how."""
-    found = {x: loops.analysed(x, used, fits) for x in steps if isinstance(x, Loop)}
-    ways: dict[Step, Itemwise] = {x: way for x, way in found.items() if isinstance(way, Itemwise)}
-    times = loops.long_times([*ways])
-    tables = {
-        loop.results[n] for loop in ways if isinstance(loop, Loop) for n in versions.tables(loop)
-    }
-    for step in steps:
-        may_join = not isinstance(step, Loop) and (isinstance(step, Compute) or joins(step))
-        if isinstance(step, Update) and graph.original(step.operands[0]) in tables:
-            tables.update(step.results)
-        if batch := may_join and _own_batch(step, times, tables):
-            loads = (x for node in graph.expressions(step) for x in node.loads)
-            shared = (x.tensor for x in loads if not _is_own(x, step, batch))
-            ways[step] = Itemwise(batch, frozenset(shared))
-    return ways
 
 
 def _phases(
@@ -303,58 +283,4 @@ def _cut(steps: Sequence[Step], apart: Collection[Step]) -> Iterator[list[Step]]
 
 
 def _needs_loops(step: Step) -> bool:
-    return isinstance(step, Primitive) or not _is_small(step.shape[1:], _MAX_LOOSE)
-
-
-def _own_batch(step: Step, times: Collection[Index], tables: Collection[Node] = ()) -> Index:
-    """The length of the first axis if ``step`` treats it item by item, and otherwise 0.
-
-    It may read ``tables`` of any size, which loops have made in lanes.
-    """
-    if isinstance(step, Compute):
-        parts = [step] if step.axes else []
-    else:
-        operands = step.operands[step.results[0] in tables :]
-        parts = [x for x in operands if x.axes] if step.batch_shape(0) else []
-    if not parts or not all(_is_item_by_item(part, times, tables) for part in parts):
-        return 0
-    batch = parts[0].shape[0]
-    is_long = not isinstance(batch, int) or batch >= MIN_FIXED_BATCH
-    results = (x for x in graph.writes(step) if x not in tables)
-    has_small_results = all(_is_small(x.shape[1:], times=times) for x in results)
-    return batch if is_long and has_small_results else 0
-
-
-def _is_item_by_item(node: Compute, times: Collection[Index], tables: Collection[Node]) -> bool:
-    item = node.axes[0]
-    if any(isinstance(n, Position | Guard) and item in n.free for n in node.parts):
-        return False
-    sums = ([*node.shape[1:], *(axis.extent for axis in r.axes)] for r in node.reductions)
-    if not all(_is_small(extents, _MAX_TERMS, times) for extents in sums):
-        return False
-    picked = {x for part in node.parts if isinstance(part, Pick) for x in scalar.loads(part.source)}
-    for load in node.loads:
-        axis = item_axis(load.tensor, item.extent)
-        if axis is None or (load in picked and item not in load.free):
-            if item in load.free:
-                return False
-        elif not _is_own(load, node, item.extent) or not (
-            load.tensor in tables or _is_small(item_shape(load.tensor, item.extent), times=times)
-        ):
-            return False
-    return _is_small(node.shape[1:], times=times)
-
-
-def _is_own(load: Load, step: Step, batch: Index) -> bool:
-    """Whether it reads the item that ``step`` is working on, and no other."""
-    if (axis := item_axis(load.tensor, batch)) is None:
-        return False
-    index, others = load.indices[axis], (*load.indices[:axis], *load.indices[axis + 1 :])
-    is_item = any(node.axes[:1] == (index,) for node in graph.expressions(step))
-    return is_item and index not in ix.variables(*others)
-
-
-def _is_small(
-    shape: Sequence[Index], limit: int = _MAX_ELEMENTS, times: Collection[Index] = ()
-) -> bool:
-    return 0 < loops.size_of(shape, times) <= limit
+    return isinstance(step, Primitive) or not is_small(step.shape[1:], _MAX_LOOSE)

@@ -16,7 +16,7 @@ from tecgen.schedules.records import Setting, warn_skipped
 from tecgen.schedules.rule import Knobs, Rule
 from tecgen.schedules.stage import Stage
 from tecgen.schedules.stepwise import Turns
-from tecgen.transforms.items import loops
+from tecgen.transforms.items import analysis
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,8 @@ def _choices(
         subject: backends.Schedulable = Stage(step) if isinstance(step, Compute) else step
         if isinstance(step, Loop):
             used = {*program.outputs, *(node for other in steps for node in graph.reads(other))}
-            obstacle = loops.analysed(step, used, functools.partial(backends.fits_in_lanes, target))
-            assert isinstance(obstacle, loops.Obstacle)
+            obstacle = analysis.analysed(step, used, backends.abilities_of(target))
+            assert isinstance(obstacle, analysis.Obstacle)
             subject = Turns(step, obstacle, depth, functools.partial(_choices, target, logs))
         rule = next(r for r in backends.rules_for(subject, target) if r.matches(subject, target))
         defaults = {name: values[0] for name, values in rule.knobs(subject, target).items()}

@@ -1,6 +1,7 @@
 """How a tuning log names a step and a machine.
 
-Users keep their logs, so a change to these texts loses them their tuning.
+Users keep their logs, so these texts are a stored format, and follow no other text of the IR. To
+change one, raise ``KEY_VERSION``, and let ``spellings`` give the earlier versions' texts too.
 """
 
 import hashlib
@@ -9,14 +10,15 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tecgen.codegen.target import Target
-from tecgen.ir import graph, index as ix, printer, scalar
+from tecgen.ir import graph, index as ix, scalar
 from tecgen.ir.functions import CORRECTED
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Region, Step
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Region, Scan, Step, While
 from tecgen.ir.index import Index, Symbol
 from tecgen.ir.scalar import Apply, Const, Guard, Load, Pick, Position, Reduce, Scalar, Zero
 from tecgen.schedules.chains import Chain
 from tecgen.schedules.stage import Stage
 
+KEY_VERSION = 1
 _MAX_SPELLINGS = 16
 
 
@@ -116,8 +118,7 @@ class _Description:
 
     def add_step(self, step: Step) -> None:
         if isinstance(step, Loop | Region):
-            settings = printer.loop_settings(step, self._index) if isinstance(step, Loop) else []
-            self.add(step.name, *settings)
+            self.add(step.name, *(self._settings(step) if isinstance(step, Loop) else ()))
             self.add("given", *map(self._tensor, step.body.inputs))
             for member in step.body.steps:
                 self.add_step(member)
@@ -130,6 +131,18 @@ class _Description:
                 operands = map(self.name, node.operands)
                 self.add(self.name(node), node.dtype, *self._fields(node), *operands)
         self.add("writes", *map(self._tensor, graph.writes(step)))
+
+    def _settings(self, loop: Loop) -> list[str]:
+        settings = {
+            "steps": loop.count is not None and self._index(loop.count),
+            "carried": loop.carried,
+            "scanned": loop.scanned,
+            "stacked": loop.stacked,
+            "reverse": isinstance(loop, Scan) and loop.reverse,
+            "most_steps": isinstance(loop, While) and loop.most_steps,
+            "unordered": isinstance(loop, While) and loop.is_unordered,
+        }
+        return [f"{name}={value}" for name, value in settings.items() if value]
 
     def _fields(self, node: Scalar) -> list[object]:
         if isinstance(node, Const):

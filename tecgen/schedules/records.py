@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from tecgen.schedules.fingerprint import Fingerprint
+from tecgen.schedules.fingerprint import KEY_VERSION, Fingerprint
 
 # Add fields freely, because readers ignore those they do not know. If a field must change its
 # meaning, raise this number and go on reading the lower ones.
@@ -50,6 +50,8 @@ class Record(NamedTuple):
 
 def read_schedules(path: Path) -> list[Record]:
     def parse(fields: Fields, line: int) -> Record:
+        if "key" in fields and not 1 <= (key := field(fields, "key", int)) <= KEY_VERSION:
+            raise ValueError(f"its step has key {key}, and this tecgen knows up to {KEY_VERSION}")
         sizes = tuple(field(fields, "sizes", list))
         if not all(type(size) is int and size >= 0 for size in sizes):
             raise ValueError('"sizes" must hold whole numbers')

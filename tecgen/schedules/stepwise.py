@@ -9,11 +9,11 @@ from tecgen.codegen.stages import Scheduled, Stages
 from tecgen.codegen.target import Target
 from tecgen.ir import graph, index as ix, scalar, versions
 from tecgen.ir.dtypes import INT64
-from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Step
+from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Scan, Step
 from tecgen.ir.index import Index, Symbol, Var
 from tecgen.ir.scalar import Reducer
 from tecgen.schedules.rule import KnobOptions, Knobs, Rule
-from tecgen.transforms.items.loops import Obstacle
+from tecgen.transforms.items.analysis import Obstacle
 
 # Chooses for the steps that it is given of a program, at a depth of loops.
 StepChooser = Callable[[Program, Sequence[Step], int], Sequence[Any]]
@@ -28,10 +28,7 @@ class Turns:
 
     def __init__(self, loop: Loop, obstacle: Obstacle, depth: int, choose: StepChooser) -> None:
         self.loop, self.obstacle, self.counter = loop, obstacle, Symbol(f"#step{depth}", 1)
-        self.count = loop.time and loop.time.extent
-        self._time: Index = self.counter
-        if loop.reverse and self.count is not None:
-            self._time = self.count - 1 - self.counter
+        self._time = loop.moment(self.counter) if isinstance(loop, Scan) else self.counter
         self.overlays: list[tuple[Node, Node, Index]] = []
         self.kept: list[Node] = [*loop.results]
         self._halves = {n: self._doubled(loop.results[n]) for n in _rewritten(loop)}
@@ -81,8 +78,8 @@ class Turns:
 
     def _leaving(self) -> list[Compute]:
         def last(halves: Node) -> Compute:
-            assert self.count is not None
-            half = self.count % 2
+            assert self.loop.count is not None
+            half = self.loop.count % 2
             return graph.compute(halves.shape[1:], lambda *at: scalar.load(halves, (half, *at)))
 
         return [self._lying_in(last(x), self.loop.results[n]) for n, x in self._halves.items()]
@@ -170,7 +167,7 @@ class StageByStage(Rule[Turns, Stages]):
         module.emit_stages(stage.before)
         with (
             stage_by_stage(module, stage.loop),
-            module.repeat(stage.counter, stage.count, stage.test),
+            module.repeat(stage.counter, stage.loop.count, stage.test),
         ):
             module.emit_stages(stage.each)
         module.emit_stages(stage.after)

@@ -18,7 +18,7 @@ from tecgen.codegen.memory import Array, declare, flat_buffer
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL
-from tecgen.ir.graph import Loop, Program
+from tecgen.ir.graph import Branch, Loop, Program
 from tecgen.ir.index import Index
 from tecgen.runtime.interrupts import MAX_SIGHTINGS, Sighting, WatchField
 from tecgen.transforms.items.statements import Repeat, Statement
@@ -75,7 +75,7 @@ def unless_interrupted(module: Any) -> AbstractContextManager[None]:
 @contextmanager
 def stage_by_stage(module: Any, loop: Loop) -> Iterator[None]:
     """Around a loop that the entry function runs."""
-    if loop.is_branch or not can_be_interrupted(module):
+    if isinstance(loop, Branch) or not can_be_interrupted(module):
         yield
         return
     f, number = module.main, _number_of(loop, module)
@@ -96,13 +96,15 @@ def _loops(statements: Sequence[Statement]) -> Iterator[Repeat]:
     for statement in statements:
         if isinstance(statement, Repeat):
             yield from _loops(statement.body)
-            yield from [] if statement.source.is_branch else [statement]
+            yield from [] if isinstance(statement.source, Branch) else [statement]
 
 
 def _outermost(statements: Sequence[Statement]) -> Iterator[Repeat]:
     for statement in statements:
         if isinstance(statement, Repeat):
-            yield from _outermost(statement.body) if statement.source.is_branch else [statement]
+            yield from (
+                _outermost(statement.body) if isinstance(statement.source, Branch) else [statement]
+            )
 
 
 def _has_one_test_for_an_item(loop: Repeat) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecgen.ir import functions as fn, graph, index as ix, scalar
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Step
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Scan, Step
 from tecgen.ir.index import Index
 from tecgen.ir.interpreter import interpret
 from tecgen.ir.scalar import Reduce, Scalar
@@ -179,9 +179,7 @@ def _affordable(traced: Program, lowered: Program) -> tuple[Program, Sample] | N
         return traced, {}
     # Lowering makes a size a run-time one only if its items are independent but for reductions.
     reduced = {a.extent for node in _expressions(lowered) for r in node.reductions for a in r.axes}
-    reduced |= {
-        step.time.extent for step in lowered.all_steps if isinstance(step, Loop) and step.time
-    }
+    reduced |= {step.count for step in lowered.all_steps if isinstance(step, Scan)}
     declared = {size for node in lowered.inputs for size in node.shape}
     batches = ({*lowered.symbols} & declared) - {*traced.symbols} - reduced
     for count in _SAMPLE_SIZES:
@@ -204,7 +202,7 @@ def _terms(program: Program) -> Index:
         own = sum(ix.product(node.shape) * within(node.body) for node in graph.expressions(step))
         if isinstance(step, Loop):
             each = _terms(step.body) + _TERMS_IN_A_CALL * len(step.body.steps)
-            return own + each * (step.time.extent if step.time else _USUAL_STEPS)
+            return own + each * (_USUAL_STEPS if step.count is None else step.count)
         is_stage = isinstance(step, Compute)
         return own if is_stage else own + _TERMS_IN_A_CALL * ix.product(step.batch_shape(0))  # type: ignore[union-attr]
 

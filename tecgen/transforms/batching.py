@@ -6,7 +6,17 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tecgen.ir import graph, index as ix, loops, origins, scalar
-from tecgen.ir.graph import Compute, Independent, Loop, Node, Primitive, Program, Region, Step
+from tecgen.ir.graph import (
+    Compute,
+    Independent,
+    Loop,
+    Node,
+    Primitive,
+    Program,
+    Region,
+    Step,
+    While,
+)
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Load, Scalar
 
@@ -79,7 +89,7 @@ class Batching:
         body = loops.Body()
         own = (body.slice(self[x]) if self.is_mapped(x) else self[x] for x in operands)
         results = replace(step, operands=tuple(map(graph.view, own))).results
-        return body.results(results, Var(self._size))
+        return body.scan(results, self._size)
 
     def _loop(self, loop: Loop, operands: Sequence[Node], flags: Sequence[bool]) -> Sequence[Node]:
         flags, _ = loops.spread(loop, flags)
@@ -95,9 +105,10 @@ class Batching:
             return self._loop(loop, operands, [f or n in gained for n, f in enumerate(flags)])
         outputs = [inner.whole(x) if f else inner[x] for x, f in zip(carries, flags, strict=False)]
         stacked = [n + inner.is_mapped(x) for n, x in zip(loop.stacked, slices, strict=True)]
-        leads = loop.tests_lead and (not loop.tests or flags[0] or not operands[0].shape)
+        if isinstance(loop, While) and operands[0].shape and not flags[0]:
+            loop = replace(loop, tests_lead=False)
         made = [*outputs, *map(inner.__getitem__, slices)]
-        return body.results_like(replace(loop, tests_lead=leads), made, stacked)
+        return body.results_like(replace(loop, mapped=self._size), made, stacked)
 
     def _is_worth_repeating(self, node: Node) -> bool:
         size = ix.product(node.shape)

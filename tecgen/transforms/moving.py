@@ -180,7 +180,7 @@ class Fixer:
         more, following = going & (k + 1 < stop), where(going, k + 1, k)
         outputs = graph.filled((), more), graph.filled((), following), new
         most = most if isinstance(most := _most(length), int) else None
-        return body.results(outputs, None, tests=True, most_steps=most, **facts)[-1]
+        return body.while_(outputs, most_steps=most, **facts)[-1]
 
     def updated(self, to: Destination, grid: Sequence[Var], value: Scalar, **how: Any) -> Node:
         """``updates.updated``, where any size may move."""

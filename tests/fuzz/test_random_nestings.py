@@ -10,7 +10,7 @@ from random_nestings import Plain, Scope, drawn, slope
 from support import SEED, random
 
 import tecgen as tg
-from tecgen.transforms.items import loops
+from tecgen.transforms.items import analysis
 
 COUNT = max(round(6 * float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))), 1)
 ITEMS = 11  # a whole group of lanes, and part of one
@@ -22,7 +22,8 @@ class Case:
         self.nesting = drawn(rng, rng.choice([1, 2, 2, 3]))
         self.is_mapped = rng.random() < 0.8
         if is_stepwise := rng.random() < 0.2:
-            monkeypatch.setattr(loops, "_MAX_BYTES", 0)
+            monkeypatch.setattr(analysis, "_MAX_BYTES", 0)
+            monkeypatch.setattr(analysis, "_MAX_BYTES_IN_CACHES", 0)
         print(self.nesting, f"mapped={self.is_mapped} stepwise={is_stepwise}")
         self.keys = np.arange(ITEMS if self.is_mapped else 1) + rng.randrange(12)
         self.point = [random((len(self.keys), 3), seed=number), random((3, 3), seed=number) / 2]

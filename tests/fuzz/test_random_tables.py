@@ -11,7 +11,7 @@ from random_tables import drawn
 from support import SEED, random
 
 import tecgen as tg
-from tecgen.transforms.items import loops
+from tecgen.transforms.items import analysis
 
 COUNT = max(round(4 * float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))), 1)
 
@@ -22,7 +22,8 @@ def test_writes_agree_with_python(mode, number, monkeypatch):
     rng = stdlib_random.Random(f"{SEED} {mode} {number}")
     items, n = rng.choice([1, 11, 11]), rng.choice([6, 20, 33, 300])
     if is_stepwise := rng.random() < 0.25:
-        monkeypatch.setattr(loops, "_MAX_BYTES", -1)
+        monkeypatch.setattr(analysis, "_MAX_BYTES", -1)
+        monkeypatch.setattr(analysis, "_MAX_BYTES_IN_CACHES", -1)
     source = drawn(rng, 30 if mode == "reverse" or is_stepwise else 50)
     exec(source, scope := {"np": np})
     is_mapped_last = rng.random() < 0.5

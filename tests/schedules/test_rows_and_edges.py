@@ -13,7 +13,7 @@ from tecgen.compiler.plan import Plan
 from tecgen.frontend.calls.function import trace_specs
 from tecgen.ir import index as ix, scalar
 from tecgen.runtime import arrays, host
-from tecgen.schedules.interior import interior_of
+from tecgen.transforms.interior import interior_of
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +111,7 @@ def stencil(mode):
 @pytest.mark.parametrize("mode", READERS)
 def test_the_interior_has_plain_indices_along_its_rows(mode):
     (stage,) = trace_specs(stencil(mode), [tg.Spec(("h", "w"), "float32")]).program.steps
-    body, edges = interior_of(stage.body, stage.axes)
+    (body,), edges = interior_of([stage.body], stage.axes)
     assert edges[stage.axes[1]] == (2, 1)
     assert not any(x.guarded or not ix.is_affine(x.indices[1]) for x in scalar.loads(body))
 

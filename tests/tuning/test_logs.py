@@ -86,6 +86,7 @@ def test_other_forms_of_a_file_read_as_the_clean_one_and_take_appends(logs, text
         ("[" * 100_000 + "\n", "not JSON"),
         ("[1, 2]\n", '"format" is missing'),
         (line(format=2), "format 2"),
+        (line(key=2), "key 2"),
         (line(kind="recipe"), '"kind" must be'),
         (line(sizes=["1000"]), "whole numbers"),
         (line(True), '"grain" must be of type int'),

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Point
@@ -22,11 +23,12 @@ from tecgen.codegen.updates import write
 from tecgen.codegen.values import Value
 from tecgen.ir import functions as fn, graph, index as ix, scalar
 from tecgen.ir.dtypes import BOOL
-from tecgen.ir.graph import Node, Primitive
+from tecgen.ir.graph import Branch, Node, Primitive
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
 from tecgen.ir.updates import Update
+from tecgen.transforms.interior import Interior, interior_of
 from tecgen.transforms.items.folding import masked_product
 from tecgen.transforms.items.statements import (
     ItemCode,
@@ -57,6 +59,14 @@ def _is_long(extent: Index) -> bool:
 def _runs_along(term: Scalar, axis: Var) -> bool:
     """Whether no load steps from row to row along it."""
     return all(axis not in ix.variables(*load.indices[:-1]) for load in scalar.loads(term))
+
+
+def _along_rows(nest: Nest) -> list[Scalar]:
+    """Its values, if they can be stored in vectors along its last axis."""
+    last = nest.axes[-1]
+    is_along = all(store.indices[-1:] == (last,) for store in nest.stores)
+    is_along = is_along and all(_runs_along(total.source, last) for total in nest.sums)
+    return [store.value for store in nest.stores if is_along]
 
 
 class ItemBuilder(StageBuilder):
@@ -201,11 +211,11 @@ class GroupWriter:
             if node.operands and node.free <= at.keys():
                 self._value(node, at)
 
-    def _points(self, axes: Sequence[Var], values: Sequence[Scalar]) -> Iterator[Shape]:
+    def _points(self, extents: Sequence[Index], values: Sequence[Scalar]) -> Iterator[Shape]:
         """A grid, in vectors along its last axis if there are lanes for these ``values``."""
-        k, spans = self._k, [Span.whole(axis.extent) for axis in axes]
+        k, spans = self._k, [*map(Span.whole, extents)]
         width = min((k.target.lanes(value.dtype) for value in values), default=1)
-        if not self._has_spare_lanes or width == 1 or not _is_long(axes[-1].extent):
+        if not self._has_spare_lanes or width == 1 or not _is_long(extents[-1]):
             yield from k.grid(spans)
             return
         for outer in k.grid(spans[:-1]):
@@ -215,13 +225,37 @@ class GroupWriter:
         if not nest.axes:
             self._at_point(nest, at)
             return
-        self._hoist([store.value for store in nest.stores], at)
-        last, stores = nest.axes[-1], nest.stores
-        is_along = all(store.indices[-1:] == (last,) for store in stores)
-        is_along = is_along and all(_runs_along(total.source, last) for total in nest.sums)
-        for indices in self._points(nest.axes, [x.value for x in stores] if is_along else ()):
-            with self._scope():
-                self._at_point(nest, {**at, **dict(zip(nest.axes, indices, strict=True))})
+        values, last = [store.value for store in nest.stores], nest.axes[-1]
+        self._hoist(values, at)
+        is_long = isinstance(last.extent, int) and _is_long(last.extent)
+        may_split = is_long and not nest.sums and self._k.target.kind == "cpu"
+        if interior := interior_of(values, nest.axes) if may_split else None:
+            self._in_parts(nest, interior, at)
+            return
+        for indices in self._points([axis.extent for axis in nest.axes], _along_rows(nest)):
+            self._at_indices(nest, at, indices)
+
+    def _in_parts(self, nest: Nest, interior: Interior, at: Point) -> None:
+        """Only the edges of a stencil test their indices."""
+        k, (*axes, last) = self._k, nest.axes
+        front, back = interior.edges[last]
+        pairs = zip(nest.stores, interior.bodies, strict=True)
+        plain = replace(nest, stores=[store._replace(value=x) for store, x in pairs])
+        for outer in k.grid([Span.whole(axis.extent) for axis in axes]):
+            is_inside, length = k.constant(True, BOOL), last.extent - front - back
+            for axis, i in zip(axes, outer, strict=True):
+                before, after = interior.edges.get(axis, (0, 0))
+                is_inside &= k.at_least(i, before) & k.at_least(axis.extent - 1 - after, i)
+            with k.when(is_inside):
+                for (i,) in self._points([length], _along_rows(plain)):
+                    self._at_indices(plain, at, (*outer, front + i))
+            done = is_inside.select(k.number(length), 0)
+            for i in map(k.number, k.loop(k.as_index(k.number(last.extent) - done))):
+                self._at_indices(nest, at, (*outer, k.as_index((i < front).select(i, i + done))))
+
+    def _at_indices(self, nest: Nest, at: Point, indices: Shape) -> None:
+        with self._scope():
+            self._at_point(nest, {**at, **dict(zip(nest.axes, indices, strict=True))})
 
     def _write(self, update: Write, at: Point) -> None:
         k, target = self._k, self._k.array(update.tensor)
@@ -230,7 +264,7 @@ class GroupWriter:
         moving = [x for x in places if update.axes and update.axes[-1] in x.free]
         is_along = len(moving) == 1 and moving[0] is places[-1] and isinstance(moving[0], Position)
         is_along = is_along and ix.stride(moving[0].index, update.axes[-1]) == 1  # type: ignore[attr-defined]
-        for indices in self._points(update.axes, [value] if is_along else ()):
+        for indices in self._points([x.extent for x in update.axes], [value] if is_along else ()):
             point = {**at, **dict(zip(update.axes, indices, strict=True))}
             with self._scope():
                 value_of = functools.partial(self._value, at=point)
@@ -369,7 +403,7 @@ class GroupWriter:
                 step(turn)
             return
         going = k.variable(holds())
-        with k.when(going.value) if loop.count == 1 else k.repeat(going):
+        with k.when(going.value) if isinstance(loop.source, Branch) else k.repeat(going):
             step(k.as_index(time.value))
             time.value = time.value + 1
             going.value = holds()

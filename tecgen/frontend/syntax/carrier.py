@@ -8,7 +8,7 @@ from tecgen.frontend.tracing.branches import first_version, skipping
 from tecgen.ir import graph, loops, scalar, versions
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.graph import Node
-from tecgen.ir.index import Index, Var
+from tecgen.ir.index import Index
 
 
 def flag(value: bool) -> Node:
@@ -46,13 +46,13 @@ class Carrier(loops.Body):
 
     def scanned(self, count: Index) -> Mapping[Node, Node]:
         """The results by their carries. In a branch that no item takes, it is skipped."""
-        results, now = self.results([*self.following, *self._rows], Var(count)), context.current()
+        results, now = self.scan([*self.following, *self._rows], count), context.current()
         if now.active and now.active is not now.active_at_start:
             results = (*skipping(now.active, self.since, results),)
         return dict(zip([*self._carried, *self._rows], results, strict=True))
 
     def repeated(self, most_steps: int | None) -> Mapping[Node, Node]:
-        results = self.results(self.following, None, tests=True, most_steps=most_steps)
+        results = self.while_(self.following, most_steps=most_steps)
         return dict(zip(self._carried, results, strict=True))
 
     def for_the_active(

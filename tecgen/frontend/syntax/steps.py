@@ -28,7 +28,7 @@ from tecgen.frontend.tracing.captures import MISSING
 from tecgen.frontend.tracing.carries import Faults
 from tecgen.ir import graph, index as ix, loops, scalar
 from tecgen.ir.dtypes import INT64
-from tecgen.ir.graph import Loop, Node, Program
+from tecgen.ir.graph import Loop, Node, Program, While
 from tecgen.transforms.lowering.loops import prune
 
 _MAX_PASSES = 24
@@ -230,8 +230,9 @@ def _is_surely_set(result: Node) -> bool:
 def _steps_in(program: Program) -> float:
     """Of all its loops. One with no known end is taken to go through the bits of an integer."""
     total = 0.0
-    for loop in (step for step in program.steps if isinstance(step, Loop)):
-        count = ix.estimate(loop.time.extent) if loop.time else loop.most_steps or 64
+    for loop in program.loops:
+        most = isinstance(loop, While) and loop.most_steps
+        count = most or 64 if loop.count is None else ix.estimate(loop.count)
         total += count * max(1, _steps_in(loop.body))
     return total
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tecgen.ir import graph, index as ix, scalar
 from tecgen.ir.dtypes import DType, as_dtype
-from tecgen.ir.graph import Compute, Independent, Input, Loop, Node, Program
+from tecgen.ir.graph import Compute, Independent, Input, Node, Program, While
 from tecgen.ir.index import Index, Var
 from tecgen.runtime import arrays
 from tecgen.runtime.arrays import HostArray
@@ -81,7 +81,7 @@ def value_of(node: Node, is_needed: bool = False) -> HostArray | None:
         return None
     if not is_needed and any(x in _deferred for s in program.steps for x in graph.writes(s)):
         return None
-    if not is_needed and any(isinstance(x, Loop) and x.time is None for x in program.all_steps):
+    if not is_needed and any(isinstance(x, While) for x in program.all_steps):
         return None
     return None if program.symbols else interpret(program, [])[0]
 

@@ -323,6 +323,9 @@ class Place:
             self._kept = self.version, node
         return self._kept[1]
 
+    def is_at(self, other: Place) -> bool:
+        return self.storage is other.storage and self.window == other.window
+
     def through(self, window: Window) -> Place:
         return Place(self.storage, self.window.then(window) if self.window else window)
 

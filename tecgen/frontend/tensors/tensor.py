@@ -49,7 +49,7 @@ from tecgen.ir.dtypes import (
     is_integer,
 )
 from tecgen.ir.graph import Input, Node, compute, filled, position
-from tecgen.ir.index import Index, Shape, Term, Var
+from tecgen.ir.index import Index, Term, Var
 from tecgen.ir.scalar import Pick, Position, Scalar, ScalarFunction
 from tecgen.runtime import arrays, devices
 from tecgen.runtime.arrays import HostArray
@@ -547,10 +547,13 @@ def is_in_order(value: Any) -> bool:
     return not arrays.is_array(value) or layouts.has_one_order(value.shape)
 
 
-def assign(x: Tensor, key: tuple[Any, ...], value: Callable[[Shape], Tensor]) -> None:
-    """``x[key] = ...`` for basic indexing. ``value`` gets the shape, and gives ``x``'s dtype."""
+def assign(x: Tensor, key: tuple[Any, ...], value: Any, fitted: Callable[..., Tensor]) -> None:
+    """``x[key] = value`` for basic indexing. ``fitted`` gives the value a shape and a dtype."""
     place = require_array(x)._place.through(views.window_of(key, x.extents))
-    place.assign(value(place.shape)._node)
+    # Python ends `x[a:b] += v` by assigning the view to itself.
+    is_itself = isinstance(value, Tensor) and value._place.is_at(place)
+    if not is_itself or not place.storage.owner.version:
+        place.assign(fitted(value, place.shape, x.dtype)._node)
 
 
 def require_array(x: Tensor) -> Tensor:

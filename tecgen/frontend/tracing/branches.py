@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tecgen.frontend.tensors import context
 from tecgen.ir import graph, index as ix, loops, scalar, versions
 from tecgen.ir.graph import Node, Primitive, Program
-from tecgen.ir.index import Var
 from tecgen.ir.scalar import Apply
 from tecgen.ir.updates import Update
 
@@ -39,7 +38,7 @@ def skipping(taken: Node, since: int, outputs: Sequence[Node]) -> Sequence[Node]
     carries = {x: body.carry(first or graph.zeros_like(x)) for x, first in firsts.items()}
     moved: dict[Node, Node] = {first: carries[x] for x, first in firsts.items() if first}
     copies = Program((), (*own,)).rebuilt(steps, moved).outputs
-    found = dict(zip(own, body.results([flag, *copies], Var(1), tests=True)[1:], strict=True))
+    found = dict(zip(own, body.branch([flag, *copies])[1:], strict=True))
     return [found.get(node, node) for node in outputs]
 
 

@@ -40,7 +40,7 @@ from tecgen.frontend.transforms.mapping import common_length
 from tecgen.ir import functions as fn, index as ix, loops, origins, versions
 from tecgen.ir.dtypes import INT64, DType, is_integer
 from tecgen.ir.graph import Node, Program
-from tecgen.ir.index import Index, Term, Var
+from tecgen.ir.index import Index, Term
 from tecgen.transforms import moving
 
 _MAX_STEPS = 1 << 50  # no loop lives to take more
@@ -102,7 +102,7 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
     with _checking(kind):
         require_function(f, "f")
         carries, wholes = _carries(init, kind), _scanned(xs)
-        time = Var(_length(wholes, length))
+        length = _length(wholes, length)
     following = None
     while following is None:
         body = loops.Body()
@@ -123,7 +123,7 @@ def _scan(kind: str, f: Function, init: Any, xs: Any, length: Any, reverse: bool
             carries.restart()
     faults, count = Faults(body, noted), len(following)
     following += counter.following
-    results = body.results([*following, *faults.following, *ys], time, reverse=reverse)
+    results = body.scan([*following, *faults.following, *ys], length, reverse=reverse)
     faults.note(results[len(following) : len(results) - len(ys)])
     stacked = structure(map(fresh, results[len(results) - len(ys) :]))
     return carries.tree(results[:count]), stacked
@@ -266,7 +266,7 @@ def _while(kind: str, test: Function, step: Function, init: Any, most: int | Non
         for new, old in zip(following, entered, strict=True)
     )
     following = [flag, *kept, *counter.following]
-    results = body.results([*following, *faults.following], None, tests=True, most_steps=most)
+    results = body.while_([*following, *faults.following], most_steps=most)
     faults.note(results[len(following) :])
     return carries.tree(results[1 : 1 + len(entered)])
 

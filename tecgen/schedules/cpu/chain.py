@@ -9,7 +9,7 @@ from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import MAX_RECORD, Span
 from tecgen.codegen.target import Target
 from tecgen.ir import functions as fn, graph, index as ix
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step, While
 from tecgen.ir.index import Index
 from tecgen.ir.scalar import Apply, applies
 from tecgen.ir.updates import Update
@@ -17,11 +17,12 @@ from tecgen.schedules.chains import BUDGETS, Chain, item_code
 from tecgen.schedules.cpu.primitives import MatrixPerLane, lane_work
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage
-from tecgen.transforms.items.loops import is_stacked, item_axis, item_shape, size_of
+from tecgen.transforms.items.axes import is_stacked, item_axis, item_shape, size_of
 from tecgen.transforms.items.statements import Grouping, ItemCode, Local
 
 # With more operations than this, an item has enough of its own to run at once.
 _MAX_DOUBLED, _MAX_QUADRUPLED, _MAX_FEW = 400, 100, 8
+_MIN_BY_ITSELF, _VECTORS_IN_A_ROW = 4097, 16
 _USUAL_STEPS, _WORK_OF_A_SCATTER = 16, 25
 
 
@@ -47,9 +48,13 @@ class ItemPerLane(CpuRule[Chain]):
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
         elif not primitives and _waits_for_latency(stage):
             widths = trying(4 * lanes, *widths)
-        widths = (1, *widths) if _goes_lane_by_lane(stage) or stage.left_in_memory else widths
+        widths = (
+            (1, *widths)
+            if _has_long_rows(stage, target) or _goes_lane_by_lane(stage) or stage.left_in_memory
+            else widths
+        )
         knobs = {"width": (1,) if stage.batch is None else widths, "grain": GRAINS}
-        has_while = any(isinstance(step, Loop) and step.time is None for step in stage.steps)
+        has_while = any(isinstance(step, While) for step in stage.steps)
         return {**knobs, "unroll": BUDGETS, **({"refill": (1, 0)} if has_while else {})}
 
     def apply(self, module: CpuModule, stage: Chain, knobs: Knobs) -> None:
@@ -106,6 +111,15 @@ def _usual_lanes(chain: Chain, target: Target) -> int:
     return max(sizes, key=sizes.__getitem__, default=1)
 
 
+def _has_long_rows(chain: Chain, target: Target) -> bool:
+    """Whether its items fill vectors by themselves, and a group of them might leave L2."""
+    if chain.largest < _MIN_BY_ITSELF or chain.matrix_steps:
+        return False
+    own = (x for x in chain.tensors if len(x.shape) > 1 and item_axis(x, chain.batch) is not None)
+    long = (x for x in own if ix.estimate(x.shape[-1]) >= _VECTORS_IN_A_ROW * target.lanes(x.dtype))
+    return sum(map(chain.bytes_of, long)) > 0.9 * chain.item_bytes
+
+
 def _fills_registers(step: Step) -> bool:
     return isinstance(step, Primitive) and step.definition.has_columns
 
@@ -147,7 +161,7 @@ def _size(chain: Chain) -> int:
 def _work(step: Step) -> Index:
     if isinstance(step, Loop):
         each = sum(map(_work, step.body.steps)) + sum(ix.product(x.shape) for x in step.body.inputs)
-        return each * (step.time.extent if step.time else _USUAL_STEPS)
+        return each * (_USUAL_STEPS if step.count is None else step.count)
     return Stage(step).work if isinstance(step, Compute) else lane_work(step)
 
 

@@ -4,9 +4,9 @@ from tecgen.codegen.hints import CpuModule
 from tecgen.codegen.loops import split_record
 from tecgen.codegen.target import Target
 from tecgen.ir.scalar import Load
-from tecgen.schedules.interior import interior_of
 from tecgen.schedules.rule import CpuRule, KnobOptions, Knobs
 from tecgen.schedules.stage import Stage, stride
+from tecgen.transforms.interior import interior_of
 
 
 class Gather(CpuRule[Stage]):
@@ -18,7 +18,7 @@ class Gather(CpuRule[Stage]):
     def matches(self, stage: Stage, target: Target) -> bool:
         if not self.competes(stage, target):
             return False
-        return interior_of(stage.body, split_record(stage.axes)[0]) is None
+        return interior_of([stage.body], split_record(stage.axes)[0]) is None
 
     def competes(self, stage: Stage, target: Target) -> bool:
         axes, _ = split_record(stage.axes)

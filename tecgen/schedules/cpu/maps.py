@@ -10,9 +10,9 @@ from tecgen.ir import index as ix
 from tecgen.ir.index import Index, Shape, Var, estimate, product
 from tecgen.ir.scalar import SERIES_COST, Apply, Scalar
 from tecgen.ir.tables import table_of
-from tecgen.schedules.interior import Interior, interior_of
 from tecgen.schedules.rule import GRAINS, CpuRule, KnobOptions, Knobs, grained, trying
 from tecgen.schedules.stage import Stage
+from tecgen.transforms.interior import Interior, interior_of
 
 _MAX_WIDENED = 16
 
@@ -39,7 +39,7 @@ class Map(CpuRule[Stage]):
 
     def apply(self, module: CpuModule, stage: Stage, knobs: Knobs) -> None:
         axes, record = split_record(stage.axes)
-        interior = interior_of(stage.body, axes) if axes else None
+        interior = interior_of([stage.body], axes) if axes else None
         with module.threads(grained(stage.work, knobs.grain)) as k:
             if not axes:
                 k.store(stage.output, {}, stage.body)
@@ -82,7 +82,9 @@ class _Row:
                 is_inside &= k.at_least(i, before) & k.at_least(other.extent - 1 - after, i)
         with k.when(is_inside):
             for first in k.steps(Span(start, stop, span.total), lanes):
-                self.store(interior.body, k.let(ix.minimum(first, stop - lanes)) + k.lane(lanes))
+                self.store(
+                    interior.bodies[0], k.let(ix.minimum(first, stop - lanes)) + k.lane(lanes)
+                )
             for i in k.loop(span.start, start):
                 self.store(self._stage.body, i)
             for i in k.loop(stop, span.stop):

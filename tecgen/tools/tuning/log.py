@@ -12,7 +12,7 @@ from pathlib import Path
 from tecgen.errors import KindError, OptionError
 from tecgen.runtime import settings
 from tecgen.schedules import records
-from tecgen.schedules.fingerprint import Fingerprint
+from tecgen.schedules.fingerprint import KEY_VERSION, Fingerprint
 from tecgen.schedules.records import Fields, Setting, duration, field
 from tecgen.tools.tuning.search import OK, STATUSES, Trial
 
@@ -66,7 +66,8 @@ class TuningLog:
         date = datetime.datetime.now(datetime.UTC).date().isoformat()
         facts = {**_times(winner), "threads": settings.num_threads(), "date": date}
         each = (
-            {**heading, "step": step.structure, "sizes": step.sizes, **setting.fields(), **facts}
+            {**heading, "key": KEY_VERSION, "step": step.structure, "sizes": step.sizes}
+            | {**setting.fields(), **facts}
             for step, setting in zip(steps, winner.schedule, strict=True)
         )
         self.append(b"".join(records.as_line(records.SCHEDULE, fields) for fields in each))

@@ -13,12 +13,12 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from tecgen.ir import graph, index as ix, loops, scalar, versions
-from tecgen.ir.graph import Compute, Input, Loop, Node, Program, Step
-from tecgen.ir.index import Index, Var
+from tecgen.ir.graph import Branch, Compute, Input, Loop, Node, Program, Scan, Step, While
+from tecgen.ir.index import Index
 from tecgen.ir.scalar import Pick
 from tecgen.transforms.autodiff import checkpoints, scalars
 from tecgen.transforms.autodiff.scatter import Share
-from tecgen.transforms.items.loops import batch_of
+from tecgen.transforms.items.axes import batch_of
 from tecgen.transforms.lowering.fusion import inlined, views_in
 from tecgen.transforms.lowering.loops import with_only
 
@@ -51,7 +51,7 @@ def through_loop(
         *versions.tables(loop),
         *(n for n, x in enumerate(operands) if x in around.tape.tables),
     }
-    if not tables and (length := _block_length(loop, wanted, sources)):
+    if isinstance(loop, Scan) and not tables and (length := _block_length(loop, wanted, sources)):
         return _through_blocks(loop, length, given, own, around.tape_of)
     step = StepBack(loop, given, sources, wanted, sorted(tables), around.tape_of)
 
@@ -59,7 +59,7 @@ def through_loop(
     # What a gather reads is added to in place, so the sum must not start afresh.
     earlier = {n: around.so_far(operands[n]) if step.gathers else None for n in step.summed}
     totals = [x.tensor if x else graph.zeros_like(operands[n]) for n, x in earlier.items()]
-    if loop.time is None:
+    if isinstance(loop, While):
         reversal = checkpoints.Reversal(loop, step.recording, step.program)
         results, twins = reversal.results([*cotangents, *totals])
         around.tape.recorded.update((loop.results[n], x) for n, x in twins.items() if tables)
@@ -189,7 +189,7 @@ def _first_cotangent(loop: Loop, result: int, share: Share | None) -> Node:
 
 def _recorded(loop: Loop, recording: Program, twins: dict[Node, Node] | None) -> Sequence[Node]:
     """What each step keeps, with time first. ``twins`` gets its carries, if the loop has tables."""
-    if loop.is_branch:
+    if isinstance(loop, Branch):
         outputs = recording.applied(graph.reads(loop))
         if twins is not None:  # where it is not taken, its writes are masked and the rest is unused
             tables = versions.tables(loop)
@@ -222,17 +222,17 @@ def _backwards(
     pairs = zip(sources, cotangents, strict=True)
     given: list[Input] = [body.carry(x) if n < loop.carried else body.slice(x) for n, x in pairs]
     given += map(body.carry, totals)
-    earlier = kept if loop.is_branch else map(body.slice, kept)
+    earlier = kept if isinstance(loop, Branch) else map(body.slice, kept)
     found = step.applied([*earlier, *map(body.slice, scanned), *shared, *given])
-    backwards = replace(loop, reverse=not loop.reverse)
+    backwards = replace(loop, reverse=not loop.reverse) if isinstance(loop, Scan) else loop
     return body.results_like(backwards, [*flags, *found])[len(flags) :]
 
 
-def _block_length(loop: Loop, wanted: Sequence[int], sources: Sequence[int]) -> int:
+def _block_length(loop: Scan, wanted: Sequence[int], sources: Sequence[int]) -> int:
     """0 if blocks would save little: the scan is short, or stores as much for each step anyway."""
-    if loop.time is None or loop.tests or loop.is_a_block:
+    if loop.is_a_block:
         return 0
-    if not _MAX_RECORDED < (steps := ix.estimate(loop.time.extent)) <= _MAX_STEPS:
+    if not _MAX_RECORDED < (steps := ix.estimate(loop.count)) <= _MAX_STEPS:
         return 0
     carries, slices, _ = loop.split(loop.body.inputs)
     rows = [x for n, x in enumerate(loop.body.inputs) if n in wanted and x in slices]
@@ -243,22 +243,21 @@ def _block_length(loop: Loop, wanted: Sequence[int], sources: Sequence[int]) -> 
     # A length that divides the steps saves the code for the rest.
     root = math.isqrt(steps)
     near = range(max(root // 4, root - 1000), min(4 * root, root + 1000))
-    lengths = (n for n in near if loop.time.extent % n == 0)
+    lengths = (n for n in near if loop.count % n == 0)
     return min(lengths, key=lambda n: n + steps // n, default=root)
 
 
 def _through_blocks(
-    loop: Loop,
+    loop: Scan,
     length: int,
     given: Sequence[Share | None],
     varies: Sequence[bool],
     tape_of: Callable[..., Any],
 ) -> list[tuple[Node, Share]]:
     """As a scan over blocks of steps and then one over the rest, each with its own record."""
-    assert loop.time
     operands = graph.reads(loop)
     inputs: list[Node] = [*map(loops.placeholder, operands)]
-    count, rest = loop.time.extent // length, loop.time.extent % length
+    count, rest = loop.count // length, loop.count % length
     carries, scanned, shared = loop.split(inputs)
     first, first_left = (rest, 0) if loop.reverse else (0, count * length)
     pieces: list[tuple[Index, list[Index]]] = [(first, [count, length]), (first_left, [rest])]
@@ -294,9 +293,9 @@ def _rows(node: Node, axis: int, start: Index, shape: Sequence[Index]) -> Node:
     return graph.compute((*shape, *node.shape[:axis], *node.shape[axis + 1 :]), element)
 
 
-def _nested(loop: Loop, operands: Sequence[Node], shape: Sequence[Index]) -> Sequence[Node]:
+def _nested(loop: Scan, operands: Sequence[Node], shape: Sequence[Index]) -> Sequence[Node]:
     if not shape:
         return loop.body.applied(operands)
     body = loops.Body()
     outputs = _nested(loop, body.like(loop, operands), shape[1:])
-    return body.results(outputs, Var(shape[0]), reverse=loop.reverse, is_a_block=True)
+    return body.scan(outputs, shape[0], reverse=loop.reverse, is_a_block=True, mapped=loop.mapped)

@@ -18,10 +18,10 @@ from typing import Any
 
 from tecgen.ir import functions as fn, graph, index as ix, loops, scalar, updates
 from tecgen.ir.dtypes import BOOL, INT32, INT64
-from tecgen.ir.graph import Loop, Node, Program
+from tecgen.ir.graph import Node, Program, While
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Blank, Pick, Position, Reducer, Scalar, where
-from tecgen.transforms.items.loops import is_stacked
+from tecgen.transforms.items.axes import is_stacked
 
 # The steps of a block and the bits of a digit, for an item with few elements and with many
 _FEW_ELEMENTS, _ROOMY, _TIGHT = 64, (256, 5), (16, 2)
@@ -36,7 +36,7 @@ def elements(nodes: Sequence[Node], skipped: int = 0) -> int:
 class Reversal:
     """``backwards.StepBack`` explains the two programs."""
 
-    def __init__(self, loop: Loop, recording: Program, step: Program) -> None:
+    def __init__(self, loop: While, recording: Program, step: Program) -> None:
         self._recording, self._step, self._operands = recording, step, graph.reads(loop)
         pairs = enumerate(zip(recording.inputs[: loop.carried], recording.outputs, strict=False))
         self._moving = [n for n, (old, new) in pairs if new is not old or n == 0]
@@ -56,7 +56,7 @@ class Reversal:
         state, row = (max(elements(x, len(self._batch)), 1) for x in (self._first, self._logged))
         length, self._bits = _ROOMY if max(state, row) <= _FEW_ELEMENTS else _TIGHT
         # A checkpoint then costs no more than the steps of its block.
-        self._most = loop.most_steps
+        self._most, self._mapped = loop.most_steps, loop.mapped
         self._length = self._most or max(length, 1 << (state // row).bit_length())
         self._digits = -(-(_STEP_BITS + 1 - self._length.bit_length()) // self._bits)
 
@@ -65,7 +65,9 @@ class Reversal:
         own results, by their numbers."""
         log, going = [self._blank(x, self._length) for x in self._logged], self._any(self._first[0])
         if self._most:
-            (steps, _), state, log = _while(going, self._advance, self._counts(), self._first, log)
+            (steps, _), state, log = self._while(
+                going, self._advance, self._counts(), self._first, log
+            )
             return self._backwards(steps, log, cotangents), dict(
                 zip(self._moving, state, strict=True)
             )
@@ -87,14 +89,14 @@ class Reversal:
                 cotangents,
             )
 
-        return _while(going, take_back_a_block, [first, last], slots, log, cotangents)[-1], {}
+        return self._while(going, take_back_a_block, [first, last], slots, log, cotangents)[-1], {}
 
     def _forwards(self, going: Node, ends: Sequence[Node], slots: Any, log: Any) -> Any:
         """Runs the blocks from the first of the ``ends`` up to the second, or to the loop's end."""
         first, last = ends
 
         def run_a_block(going: Node, counts: Any, state: Any, slots: Any, log: Any) -> Any:
-            (steps, _), state, log = _while(going, self._advance, self._counts(), state, log)
+            (steps, _), state, log = self._while(going, self._advance, self._counts(), state, log)
             block = self._each(lambda n, g: n + scalar.cast(g, INT64), counts[0], going)
             more = self._each(
                 lambda g, own, n, end: g & own & (n < end), going, self._any(state[0]), block, last
@@ -105,7 +107,7 @@ class Reversal:
         is_later = self._each(lambda g, n: g & (n > 0), going, first)
         pairs = zip(self._fetched(slots, self._slot(first), is_later), self._first, strict=True)
         state = [_chosen(is_later, *pair) for pair in pairs]
-        counts, _, slots, log = _while(
+        counts, _, slots, log = self._while(
             going, run_a_block, [first, self._number(0)], state, slots, log
         )
         return *counts, slots, log
@@ -136,7 +138,17 @@ class Reversal:
             found = self._step.applied([*kept, *self._operands[self._count :], *cotangents])
             return self._each(lambda n: n > 0, left), [left], found
 
-        return _while(self._each(lambda n: n > 0, steps), take_back_a_step, [steps], cotangents)[-1]
+        return self._while(
+            self._each(lambda n: n > 0, steps), take_back_a_step, [steps], cotangents
+        )[-1]
+
+    def _while(self, going: Node, step: Callable[..., Any], *groups: Sequence[Node]) -> list[Any]:
+        """``step`` takes and gives the test, and then each of the ``groups`` of carries."""
+        body = loops.Body()
+        more, *following = step(body.carry(going), *([*map(body.carry, own)] for own in groups))
+        outputs = [more, *(x for own in following for x in own)]
+        results = iter(body.while_(outputs, mapped=self._mapped)[1:])
+        return [[next(results) for _ in own] for own in groups]
 
     # Numbers, one for each item
 
@@ -213,13 +225,3 @@ def _chosen(condition: Node, yes: Node, no: Node | None) -> Node:
         )
 
     return graph.compute(yes.shape, element)
-
-
-def _while(going: Node, step: Callable[..., Any], *groups: Sequence[Node]) -> list[Any]:
-    """``step`` takes and gives the test, and then each of the ``groups`` of carries."""
-    body = loops.Body()
-    more, *following = step(body.carry(going), *([*map(body.carry, own)] for own in groups))
-    results = iter(
-        body.results([more, *(x for own in following for x in own)], None, tests=True)[1:]
-    )
-    return [[next(results) for _ in own] for own in groups]

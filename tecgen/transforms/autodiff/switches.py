@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tecgen.ir import functions as fn, graph, loops, scalar
 from tecgen.ir.dtypes import FLOAT64
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Region
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Region, While
 from tecgen.ir.index import Var
 from tecgen.ir.scalar import Apply, Load, Pick, Reduce, Reducer, Scalar, applies
 from tecgen.transforms.autodiff import scalars
@@ -105,12 +105,16 @@ def _in_loop(loop: Loop, varies: list[bool], wanted: list[bool]) -> list[Switch]
     made = Program(inputs, (*outputs[: loop.carried], *extra)).applied(arguments)
     carries, own_nodes = made[: loop.carried], made[loop.carried :]
     if loop.tests:
-        if not loop.is_branch:
+        if isinstance(loop, While):
             digest = sum(_total(x) * (1 + n / 7) for n, x in enumerate(own_nodes[::2]))
             own_nodes = (graph.filled((), scalar.cast(digest, FLOAT64)),)
         own_nodes = (*(_added_up(body, arguments[0], x) for x in own_nodes),)
     found = body.results_like(loop, [*carries, *own_nodes])[loop.carried :]
-    return [*map(Switch, found[::2], found[1::2])] if loop.time else [_without_gap(*found)]
+    return (
+        [_without_gap(*found)]
+        if isinstance(loop, While)
+        else [*map(Switch, found[::2], found[1::2])]
+    )
 
 
 def _added_up(body: loops.Body, test: Node, x: Node) -> Node:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from tecgen.ir import functions as fn, graph, scalar
-from tecgen.ir.graph import Input, Loop, Node, Primitive
+from tecgen.ir.graph import Input, Loop, Node, Primitive, While
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Load, Reduce, Scalar, ScalarFunction, applies
@@ -89,15 +89,25 @@ class Repeat:
 
     source: Loop
     time: Var
-    count: Index | None
     test: Scalar | None
     body: Sequence[Statement]
     given: Sequence[Scalar]
     carries: Sequence[Local]
     work: int  # for each step
     flag: Local | None = None  # the carry that is its test
-    most: int | None = None  # steps, if it has no count
-    is_unordered: bool = False
+
+    @property
+    def count(self) -> Index | None:
+        return self.source.count
+
+    @property
+    def most(self) -> int | None:
+        """Steps, if it has no count."""
+        return self.source.most_steps if isinstance(self.source, While) else None
+
+    @property
+    def is_unordered(self) -> bool:
+        return isinstance(self.source, While) and self.source.is_unordered
 
 
 Statement: TypeAlias = Nest | Write | Solve | Row | Repeat

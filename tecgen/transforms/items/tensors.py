@@ -11,8 +11,8 @@ from tecgen.ir import index as ix, scalar
 from tecgen.ir.graph import Compute, Node
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.scalar import Const, Load, Scalar
+from tecgen.transforms.items.axes import is_embedded
 from tecgen.transforms.items.folding import Expander, Folder
-from tecgen.transforms.items.loops import is_embedded
 from tecgen.transforms.items.statements import Local, memory_of
 
 # How far back the formulas of tensors from outside are searched for constants.

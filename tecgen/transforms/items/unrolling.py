@@ -15,14 +15,14 @@ from typing import Protocol
 
 from tecgen.ir import graph, index as ix, origins, scalar, versions
 from tecgen.ir.dtypes import BOOL, INT32
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Step
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Scan, Step, While
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Blank, Position, Reduce, Reducer, Scalar
 from tecgen.ir.updates import EVERYWHERE, Update
+from tecgen.transforms.items.axes import has_items, is_stacked, item_axis
 from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
 from tecgen.transforms.items.layout import laid_out
-from tecgen.transforms.items.loops import has_items, is_stacked, item_axis
 from tecgen.transforms.items.statements import (
     Grouping,
     ItemCode,
@@ -278,9 +278,8 @@ class _Writer:
 
     def _loop(self, loop: Loop, spare: Mapping[int, Node]) -> None:
         body, batch = loop.body, self._batch
-        count = loop.time and loop.time.extent
-        counter = Var(ix.Symbol("#steps") if count is None else count)
-        time = counter if not loop.reverse or count is None else count - 1 - counter
+        counter = Var(ix.Symbol("#steps") if loop.count is None else loop.count)
+        time = loop.moment(counter) if isinstance(loop, Scan) else counter
         carried, scanned, shared = loop.split([*zip(body.inputs, loop.operands, strict=True)])
         carries = [
             self._blank(node, item_axis(node, batch))
@@ -298,7 +297,7 @@ class _Writer:
         if (
             self._grouping.refills
             and loop in self._work.steps
-            and count is None
+            and isinstance(loop, While)
             and not carries[0].shape
         ):
             flag = memory[0]
@@ -332,8 +331,7 @@ class _Writer:
                 self._stack(loop, number, stack, time)
             self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
-        facts = [*given], memory, work, flag, loop.most_steps, loop.is_unordered
-        outer.append(Repeat(loop, counter, count, test, self._out, *facts))
+        outer.append(Repeat(loop, counter, test, self._out, [*given], memory, work, flag))
         self._out = outer
         for result, held in zip(loop.results, (*carries, *stacks), strict=True):
             self._tensors[result] = held

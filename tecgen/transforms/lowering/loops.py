@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from tecgen.ir import functions as fn, graph, loops, printer, scalar, versions
 from tecgen.ir.dtypes import INT64
-from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program, Step
+from tecgen.ir.graph import Compute, Form, Loop, Node, Primitive, Program, Step, While
 from tecgen.ir.scalar import Const, Load, Pick, Scalar
-from tecgen.transforms.items.loops import batch_of, item_axis
+from tecgen.transforms.items.axes import batch_of, item_axis
 from tecgen.transforms.lowering.fusion import fuse
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ def _counters(loop: Loop, used: Container[Node]) -> dict[int, Scalar]:
     """The carries that only count, each with its step."""
     stages = (x for step in loop.body.all_steps for x in graph.expressions(step))
     has_gathers = any(isinstance(part, Pick) for stage in stages for part in stage.parts)
-    if loop.time or not (has_gathers or versions.tables(loop)):
+    if not isinstance(loop, While) or not (has_gathers or versions.tables(loop)):
         return {}
     found: dict[int, Scalar] = {}
     for n, (old, new) in enumerate(zip(loop.body.inputs, loop.body.outputs, strict=False)):
@@ -128,7 +128,7 @@ def _with_shared(loop: Loop, counters: Mapping[int, Scalar]) -> Loop:
 
 def join_reductions(program: Program) -> Program:
     """One loop for reductions along the same moving length, as a gather's and its check's are."""
-    reductions = [loop for loop in program.loops if loop.is_unordered and not loop.time]
+    reductions = [loop for loop in program.loops if isinstance(loop, While) and loop.is_unordered]
     for first, second in permutations(reductions, 2):
         # If the second needed more, the first would wait, perhaps until its operand is overwritten.
         more = {*graph.reads(second)}.difference(graph.reads(first), program.inputs)

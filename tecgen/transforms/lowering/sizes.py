@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any
 
 from tecgen.ir import index as ix, origins, scalar
-from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Step, expressions, writes
+from tecgen.ir.graph import Compute, Loop, Node, Primitive, Program, Scan, Step, expressions, writes
 from tecgen.ir.index import Index, Symbol, Var
 from tecgen.ir.scalar import Guard, Load, Pick, Position, Reduce, Scalar
-from tecgen.transforms.items.loops import MIN_FIXED_BATCH
+from tecgen.transforms.items.axes import MIN_FIXED_BATCH
 
 # An index variable, or one axis of a tensor as (node, position).
 Axis = Hashable
@@ -76,7 +76,7 @@ def _times(loop: Loop) -> list[Axis]:
     """The axes that its steps run along."""
     stacks = zip(loop.results[loop.carried :], loop.stacked, strict=True)
     scanned = (operand.axes[0] for operand in loop.split(loop.operands)[1])
-    return [loop.time, *scanned, *stacks] if loop.time else []
+    return [loop.time, *scanned, *stacks] if isinstance(loop, Scan) else []
 
 
 def _matching_axes(loop: Loop) -> Iterator[tuple[Axis, Axis]]:
@@ -285,8 +285,10 @@ def _resized(
         assert isinstance(new, Loop)
         stacks = zip(step.results[step.carried :], step.stacked, strict=True)
         stacked = (sum(extent_of(a) is not None for a in _axes(x)[:n]) for x, n in stacks)
-        time = step.time and rename([step.time])[0]
-        return replace(new, body=whole(step.body), time=time, stacked=(*stacked,))
+        items = (shape(x) for x in step.body.outputs if x.shape[:1] == (step.mapped,))
+        mapped = next((own[0] for own in items if own and step.mapped != 1), None)
+        new = replace(new, body=whole(step.body), stacked=(*stacked,), mapped=mapped)
+        return replace(new, time=rename([new.time])[0]) if isinstance(new, Scan) else new
 
     def whole(old: Program) -> Program:
         inputs = [replace(node, shape=shape(node)) for node in old.inputs]

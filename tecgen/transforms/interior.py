@@ -15,16 +15,16 @@ _MAX_EDGE = 32
 
 
 class Interior(NamedTuple):
-    """``body`` is the stage's own, but for the first and last few places of each of ``edges``."""
+    """``bodies`` are right but for the first and last few places of each of ``edges``."""
 
-    body: Scalar
+    bodies: list[Scalar]
     edges: dict[Var, tuple[int, int]]
 
 
-def interior_of(body: Scalar, axes: Sequence[Var]) -> Interior | None:
-    """``None`` if vectors along the last of ``axes`` would gain nothing."""
+def interior_of(bodies: Sequence[Scalar], axes: Sequence[Var]) -> Interior | None:
+    """``None`` if a loop along the last of ``axes`` would gain nothing."""
     finder = _EdgeFinder(axes)
-    plain = scalar.rewrite(body, finder.simplified)
+    plain = [scalar.rewrite(body, finder.simplified) for body in bodies]
     return Interior(plain, finder.edges) if any(finder.edges.get(axes[-1], ())) else None
 
 
@@ -34,6 +34,8 @@ class _EdgeFinder:
         self.edges: dict[Var, tuple[int, int]] = {}
 
     def simplified(self, part: Scalar) -> Scalar:
+        if not part.operands and part.free.isdisjoint(self._axes):
+            return part
         if isinstance(part, Guard):
             index = self._plain(part.index)
             holds, fails = self._width(index), self._width(-index - 1)
