@@ -50,17 +50,20 @@ def constant(emitter: Emitter, number: Number, dtype: DType, lanes: int = 1) -> 
     convert: Any = {"b": bool, "i": int, "u": int}.get(dtype.kind, float)
     literals = (emitter.bind(emitter.literal(convert(n), type_name(dtype))) for n in numbers)
     parts = [splat(literal, lanes) for literal in literals]
-    return Value(emitter, parts, dtype, lanes)
+    value = Value(emitter, parts, dtype, lanes)
+    value.known = number
+    return value
 
 
 class Value:
     """``lanes`` numbers. A complex value has two parts, the real and the imaginary."""
 
-    __slots__ = ("dtype", "emitter", "lanes", "operands")
+    __slots__ = ("dtype", "emitter", "known", "lanes", "operands")
 
     def __init__(self, emitter: Emitter, parts: Sequence[Part], dtype: DType, lanes: int) -> None:
         self.emitter, self.dtype, self.lanes = emitter, dtype, lanes
         self.operands = tuple(parts)  # its parts, as `Emitter.compute` takes them
+        self.known: Number | None = None  # if it is a constant
 
     @staticmethod
     def of(

@@ -262,6 +262,10 @@ class Loop(Primitive):
         raise NotImplementedError
 
     @property
+    def counts_down(self) -> bool:
+        return False
+
+    @property
     def tests(self) -> bool:
         return not isinstance(self, Scan)
 
@@ -309,6 +313,9 @@ class While(Loop):
     most_steps: int | None = None
     is_unordered: bool = False  # it is a reduction, whose terms may be combined in any order
     tests_lead: bool = True  # the first carry's axes come first in each carry that changes
+    # Its second carry is the number of steps left, which each step lowers by 1, and which alone
+    # decides the test. So an item can wait until the others have as few left.
+    counts_down: bool = False
 
     @property
     def count(self) -> None:

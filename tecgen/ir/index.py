@@ -158,6 +158,8 @@ class Var(Atom):
         self.extent, self.name = extent, name
         self.key = (2, next(Var._serial))
 
+    __hash__, __eq__ = object.__hash__, object.__eq__  # several times as quick as by key
+
     @property
     def variables(self) -> frozenset[Var]:
         return frozenset((self,))
@@ -170,6 +172,8 @@ class Lane(Var):
         self.extent = self.width = width
         self.name = "lane"
         self.key = (3, width)
+
+    __hash__, __eq__ = Term.__hash__, Term.__eq__
 
 
 class Quotient(Atom):

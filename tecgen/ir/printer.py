@@ -104,6 +104,7 @@ def _loop_settings(loop: Loop) -> list[str]:
         settings |= {"reverse": loop.reverse}
     elif isinstance(loop, While):
         settings |= {"most_steps": loop.most_steps, "unordered": loop.is_unordered}
+        settings |= {"counts_down": loop.counts_down}
     settings |= {"mapped": loop.mapped and ix.show(loop.mapped)}
     return [f"{name}={value}" for name, value in settings.items() if value]
 

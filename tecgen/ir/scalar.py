@@ -6,6 +6,7 @@ Nodes are immutable and interned, so equal expressions are one object and are co
 from __future__ import annotations
 
 import enum
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -185,8 +186,11 @@ class Load(Scalar):
 class Apply(Scalar):
     def __init__(self, op: ScalarFunction, operands: tuple[Scalar, ...], dtype: DType) -> None:
         self.op, self.operands, self.dtype = op, operands, dtype
-        self.free = frozenset().union(*(operand.free for operand in operands))
-        self.depth = 1 + max(operand.depth for operand in operands)
+        free, depth = self.free, 0
+        for operand in operands:  # most share one set
+            free = operand.free if free <= operand.free else free | operand.free
+            depth = max(depth, operand.depth)
+        self.free, self.depth = free, depth + 1
 
 
 class Reduce(Scalar):
@@ -334,6 +338,9 @@ def folded(op: ScalarFunction, operands: tuple[Scalar, ...], dtype: DType) -> Sc
     return Apply(op, operands, dtype)
 
 
+_operands = operator.attrgetter("operands")
+
+
 def applies(node: Scalar, *functions: ScalarFunction) -> TypeGuard[Apply]:
     return isinstance(node, Apply) and node.op in functions
 
@@ -354,7 +361,7 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Itera
 
 
 def walk(*roots: Scalar) -> Iterator[Scalar]:
-    return postorder(roots, lambda node: node.operands)
+    return postorder(roots, _operands)
 
 
 def always_computed(node: Scalar) -> Sequence[Scalar]:
@@ -380,7 +387,7 @@ def indices_in(node: Scalar) -> Sequence[Index]:
 
 
 def with_operands(node: Scalar, operands: Sequence[Scalar]) -> Scalar:
-    if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+    if tuple(operands) == node.operands:
         return node
     if isinstance(node, Reduce):
         return reduce(node.reducer, node.axes, operands[0], node.dtype, node.p)
@@ -393,9 +400,15 @@ def with_operands(node: Scalar, operands: Sequence[Scalar]) -> Scalar:
 def rewrite(root: Scalar, rule: Callable[[Scalar], Scalar], kept: Sequence[Scalar] = ()) -> Scalar:
     """Apply ``rule`` to every node but those ``kept`` as they are, from the leaves up."""
     done = {node: node for node in kept}
-    for node in postorder([root], lambda node: () if node in done else node.operands):
+    for node in (
+        postorder([root], lambda x: () if x in done else x.operands) if kept else walk(root)
+    ):
         if node not in done:
-            done[node] = rule(with_operands(node, [done[operand] for operand in node.operands]))
+            done[node] = rule(
+                with_operands(node, [*map(done.__getitem__, node.operands)])
+                if node.operands
+                else node
+            )
     return done[root]
 
 

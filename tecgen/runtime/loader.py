@@ -42,7 +42,8 @@ class Artifact:
     """What the compiler produces and the disk cache stores."""
 
     object_code: bytes
-    # For a CPU: LAPACK's routines, whether threads share them, and whether a loop may run long.
+    # For a CPU: LAPACK's routines, whether threads share them, whether a loop may run long, and
+    # the length of the thread pool's object file, which comes first.
     # For a GPU: its steps.
     details: Any
 
@@ -50,16 +51,17 @@ class Artifact:
 class Kernel:
     def __init__(self, artifact: Artifact) -> None:
         self._threads = threads.count()
-        routines, shares_calls, has_loops = artifact.details
+        routines, shares_calls, has_loops, pool_length = artifact.details
         self._addresses = [lapack.address(routine) for routine in routines]
-        self._module, self.shares_calls = linked(artifact), shares_calls
+        self._module, self.shares_calls = linked(artifact.object_code[pool_length:]), shares_calls
         self.function = run = self._module.get_function("run")
         run = interrupts.interruptible(run) if has_loops else run
         run = lapack.with_one_blas_thread(run) if shares_calls else run
         self.run = lapack.apart_from_forks(run) if self._addresses else run
         self.scratch_bytes = self._module.get_function("scratch_bytes")
-        if threads.needs_code() and self._module.implements_function("lend_pool_code"):
-            threads.adopt(self._module.get_function("lend_pool_code"), (self._module, _session()))
+        if pool_length and threads.needs_code():
+            pool = linked(artifact.object_code[:pool_length])
+            threads.adopt(pool.get_function("lend"), (pool, _session()))
 
     def table(self, sizes: Sequence[int]) -> NDArray[np.int64]:
         return np.array([self._threads, threads.POOL_ADDRESS, *sizes, *self._addresses], np.int64)
@@ -70,9 +72,9 @@ def with_pool(table: NDArray[np.int64], pool: int) -> NDArray[np.int64]:
     return other
 
 
-def linked(artifact: Artifact) -> Any:
+def linked(object_code: bytes) -> Any:
     # The loader would ask a C++ compiler for its runtime library, which kernels do not need.
-    return _session().load_module(artifact.object_code, cxx=os.devnull)
+    return _session().load_module(object_code, cxx=os.devnull)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ class Field(enum.IntEnum):
 
     BUSY = 0  # a caller has the pool; any other runs its tasks by itself
     WORKERS = 1
-    WORKER_CODE = 2
+    LAUNCH_CODE = 2
     STOP_CODE = 3
     FUNCTION = 4
     FRAME = 5
@@ -61,12 +61,13 @@ def pool_beside(library: str) -> int:
 
 
 def needs_code() -> bool:
-    return not _pool[Field.WORKER_CODE]
+    return not _pool[Field.LAUNCH_CODE]
 
 
 def adopt(lend: Callable[[int], Any], owner: object) -> None:
-    """Run the workers on the code that one kernel lends, which then is never unloaded."""
-    lend(id(_pool))
+    """Run the pool on the code that came with one kernel, which then is never unloaded."""
+    lend(POOL_ADDRESS)
+    _guest[Field.LAUNCH_CODE] = _pool[Field.LAUNCH_CODE]
     for kept in (_pool, owner):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
     stop = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(int(_pool[Field.STOP_CODE]))

@@ -39,7 +39,7 @@ class XlaHandler:
     """XLA may run a program at any later time, so nothing that is added is ever freed."""
 
     def __init__(self, artifact: Artifact) -> None:
-        self._kept: list[Any] = [module := loader.linked(artifact)]
+        self._kept: list[Any] = [module := loader.linked(artifact.object_code)]
         self.address, records = (module.get_function(name)() for name in ("handler", "records"))
         self._records = (ctypes.c_int64 * (BUCKETS + 2)).from_address(records)
         self._records[BUCKETS:] = [*map(self._text, (_UNKNOWN, _INTERRUPTED))]

@@ -148,6 +148,13 @@ class Witness:
                 self._note(self._number(loop), False, first, first + self._width - 1)
             self._note_running(*self._unfinished(loops), first)
 
+    def after_regrouping(self, statements: Sequence[Statement], first: Index, last: Index) -> None:
+        """They have run for the items from ``first`` to ``last``, in an order of their own."""
+        if self._is_needed:
+            with self._if_stopped([*_loops(statements)]):
+                for loop in _outermost(statements):
+                    self._note(self._number(loop), False, first, last)
+
     def after_refills(self, loop: Repeat, firsts: Iterator[Index]) -> None:
         """``firsts`` goes through the groups that waited for it. Items take lanes in order, so
         the first that have not finished were running, and the others had not begun."""

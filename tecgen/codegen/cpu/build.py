@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tecgen.codegen.cpu.module import CpuModule
+from tecgen.codegen.cpu.pool import PoolModule
+from tecgen.codegen.cpu.systems import system_of
 from tecgen.codegen.stages import Scheduled
 from tecgen.codegen.target import C_SOURCE, Target, gpu_target, host_target, vector_unit
 from tecgen.codegen.tir import tirx, tvm
@@ -144,17 +146,24 @@ class CpuBuild:
 
     def artifact(self) -> Artifact:
         module = self.module()
-        details = [[*module.routines], module.shares_calls, module.is_watched]
-        return Artifact(self.object_code(module), details)
+        pool = _pool_code(module.target) if module.is_threaded else b""
+        details = [[*module.routines], module.shares_calls, module.is_watched, len(pool)]
+        return Artifact(pool + self.object_code(module), details)
 
-    def object_code(self, module: CpuModule) -> bytes:
+    def object_code(self, module: CpuModule | PoolModule) -> bytes:
         _require_memory(self._memory)
         return interruptibly(lambda: _written(self._compile(module)))
 
-    def _compile(self, module: CpuModule) -> Any:
+    def _compile(self, module: CpuModule | PoolModule) -> Any:
         # The loops are final, so none of TVM's simplifying passes run: they are not IEEE.
         bind = tirx.transform.BindTarget(self._target)
         for_python = tvm.transform.Sequential([bind, tirx.transform.MakePackedAPI()])
         lowered = bind(module.ir_module(None if module.is_for_c else for_python))
         lowered = tirx.transform.LowerTVMBuiltin()(lowered)
         return tvm.get_global_func("target.build.llvm")(lowered, self._target)
+
+
+@functools.cache
+def _pool_code(target: Target) -> bytes:
+    """It is compiled once, and stored with each kernel, so that any other entry may be deleted."""
+    return CpuBuild(Program((), ()), [], target).object_code(PoolModule(system_of(target)))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from tecgen.codegen.cpu import tensor_expression
 from tecgen.codegen.cpu.entry import Entry
 from tecgen.codegen.cpu.interrupts import Patience
-from tecgen.codegen.cpu.native import NativeFunction
+from tecgen.codegen.cpu.native import NativeFunction, call_function
 from tecgen.codegen.expressions import Point
 from tecgen.codegen.folds import Fold
 from tecgen.codegen.lanes.items import ItemBuilder
@@ -17,7 +18,7 @@ from tecgen.codegen.lapack.problem import LapackProblem
 from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array, declare, flat_buffer
 from tecgen.codegen.stages import CACHE_LINE
-from tecgen.codegen.tir import Tir, tirx
+from tecgen.codegen.tir import Tir, int64, ir, tirx
 from tecgen.codegen.values import Value, type_name
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BYTE, DType
@@ -28,13 +29,20 @@ from tecgen.ir.index import Atom, Index, Shape, Symbol
 _MAX_UNSPLIT = 256
 _PARTS = 8
 # Some threads have stacks of 128 KB.
-_STACK_BYTES = 32 << 10
+_STACK_BYTES, _STACK_BYTES_OF_A_SUBROUTINE = 32 << 10, 12 << 10
+
+
+class _Subroutine(NamedTuple):
+    name: Any
+    scratch_bytes: Index
+    stack_bytes: int
 
 
 class CpuBuilder(NativeFunction, ItemBuilder):
     module: Entry
+    has_subroutines = True
 
-    def __init__(self, module: Entry) -> None:
+    def __init__(self, module: Entry, stack_room: int = _STACK_BYTES) -> None:
         NativeFunction.__init__(self, module.for_reading)
         ItemBuilder.__init__(self, module)
         self.scratch_bytes: Index = 0
@@ -45,7 +53,7 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         # What the caller passes for the parameters after those three.
         self.arguments: list[Tir] = []
         self.is_alone = False  # if so, the present grid is all this thread's own
-        self.stack_bytes = 0
+        self.stack_bytes, self._stack_room = 0, stack_room
         self._patience: Patience | None = None
 
     def atom(self, atom: Atom) -> Tir:
@@ -72,16 +80,18 @@ class CpuBuilder(NativeFunction, ItemBuilder):
     def scratch(self, shape: Shape, dtype: DType, planar: bool = False) -> Array:
         """Memory of this thread's own, aligned to a cache line: on its stack, while that lasts."""
         size = ix.round_up(ix.product(shape) * dtype.itemsize, CACHE_LINE)
-        if isinstance(size, int) and 0 < size <= _STACK_BYTES - self.stack_bytes:
+        if isinstance(size, int) and 0 < size <= self._stack_room - self.stack_bytes:
             self.stack_bytes += size
             with self.block() as statements:
                 lines = self.allocate("float64x8", size // CACHE_LINE)
             self.prologue += statements
             pointer = tirx.address_of(lines[0])
             return self._array("local", pointer, shape, dtype, planar)
-        pointer = tirx.handle_add_byte_offset(self._scratch, self.index(self.scratch_bytes))
-        self.scratch_bytes += size
-        return self._array("local", pointer, shape, dtype, planar)
+        return self._array("local", self._reserved(size), shape, dtype, planar)
+
+    def _reserved(self, size: Index) -> Tir:
+        start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + size
+        return tirx.handle_add_byte_offset(self._scratch, self.index(start))
 
     def prefetch(self, array: Array) -> None:
         self.request_line(array.address())
@@ -107,6 +117,27 @@ class CpuBuilder(NativeFunction, ItemBuilder):
         arrays = (self.array(load.tensor), self.array(copy).part(rows.start))
         sizes = map(self.index, (rows.start, rows.stop - rows.start, *symbols))
         self.emit(tensor_expression.statement(schedule, [a.address() for a in arrays], [*sizes]))
+
+    def subroutine(
+        self, key: Hashable, tensors: Sequence[Node], emit: Callable[[ItemBuilder], None]
+    ) -> Callable[[], None]:
+        arrays = [*map(self.array, tensors)]
+        if key not in self.module.subroutines:
+            own = CpuBuilder(self.module, _STACK_BYTES_OF_A_SUBROUTINE)
+            for node, array in zip(tensors, arrays, strict=True):
+                pointer, buffer = own.parameter("data", "handle"), flat_buffer("given", node.dtype)
+                own.prologue.append(declare(buffer, pointer))
+                own.place(node, replace(array, builder=own, buffer=buffer))
+            emit(own)
+            assert not own.arguments
+            name = ir.GlobalVar(f"shared{len(self.module.subroutines)}")
+            self.module.private[name] = own.apart(f"{name.name_hint}_code")
+            self.module.subroutines[key] = _Subroutine(name, own.scratch_bytes, own.stack_bytes)
+        name, scratch_bytes, stack_bytes = self.module.subroutines[key]
+        self.stack_bytes += stack_bytes
+        pointers = (tirx.reinterpret("handle", array.address()) for array in arrays)
+        arguments = int64(0), int64(1), self._reserved(scratch_bytes), *pointers
+        return lambda: self.emit(call_function(name, *arguments))
 
     def call_lapack(self, primitive: Primitive) -> None:
         for at in self.each(primitive.batch_shape(0)):

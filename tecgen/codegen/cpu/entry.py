@@ -1,5 +1,8 @@
 """A module's entry function, and what the function of a stage can get from it."""
 
+from collections.abc import Hashable
+from typing import Any
+
 from tecgen.codegen.cpu import interrupts
 from tecgen.codegen.cpu.native import NativeFunction, as_address, as_pointer
 from tecgen.codegen.cpu.systems import system_of
@@ -29,6 +32,8 @@ class Entry(Stages):
         # Each external routine, with the numbers of its pointers and of its strings' lengths.
         self.routines: dict[str, tuple[int, int]] = {}
         self.shares_calls = False  # whether several of its threads call BLAS at once
+        self.private: dict[Any, Any] = {}  # its functions that have no symbol
+        self.subroutines: dict[Hashable, Any] = {}
         self.main = main = NativeFunction(for_reading)
         self._table = self._read_table(main)
         self._scratch = self._aligned(self._argument(main, "scratch"))

@@ -13,6 +13,7 @@ from tecgen.codegen.cpu.interrupts import Patience
 from tecgen.codegen.cpu.native import (
     NativeFunction,
     as_address,
+    as_module,
     as_pointer,
     call_function,
     is_pointer,
@@ -20,7 +21,7 @@ from tecgen.codegen.cpu.native import (
 from tecgen.codegen.pending import Cell
 from tecgen.codegen.stages import CACHE_LINE, Scheduled
 from tecgen.codegen.target import Target
-from tecgen.codegen.tir import Tir, int64, ir, sequence, structural_equal, tirx, tvm
+from tecgen.codegen.tir import Tir, int64, ir, sequence, structural_equal, tirx
 from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import BOOL, FLOAT64
@@ -70,13 +71,12 @@ class CpuModule(Entry):
         for_reading: bool = False,
     ) -> None:
         super().__init__(program, target, prefix, for_reading)
-        self._private: dict[Any, Any] = {}
         self._public: dict[str, Any] = {}
         self._stages: dict[int, list[tuple[Any, Any]]] = {}  # each one's code and name, by length
         self._starters: dict[Any, Any] = {}
         self._launch = ir.GlobalVar("launch_parallel")
         if self.is_watched and not for_reading:
-            self._private[self.poll] = interrupts.poll(self.system)
+            self.private[self.poll] = interrupts.poll(self.system)
         self._thread_bytes: list[tuple[Index, Index]] = []  # each stage's threads, and their bytes
         self.stack_bytes = 0  # the most that a stage's arrays take
         self._thread_area, main = tirx.Var("thread_area", "int64"), self.main
@@ -99,21 +99,11 @@ class CpuModule(Entry):
 
     @property
     def is_threaded(self) -> bool:
-        return "worker" in self._public
+        return bool(self._starters)
 
     def ir_module(self, lower_entries: Any = None) -> Any:
-        """``lower_entries`` is a pass that sees only the entry functions as public."""
         entries = {"run": self.main.function(), "scratch_bytes": self._scratch_function()}
-        if self.is_threaded and not self.is_for_c:
-            entries["lend_pool_code"] = self._lending_function()
-        module = tvm.IRModule({**self._private, **self._named(entries)})
-        if lower_entries is not None:
-            module = lower_entries(module)
-        return tvm.IRModule({**dict(module.functions.items()), **self._named(self._public)})
-
-    def _named(self, functions: dict[str, Any]) -> dict[Any, Any]:
-        symbols = {self._prefix + name: function for name, function in functions.items()}
-        return {ir.GlobalVar(n): f.with_attr("global_symbol", n) for n, f in symbols.items()}
+        return as_module(entries, self._public, self.private, lower_entries, self._prefix)
 
     @contextmanager
     def threads(self, work: Index) -> Iterator[CpuBuilder]:
@@ -147,7 +137,7 @@ class CpuModule(Entry):
                 return stage
         name = f"stage{len(self._thread_bytes)}" + (f"_{self.present}" if self.for_reading else "")
         alike.append((code, stage := ir.GlobalVar(name)))
-        self._private[stage] = kernel.apart(f"{name}_loops")
+        self.private[stage] = kernel.apart(f"{name}_loops")
         return stage
 
     def _starter(self, stage: Any, arguments: Sequence[Tir]) -> Any:
@@ -157,13 +147,23 @@ class CpuModule(Entry):
         given = [f.parameter("argument", argument.ty) for argument in arguments]
         with f.when(f.integer(tasks) > 1):
             function, frame = self._as_a_task(f, stage, [stride, tasks, *given])
-            more = [tasks, watch] if self.is_watched else [tasks]
-            f.emit(call_function(self._launch, as_pointer(address), function, frame, *more))
+            self._launch_tasks(f, as_pointer(address), function, frame, tasks, watch=watch)
         with f.otherwise():
             f.emit(call_function(stage, int64(0), int64(1), *given))
         starter = ir.GlobalVar(f"{stage.name_hint}_start")
-        self._private[starter] = f.apart(f"{stage.name_hint}_threads")
+        self.private[starter] = f.apart(f"{stage.name_hint}_threads")
         return starter
+
+    def _launch_tasks(self, f: NativeFunction, state: Tir, *tasks: Tir, watch: Tir) -> None:
+        """An exported module has the pool's code itself. A kernel finds it by the pool's state."""
+        if not self.is_for_c:
+            code = f.integers("pool", state)[Field.LAUNCH_CODE]
+            f.call_address(code.parts[0], state, *tasks, watch)
+            return
+        if not self.is_threaded and not self.for_reading:
+            self.private[self._launch] = pool.launch(self.system, self._prefix + "worker")
+            self._public |= {"worker": pool.worker(self.system), "stop": pool.stop(self.system)}
+        f.emit(call_function(self._launch, state, *tasks))
 
     def _as_a_task(self, f: NativeFunction, stage: Any, values: Sequence[Tir]) -> tuple[Tir, Tir]:
         """The addresses of a function that the pool can call, and of a frame with the values."""
@@ -178,15 +178,6 @@ class CpuModule(Entry):
         own = tirx.handle_add_byte_offset(scratch, number * stride)
         task.emit(call_function(stage, number, tasks, own, *captured))
         self._public[name := f"{stage.name_hint}_task"] = task.function()
-
-        if not self.is_threaded and not self.for_reading:
-            poll = self.poll if self.is_watched else None
-            guest = None if self.is_for_c else "guest"
-            self._private[self._launch] = pool.launch(
-                self.system, self._prefix + "worker", guest, poll
-            )
-            self._public |= {guest: pool.guest(self.system, poll)} if guest else {}
-            self._public |= {"worker": pool.worker(self.system), "stop": pool.stop(self.system)}
         return f.address_of(self._prefix + name).parts[0], as_address(tirx.address_of(frame[0]))
 
     @contextmanager
@@ -230,10 +221,4 @@ class CpuModule(Entry):
             return f.function(total)
         # TVM lets a plain function return nothing but 0.
         f.integers("bytes", f.parameter("result", "handle"))[0] = total
-        return f.function()
-
-    def _lending_function(self) -> Any:
-        f = NativeFunction(self.for_reading)
-        fields = f.integers("pool", self._argument(f, "pool_array"))
-        fields[Field.WORKER_CODE], fields[Field.STOP_CODE] = map(f.address_of, ("worker", "stop"))
         return f.function()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tecgen.codegen.builder import Builder
 from tecgen.codegen.memory import Array, declare, flat_buffer
-from tecgen.codegen.tir import Tir, ir, sequence, tirx
+from tecgen.codegen.tir import Tir, ir, sequence, tirx, tvm
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import INT64
 
@@ -35,6 +35,25 @@ def as_address(pointer: Tir) -> Tir:
 def call_function(function: Any, *arguments: Tir) -> Any:
     """The statement that calls another function of the module."""
     return tirx.Evaluate(ir.Call(function, list(arguments), ret_ty=ir.PrimType("int32")))
+
+
+def as_module(
+    entries: Mapping[str, Any],
+    public: Mapping[str, Any],
+    private: Mapping[Any, Any],
+    lower_entries: Any,
+    prefix: str = "",
+) -> Any:
+    """``lower_entries`` is a pass that sees only the ``entries`` as public, or ``None``."""
+
+    def named(functions: Mapping[str, Any]) -> dict[Any, Any]:
+        symbols = {prefix + name: function for name, function in functions.items()}
+        return {ir.GlobalVar(n): f.with_attr("global_symbol", n) for n, f in symbols.items()}
+
+    module = tvm.IRModule({**private, **named(entries)})
+    if lower_entries is not None:
+        module = lower_entries(module)
+    return tvm.IRModule({**dict(module.functions.items()), **named(public)})
 
 
 class NativeFunction(Builder):

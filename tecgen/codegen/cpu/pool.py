@@ -1,4 +1,4 @@
-"""The code of the thread pool. Every threaded module has a copy, so it needs only libc.
+"""The code of the thread pool. It needs only libc, so that an exported module can hold a copy.
 
 A caller never waits for a worker to start: it runs whatever task nobody has claimed. So a pool
 whose workers are asleep, were never created or did not survive a fork is only slower.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tecgen.codegen.cpu.native import NativeFunction, as_pointer, call_function
+from tecgen.codegen.cpu import interrupts
+from tecgen.codegen.cpu.native import NativeFunction, as_module, as_pointer, call_function
 from tecgen.codegen.cpu.systems import OperatingSystem
-from tecgen.codegen.tir import Tir, int64, tirx
+from tecgen.codegen.tir import Tir, int64, ir, tirx
 from tecgen.codegen.values import Value
 from tecgen.ir.dtypes import BOOL
 from tecgen.ir.index import Index
@@ -66,7 +67,9 @@ class _PoolFunction(NativeFunction):
             waiting.value = self.on("load", Field.UNFINISHED) > 0
 
 
-def launch(system: OperatingSystem, worker_symbol: str, guest_symbol: str | None, poll: Any) -> Any:
+def launch(
+    system: OperatingSystem, worker_symbol: str, guest_symbol: str = "", poll: Any = None
+) -> Any:
     """``launch(pool, function, frame, tasks)`` runs ``function(frame, task)`` for every task.
 
     Given ``poll``, it takes a watch too, and calls ``poll(watch)`` while it waits.
@@ -120,8 +123,7 @@ def _start_workers(
         going.value = system.make_semaphore(f, f.place(Field.SEMAPHORE))
         f.fields[Field.HAS_SEMAPHORE] = going.value.select(f.number(1), f.number(0))
     with f.repeat(going):
-        count, lent = f.fields[Field.WORKERS], f.fields[Field.WORKER_CODE]
-        code = lent.equals(0).select(f.address_of(worker_symbol), lent).parts[0]
+        count, code = f.fields[Field.WORKERS], f.address_of(worker_symbol).parts[0]
         handle = f.place(f.as_index(count) + Field.HANDLES)
         has_started = system.start_thread(f, handle, as_pointer(code), f.pointer)
         f.fields[Field.WORKERS] = has_started.select(count + 1, count)
@@ -156,3 +158,21 @@ def stop(system: OperatingSystem) -> Any:
         for number in f.loop(workers):
             system.join_thread(f, f.place(number + Field.HANDLES))
     return f.function()
+
+
+class PoolModule:
+    """The pool that all kernels of a process share. ``lend(pool)`` writes where its code is."""
+
+    is_for_c = False
+
+    def __init__(self, system: OperatingSystem) -> None:
+        self._system = system
+
+    def ir_module(self, lower_entries: Any) -> Any:
+        system, poll, f = self._system, ir.GlobalVar("poll_signals"), NativeFunction(False)
+        fields = f.integers("pool", as_pointer(f.parameter("address")))
+        fields[Field.LAUNCH_CODE], fields[Field.STOP_CODE] = map(f.address_of, ("launch", "stop"))
+        public = {"launch": launch(system, "worker", "guest", poll), "guest": guest(system, poll)}
+        public |= {"worker": worker(system), "stop": stop(system)}
+        private = {poll: interrupts.poll(system)}
+        return as_module({"lend": f.function()}, public, private, lower_entries)

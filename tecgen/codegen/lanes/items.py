@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tecgen.codegen.builder import Variable, lane_of
 from tecgen.codegen.expressions import Point
-from tecgen.codegen.lanes.lanes import Lanes
-from tecgen.codegen.lanes.packing import Group, store_turned
-from tecgen.codegen.lanes.problem import LaneProblem, problems
+from tecgen.codegen.lanes.calls import PrimitiveWriter
+from tecgen.codegen.lanes.packing import store_turned
+from tecgen.codegen.lanes.problem import problems
 from tecgen.codegen.lanes.sweeps import SweepWriter
 from tecgen.codegen.lookahead import Lookahead
 from tecgen.codegen.loops import Span
@@ -71,10 +71,18 @@ def _along_rows(nest: Nest) -> list[Scalar]:
 
 class ItemBuilder(StageBuilder):
     cites_lines = False  # whether people read its code, beside the Python
+    has_subroutines = False
     runs_in_stretches = True  # whether a long loop pauses to ask ``is_wanted``
 
     def cite(self, origin: Origin) -> None:
         """What follows stands for its lines."""
+
+    def subroutine(
+        self, key: Hashable, tensors: Sequence[Node], emit: Callable[[ItemBuilder], None]
+    ) -> Callable[[], None]:
+        """What emits a call of a function on these tensors, whose code a module has once for
+        each ``key``."""
+        raise NotImplementedError
 
     def solve_in_lanes(self, primitive: Primitive, width: int) -> None:
         for problem in problems(self, primitive, width):
@@ -125,6 +133,7 @@ class GroupWriter:
     def __init__(self, k: ItemBuilder, code: ItemCode, width: int) -> None:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
+        self._primitives = PrimitiveWriter(k, code.statements, width)
         self._ahead: Lookahead | None = None  # for a primitive to ask on its way
         # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
         self._has_spare_lanes = width == 1 and k.target.kind == "cpu"
@@ -183,7 +192,7 @@ class GroupWriter:
             elif isinstance(statement, Write):
                 self._write(statement, at)
             elif isinstance(statement, Solve):
-                self._call(statement)
+                self._primitives.run(statement, self._ahead)
             elif isinstance(statement, Row):
                 self._row(statement, at)
             else:
@@ -250,8 +259,8 @@ class GroupWriter:
                 for (i,) in self._points([length], _along_rows(plain)):
                     self._at_indices(plain, at, (*outer, front + i))
             done = is_inside.select(k.number(length), 0)
-            for i in map(k.number, k.loop(k.as_index(k.number(last.extent) - done))):
-                self._at_indices(nest, at, (*outer, k.as_index((i < front).select(i, i + done))))
+            for n in map(k.number, k.loop(k.as_index(k.number(last.extent) - done))):
+                self._at_indices(nest, at, (*outer, k.as_index((n < front).select(n, n + done))))
 
     def _at_indices(self, nest: Nest, at: Point, indices: Shape) -> None:
         with self._scope():
@@ -323,21 +332,6 @@ class GroupWriter:
             left, right = (self._value(side, at) for side in masked.product.operands)
             return self._value(masked.is_unused, at).select(total, left.multiply_add(right, total))
         return self._k.fold(node).combine(total, self._value(node.source, at))
-
-    def _call(self, call: Solve) -> None:
-        k, step, width = self._k, call.primitive, self._width
-        k.module.used.update(call.used)
-        for result in step.results:
-            if not k.is_placed(result):
-                k.keep_in_lanes(result, width)
-        for within in k.grid([*map(Span.whole, step.batch_shape(0)[1:])]):
-            if step.definition.serial:
-                for item in [k.lane(width)] if step.definition.is_oblivious else k.loop(width):
-                    k.run_serial(step, (item, *within), self._ahead)
-                continue
-            group = Group(k, Lanes(k, width), 0, width)
-            problem = LaneProblem(step, group, lambda n, within=within: (n, *within))  # type: ignore[misc]
-            step.definition.in_lanes(problem, **step.options)
 
     def _row(self, row: Row, at: Point) -> None:
         k, lane = self._k, self._k.lane(self._width)

@@ -184,8 +184,7 @@ class Dispatcher:
                 raise KindError("out= cannot be used while tracing", "Return the result instead.")
         if traced:
             escapes.refuse_outside_a_trace(_nodes_in(values))
-        inlines = self._inlines or context.current().trial
-        if traced or (context.is_tracing() and (inlines or not _holds(arrays.is_array, values))):
+        if traced or (context.is_tracing() and self._joins_the_trace(values)):
             return self.body(values)
 
         try:
@@ -210,6 +209,12 @@ class Dispatcher:
         if shortcut and (run := call.shortcut(plain, kwargs)):
             cache.remember(self._traces.shortcuts, shortcut, run)
         return call.run()
+
+    def _joins_the_trace(self, values: dict[str, Any]) -> bool:
+        """Otherwise a call on arrays within a trace gets a kernel of its own."""
+        if self._inlines or context.current().trial or not _holds(arrays.is_array, values):
+            return True
+        return bool(self._source and Captures({"": self._source}).tensors)
 
     def _resolve(self, values: Mapping[str, Any], out: Any, **how: bool) -> Resolved:
         """``how`` has options for ``Arguments``."""

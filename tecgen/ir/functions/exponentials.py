@@ -71,14 +71,14 @@ class Octaves(NamedTuple):
         # In two steps, so that overflow and subnormal results come out by themselves.
         half = self.field.shifted(-1)
         first = self._power(half)
-        return self._small_expm1().multiply_add(first, first) * self._power(self.field - half)
+        return self.small_expm1().multiply_add(first, first) * self._power(self.field - half)
 
     def less_one(self, halved: bool = False) -> Vector:
         """For a normal ``2 ** k``, or with ``halved`` half the result, for a normal half of it."""
         power = self._power(self.field - (np.finfo(self.rest.dtype).maxexp - 1 + halved))
-        return self._small_expm1().multiply_add(power, power - (0.5 if halved else 1))
+        return self.small_expm1().multiply_add(power, power - (0.5 if halved else 1))
 
-    def _small_expm1(self) -> Vector:
+    def small_expm1(self) -> Vector:
         r = self.rest
         return (r * r).multiply_add(polynomial(r, _EXP[r.dtype.itemsize]), r)
 

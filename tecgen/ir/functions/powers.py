@@ -1,7 +1,10 @@
 """Powers and the cube root."""
 
 import dataclasses
+import decimal
+import functools
 import math
+from decimal import Decimal
 
 import numpy as np
 
@@ -23,6 +26,8 @@ from tecgen.ir.scalar import Apply, Const, Scalar, ScalarFunction, cast, const, 
 
 # Repeated multiplication rounds once for each factor, and so serves only a few as it stands.
 _PLAIN_POWERS, _MAX_MULTIPLIED_POWER = range(-2, 5), 64
+# Up to this constant exponent, a quicker method is as accurate.
+_MAX_ROOT = 0.75
 _TWO_THIRDS_REST = 3.700743415417188e-17
 
 # Exactly what the rounded product of two numbers lacks.
@@ -94,12 +99,39 @@ def _long_sum(large: Vector, small: Vector) -> tuple[Vector, Vector]:
     return total, (large - total) + small
 
 
+def _fixed_root(x: Vector, y: float) -> Vector:
+    """``2 ** (k * y) * m ** y``, by two series that need not wait for each other."""
+    k, m = near_one(x)
+    whole, f = nearest_whole(k * y), m - 1
+    rest = k.product_error(k.like(y), whole) * math.log(2)
+    of_two, of_m = Octaves(whole, rest).small_expm1(), f * polynomial(f, _binomial_series(y))
+    return ((of_two.multiply_add(of_m, of_m) + of_two) + 1) * whole.two_to_the()
+
+
+@functools.lru_cache
+def _binomial_series(y: float) -> list[float]:
+    """Of ``((1 + f) ** y - 1) / f`` for a mantissa ``1 + f``: Taylor's, economised to 21 terms."""
+    with decimal.localcontext(decimal.Context(prec=60)):
+        terms = [Decimal(y)]
+        for n in range(1, 48):
+            terms.append(terms[-1] * (Decimal(y) - n) / (n + 1))
+        series, unit = np.array(terms), np.array([Decimal("-0.0607"), 1]) / Decimal("0.3537")
+        chebyshev = [np.array([Decimal(1)]), unit]
+        while len(chebyshev) < len(terms):
+            chebyshev.append(2 * np.convolve(unit, chebyshev[-1]) - [*chebyshev[-2], 0, 0])
+        for highest in reversed(chebyshev[21:]):
+            series = (series - highest * (series[-1] / highest[-1]))[:-1]
+        return [*map(float, series)]
+
+
 def _vector_power(x: Vector, y: Vector) -> Vector:
     if is_integer(x.dtype):
         return x.power(y)
     if x.dtype == FLOAT32:
         exponent = vector_log(x.cast(FLOAT64)) * y.cast(FLOAT64)
         quick = vector_exp(exponent).cast(FLOAT32)
+    elif y.known is not None and abs(y.known) <= _MAX_ROOT:
+        quick = _fixed_root(x, y.known)
     else:
         high, low = _long_log(x)
         exponent = high * y

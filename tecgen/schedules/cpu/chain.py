@@ -46,7 +46,11 @@ class ItemPerLane(CpuRule[Chain]):
         is_dear = _size(stage) > _MAX_DOUBLED or any(map(_fills_registers, stage.all_steps))
         if is_dear or 2 * lanes * _recorded_bytes(stage) > target.l2_bytes:
             widths = trying(min(widths) if primitives else _usual_lanes(stage, target), *widths)
-        elif not primitives and _waits_for_latency(stage):
+        elif (
+            not primitives
+            and _waits_for_latency(stage)
+            and 4 * lanes * _group_bytes(stage) <= 2 * target.l2_bytes
+        ):
             widths = trying(4 * lanes, *widths)
         widths = (
             (1, *widths)
@@ -91,6 +95,11 @@ class ItemPerLane(CpuRule[Chain]):
                             block.repeat(loop, count)
                             firsts = ((start + number) * width for number in block.groups(count))
                             witness.after_refills(loop, firsts)
+                    if parts.regrouped and loop is parts.loops[-1]:
+                        with witness.unless_stopped():
+                            block.regroup(parts.regrouped, count)
+                            ends = start * width, (start + count) * width - 1
+                            witness.after_regrouping(parts.regrouped, *ends)
 
 
 def _blocks(k: CpuBuilder, groups: Index, length: int) -> Iterator[tuple[Index, Index]]:
@@ -129,17 +138,27 @@ def _recorded_bytes(chain: Chain) -> int:
     return sum(chain.bytes_of(x) for x in chain.made if is_stacked(x) and x not in chain.stored)
 
 
+def _group_bytes(chain: Chain) -> int:
+    """All that one item has in lanes."""
+    return chain.item_bytes + chain.table_bytes + _recorded_bytes(chain)
+
+
 def _waits_for_latency(chain: Chain) -> bool:
-    """Whether it is a short loop on a few numbers, each step of which needs the one before."""
-    made = (node for step in chain.all_steps for node in graph.writes(step))
-    own = (x for x in (*chain.reads, *made) if item_axis(x, chain.batch) is not None)
-    are_few = all(size_of(item_shape(x, chain.batch), ()) <= _MAX_FEW for x in own)
+    """Whether its loops are short and on a few numbers, so that each step waits for the last."""
+    stages = (x for loop in _loops(chain) for x in loop.body.steps if isinstance(x, Compute))
+    are_few = all(size_of(item_shape(x, chain.batch), ()) <= _MAX_FEW for x in stages)
     return chain.has_loops and are_few and _size(chain) <= _MAX_QUADRUPLED
+
+
+def _loops(chain: Chain) -> list[Loop]:
+    return [step for step in chain.all_steps if isinstance(step, Loop)]
 
 
 def _goes_lane_by_lane(chain: Chain) -> bool:
     """Whether its loops do little but write at places that differ from item to item."""
-    inner = [x for step in chain.steps if isinstance(step, Loop) for x in step.body.all_steps]
+    # The items of one that counts down are aligned, so it writes where its first pass did.
+    loops = (x for x in chain.steps if isinstance(x, Loop))
+    inner = [x for loop in loops if not loop.counts_down for x in loop.body.all_steps]
     mapped = [x for step in inner for x in graph.expressions(step) if x.shape[:1] == (chain.batch,)]
     updates = [x for x in inner if isinstance(x, Update) and x.operands[1] in mapped]
     apart = sum(any(x.axes[0] in x.body.free for x in step.operands[3:]) for step in updates)
@@ -150,12 +169,15 @@ def _goes_lane_by_lane(chain: Chain) -> bool:
 
 
 def _size(chain: Chain) -> int:
-    """Roughly the operations on one item, with each loop's body counted once."""
-    stages = (step for step in chain.all_steps if isinstance(step, Compute))
-    return sum(
-        len(stage.parts) * ix.estimate(ix.product(item_shape(stage, chain.batch)))
-        for stage in stages
-    )
+    """Roughly the operations on one item: in the longest body of a loop, if it has loops."""
+
+    def size_of_all(steps: Sequence[Step]) -> int:
+        stages = (step for step in steps if isinstance(step, Compute))
+        return sum(
+            len(x.parts) * ix.estimate(ix.product(item_shape(x, chain.batch))) for x in stages
+        )
+
+    return max((size_of_all(x.body.steps) for x in _loops(chain)), default=size_of_all(chain.steps))
 
 
 def _work(step: Step) -> Index:

@@ -7,13 +7,13 @@ the loop updates in place, just the elements that the step read.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
 from tecgen.ir import graph, index as ix, loops, scalar, versions
-from tecgen.ir.graph import Branch, Compute, Input, Loop, Node, Program, Scan, Step, While
+from tecgen.ir.graph import Branch, Compute, Input, Loop, Node, Program, Result, Scan, Step, While
 from tecgen.ir.index import Index
 from tecgen.ir.scalar import Pick
 from tecgen.transforms.autodiff import checkpoints, scalars
@@ -128,17 +128,55 @@ class StepBack:
             if not heavy.isdisjoint(graph.reads(step)):
                 recorded.update(node for node in graph.writes(step) if node not in backward)
 
-        def repeated(nodes: Sequence[Node]) -> Any:
-            return graph.producers([node for node in nodes if node not in recorded])
-
         found = whole.outputs[count:]
-        steps = [*scalar.postorder(repeated(found), lambda step: repeated(graph.reads(step)))]
-        read = [*found, *(node for step in steps for node in graph.reads(step))]
+        steps, read = _needed(found, recorded)
+        # What is made of the elements that were read may take less room, as comparisons do.
+        taken = {*read} & recorded.difference(inputs)
+        made = loops.dependents(whole.steps, taken) - backward - heavy
+        readers = (x for x in steps if not backward.isdisjoint(graph.writes(x)))
+        used = made.intersection([*found, *(x for step in readers for x in graph.reads(step))])
+        if _bytes(used) < _bytes(taken & made):
+            steps, read = _needed(found, recorded := recorded | used)
         first = [x for x in inputs[:count] if x not in heavy]
         kept = {x: loops.placeholder(x) for x in dict.fromkeys([*first, *read]) if x in recorded}
         self.recording = Program(inputs, (*whole.outputs[:count], *kept))
         own = (*kept.values(), *whole.inputs[count:])
         self.program = Program(own, found).rebuilt(steps, {**kept})
+
+
+def _needed(outputs: Sequence[Node], given: set[Node]) -> tuple[list[Step], list[Node]]:
+    """The steps from the ``given`` tensors to the outputs, and all that those are or read."""
+
+    def repeated(nodes: Sequence[Node]) -> Any:
+        return graph.producers([node for node in nodes if node not in given])
+
+    steps = [*scalar.postorder(repeated(outputs), lambda step: repeated(graph.reads(step)))]
+    return steps, [*outputs, *(node for step in steps for node in graph.reads(step))]
+
+
+def _bytes(nodes: Iterable[Node]) -> int:
+    return sum(checkpoints.elements([node]) * node.dtype.itemsize for node in nodes)
+
+
+def _steps_by_twins(outputs: Sequence[Node], recorded: Mapping[Node, Node]) -> list[Step]:
+    def sources(nodes: Sequence[Node]) -> Any:
+        return graph.producers([recorded.get(node, node) for node in nodes])
+
+    return [*scalar.postorder(sources(outputs), lambda step: sources(graph.reads(step)))]
+
+
+def without_plain_loops(
+    outputs: Sequence[Node], recorded: Mapping[Node, Node], is_own: Callable[[Step], bool]
+) -> Sequence[Node]:
+    """A loop that records its steps serves for the plain one too, unless it has items: what is
+    made of its results may mix them, and the record would then be stored for the whole batch."""
+    alone = (x for x in recorded if isinstance(x, Result) and batch_of(x.primitive) is None)  # type: ignore[arg-type]
+    twins, moved = {recorded[x]: x for x in alone}, dict[Node, Node]()
+    for step in _steps_by_twins(outputs, {y: x for x, y in twins.items()}) if twins else ():
+        if is_own(step) and not moved.keys().isdisjoint(graph.reads(step)):
+            Program((), ()).rebuilt([step], moved)
+        moved.update((twins[x], moved.get(x, x)) for x in graph.writes(step) if x in twins)
+    return [moved.get(node, node) for node in outputs]
 
 
 def _with_small_reads(
@@ -147,12 +185,7 @@ def _with_small_reads(
     """With a stage of its own for each read of a table. An inner loop that records its steps
     serves for the plain one too, or each would need a copy of the table."""
 
-    def sources(nodes: Sequence[Node]) -> Any:
-        return graph.producers([recorded.get(node, node) for node in nodes])
-
-    steps: list[Step] = [
-        *scalar.postorder(sources(whole.outputs), lambda x: sources(graph.reads(x)))
-    ]
+    steps = _steps_by_twins(whole.outputs, recorded)
     twins, moved, heavy = {y: x for x, y in recorded.items()}, dict[Node, Node](), set(tables)
 
     def rule(old: Compute, node: Compute) -> Compute:

@@ -13,14 +13,15 @@ Each item counts its own steps. Every loop here leaves an item that has stopped 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecgen.ir import functions as fn, graph, index as ix, loops, scalar, updates
 from tecgen.ir.dtypes import BOOL, INT32, INT64
-from tecgen.ir.graph import Node, Program, While
+from tecgen.ir.graph import Compute, Node, Program, While
 from tecgen.ir.index import Index, Var
-from tecgen.ir.scalar import Blank, Pick, Position, Reducer, Scalar, where
+from tecgen.ir.scalar import Blank, Const, Load, Pick, Position, Reducer, Scalar, applies, where
 from tecgen.transforms.items.axes import is_stacked
 
 # The steps of a block and the bits of a digit, for an item with few elements and with many
@@ -41,12 +42,19 @@ class Reversal:
         pairs = enumerate(zip(recording.inputs[: loop.carried], recording.outputs, strict=False))
         self._moving = [n for n, (old, new) in pairs if new is not old or n == 0]
         self._count, self._first = loop.carried, [self._operands[n] for n in self._moving]
-        kept = recording.outputs[loop.carried :]
-        fixed: dict[Node, Node] = {
-            x: self._operands[n] for n, x in enumerate(recording.inputs) if n not in self._moving
-        }
-        self._kept = [fixed.get(x) for x in kept]  # `None` for those that the log has
-        self._logged = [x for x in kept if x not in fixed]
+        self._kept = recording.outputs[loop.carried :]
+        # What a step needs that the log does not hold, as a function of the step's row
+        self._unlogged: dict[Node, Callable[[Node], Node]] = {}
+        for n, (x, first) in enumerate(zip(recording.inputs, self._operands, strict=True)):
+            if n not in self._moving:
+                self._unlogged[x] = functools.partial(_counted, first, 0)
+            elif (
+                loop.most_steps
+                and x.shape == self._first[0].shape
+                and (pace := _pace(recording, n))
+            ):
+                self._unlogged[x] = functools.partial(_counted, first, pace)
+        self._logged = [x for x in self._kept if x not in self._unlogged]
 
         # If the tensors do not show which item each element is of, all items count as one.
         batch, own = self._first[0].shape, [*self._first, *self._logged]
@@ -119,7 +127,8 @@ class Reversal:
     def _advance(self, going: Node, counts: Any, state: Any, log: Any) -> Any:
         given = dict(zip(self._moving, [_chosen(going, state[0], None), *state[1:]], strict=True))
         outputs = self._recording.applied([given.get(n, x) for n, x in enumerate(self._operands)])
-        kept = (x for x, fixed in zip(outputs[self._count :], self._kept, strict=True) if not fixed)
+        pairs = zip(outputs[self._count :], self._kept, strict=True)
+        kept = (x for x, own in pairs if own not in self._unlogged)
         log = self._stored(log, counts[1], [*kept], going)
         row = self._each(lambda n, g: where(g, n + 1, n), counts[1], going)
         state = [_chosen(going, outputs[0], state[0]), *map(outputs.__getitem__, self._moving[1:])]
@@ -131,23 +140,26 @@ class Reversal:
 
     def _backwards(self, steps: Node, log: Sequence[Node], cotangents: Sequence[Node]) -> Any:
         def take_back_a_step(going: Node, counts: Any, cotangents: Any) -> Any:
-            left = self._each(lambda n, g: n - scalar.cast(g, INT64), counts[0], going)
+            left = self._each(lambda n: n - 1, counts[0])
             # The test is among them, so for an item that has stopped this is a step not taken.
             rows = iter(self._fetched(log, left, going))
-            kept = (fixed or next(rows) for fixed in self._kept)
+            kept = (
+                self._unlogged[x](left) if x in self._unlogged else next(rows) for x in self._kept
+            )
             found = self._step.applied([*kept, *self._operands[self._count :], *cotangents])
             return self._each(lambda n: n > 0, left), [left], found
 
-        return self._while(
-            self._each(lambda n: n > 0, steps), take_back_a_step, [steps], cotangents
-        )[-1]
+        going = self._each(lambda n: n > 0, steps)
+        return self._while(going, take_back_a_step, [steps], cotangents, counts_down=True)[-1]
 
-    def _while(self, going: Node, step: Callable[..., Any], *groups: Sequence[Node]) -> list[Any]:
+    def _while(
+        self, going: Node, step: Callable[..., Any], *groups: Sequence[Node], **facts: bool
+    ) -> list[Any]:
         """``step`` takes and gives the test, and then each of the ``groups`` of carries."""
         body = loops.Body()
         more, *following = step(body.carry(going), *([*map(body.carry, own)] for own in groups))
         outputs = [more, *(x for own in following for x in own)]
-        results = iter(body.while_(outputs, mapped=self._mapped)[1:])
+        results = iter(body.while_(outputs, mapped=self._mapped, **facts)[1:])
         return [[next(results) for _ in own] for own in groups]
 
     # Numbers, one for each item
@@ -213,6 +225,34 @@ class Reversal:
             return graph.compute((*self._batch, *store.shape[count + 1 :]), element)
 
         return [*map(fetched, stores)]
+
+
+def _pace(step: Program, carry: int) -> int:
+    """What each step adds to a carry that only counts, or else 0."""
+
+    def seen(part: Scalar) -> Scalar:
+        while isinstance(part, Load) and isinstance(part.tensor, Compute):
+            part = graph.element(part.tensor, part.indices)
+        return part
+
+    at = [*map(Var, step.inputs[0].shape)]
+    test, old, new = (
+        scalar.load(x, at) for x in (step.inputs[0], step.inputs[carry], step.outputs[carry])
+    )
+    if applies(new := seen(new), fn.WHERE) and [*map(seen, new.operands[::2])] == [test, old]:
+        new = seen(new.operands[1])
+    if not applies(new, fn.ADD) or new.dtype != INT64 or seen(new.operands[0]) is not old:
+        return 0
+    return int(by.value.real) if isinstance(by := seen(new.operands[1]), Const) else 0
+
+
+def _counted(first: Node, pace: int, row: Node) -> Node:
+    """A counter at that row. Unlike one from the log, it is plainly the same for aligned items."""
+
+    def element(*at: Index) -> Scalar:
+        return scalar.load(first, at) + pace * fn.MAXIMUM(scalar.load(row, at[: len(row.shape)]), 0)
+
+    return graph.compute(first.shape, element) if pace else first
 
 
 def _chosen(condition: Node, yes: Node, no: Node | None) -> Node:

@@ -17,7 +17,7 @@ from tecgen.ir.scalar import Apply, Const, Load, Pick, Reduce, Reducer, Scalar, 
 from tecgen.ir.tables import CellKey, Table, table_of
 from tecgen.ir.updates import Update
 from tecgen.transforms.autodiff import reducers, scalars
-from tecgen.transforms.autodiff.backwards import Around, through_loop
+from tecgen.transforms.autodiff.backwards import Around, through_loop, without_plain_loops
 from tecgen.transforms.autodiff.picks import through_pick, through_update
 from tecgen.transforms.autodiff.scalars import Cotangent
 from tecgen.transforms.autodiff.scatter import Share, scatter, simplified
@@ -78,8 +78,15 @@ class Tape:
     ) -> list[Share | None]:
         """Like ``pull_back``, with ``None`` for an input that has no effect. The cotangents of
         some inputs are added to ``earlier`` ones."""
-        totals = self._totals(cotangents, earlier or {})
-        return [totals.get(x) for x in self._inputs]
+        since, totals = origins.next_serial(), self._totals(cotangents, earlier or {})
+        found = {x: totals[x] for x in self._inputs if x in totals}
+        if self.recorded and not self.tables:
+            own, tensors = {*self.steps}, [share.tensor for share in found.values()]
+            new = without_plain_loops(
+                tensors, self.recorded, lambda x: x.serial > since or x in own
+            )
+            found = {x: Share(g, found[x].has_holes) for x, g in zip(found, new, strict=True)}
+        return [*map(found.get, self._inputs)]
 
     def _totals(
         self, cotangents: Sequence[Share | None], earlier: Mapping[Node, Node]

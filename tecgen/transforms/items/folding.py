@@ -93,8 +93,7 @@ def _unless_zero(term: Scalar) -> MaskedProduct | None:
     if not applies(term, fn.WHERE):
         return None
     test, zero, product = term.operands
-    is_it = isinstance(zero, Const) and zero.value == 0 and applies(product, fn.MUL)
-    return MaskedProduct(test, product) if is_it else None
+    return MaskedProduct(test, product) if _is_zero(zero) and applies(product, fn.MUL) else None
 
 
 def masked_product(total: Reduce) -> MaskedProduct | None:
@@ -102,14 +101,32 @@ def masked_product(total: Reduce) -> MaskedProduct | None:
 
     Where that is 0, such a term is 0 whether or not it is NaN, so the sum need not ask.
     """
-    found = _unless_zero(total.source) if total.reducer is Reducer.SUM else None
-    if found is None or not applies(found.is_unused, fn.AND):
+    cheaper = _without_a_test_for_nan(total.source) if total.reducer is Reducer.SUM else None
+    return _unless_zero(cheaper) if cheaper else None
+
+
+def _without_a_test_for_nan(masked: Scalar) -> Scalar | None:
+    """A term that vanishes with its cotangent is 0 or NaN where that is 0, and counts as 0."""
+    if not applies(masked, fn.WHERE) or not applies(test := masked.operands[0], fn.AND):
         return None
-    (is_zero, is_nan), product = found.is_unused.operands, found.product
-    if is_nan is not ~scalar.equal(product, product):
+    (is_zero, is_nan), (_, zero, term) = test.operands, masked.operands
+    if not applies(is_zero, fn.EQ) or not _is_zero(is_zero.operands[1]) or not _is_zero(zero):
         return None
-    is_a_factor = any(is_zero is scalar.equal(factor, 0) for factor in product.operands)
-    return MaskedProduct(is_zero, product) if is_a_factor else None
+    is_it = is_nan is ~scalar.equal(term, term) and _vanishes(term, is_zero.operands[0])
+    return scalar.where(is_zero, zero, term) if is_it else None
+
+
+def _is_zero(x: Scalar) -> bool:
+    return isinstance(x, Const) and x.value == 0
+
+
+def _vanishes(term: Scalar, factor: Scalar, depth: int = 6) -> bool:
+    if term is factor or _is_zero(term) or not isinstance(term, Apply) or not depth:
+        return term is factor or _is_zero(term)
+    each = (_vanishes(x, factor, depth - 1) for x in term.operands[term.op is fn.WHERE :])
+    if term.op in (fn.ADD, fn.SUB, fn.WHERE):
+        return all(each)
+    return any(each) if term.op is fn.MUL else term.op in (fn.NEG, fn.DIV) and next(each)
 
 
 def weight(op: ScalarFunction) -> int:
@@ -187,7 +204,9 @@ class Expander:
         return self._done[keys[root]]
 
     def _choice(self, node: Scalar, at: Indices) -> Scalar | None:
-        """The one operand that a ``where`` or a table takes, if the point alone decides that."""
+        """What stands for a ``where`` or a table, if the point alone or its form decides that."""
+        if applies(node, fn.WHERE) and (cheaper := _without_a_test_for_nan(node)):
+            return cheaper
         if not applies(node, fn.WHERE, TABLE) or not _is_positional(test := node.operands[0]):
             return None
         if not isinstance(known := self(test, at), Const):

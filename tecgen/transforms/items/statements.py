@@ -136,14 +136,14 @@ class ItemCode:
 
 def tensors_of(statements: Iterable[Statement]) -> dict[Node, None]:
     """Those that the statements read or write, in order."""
-    found = (x for s in _flat(statements) for x in written_by(s))
+    found = (x for s in flat(statements) for x in written_by(s))
     loads = (x.tensor for x in parts_of(statements) if isinstance(x, Load))
     return dict.fromkeys(map(memory_of, (*found, *loads)))
 
 
 def parts_of(statements: Iterable[Statement]) -> Iterator[Scalar]:
     roots: list[Scalar] = []
-    for statement in _flat(statements):
+    for statement in flat(statements):
         if isinstance(statement, Nest):
             roots += [*statement.sums, *(store.value for store in statement.stores)]
         elif isinstance(statement, Write):
@@ -164,10 +164,10 @@ def roots_of(statement: Statement) -> Sequence[Scalar]:
     return statement.given if isinstance(statement, Repeat) else ()
 
 
-def _flat(statements: Iterable[Statement]) -> Iterator[Statement]:
+def flat(statements: Iterable[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
-        yield from _flat(statement.body if isinstance(statement, Repeat) else ())
+        yield from flat(statement.body if isinstance(statement, Repeat) else ())
 
 
 def written_by(statement: Statement) -> Sequence[Node]:

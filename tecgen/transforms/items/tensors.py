@@ -24,7 +24,7 @@ class Held:
     """A tensor in ``local``, whose indices start with ``front``. ``axis`` was that of its items.
 
     ``cells`` has the elements that are known whatever the indices along axes that are not
-    ``fixed``. With ``inserted``, it is the slice at that index of that axis.
+    ``fixed``. With ``inserted``, it is the slice at those indices of those axes, one after another.
     """
 
     local: Node
@@ -32,20 +32,26 @@ class Held:
     axis: int | None
     fixed: tuple[int, ...] = ()
     cells: Mapping[Shape, Scalar] = field(default_factory=dict)
-    inserted: tuple[int, Index] | None = None
+    inserted: tuple[tuple[int, Index], ...] = ()
 
     @property
     def shape(self) -> Shape:
-        return self.local.shape[len(self.front) :]
+        shape = [*self.local.shape[len(self.front) :]]
+        for axis, _ in reversed(self.inserted):
+            del shape[axis]
+        return (*shape,)
 
     @property
     def is_loose(self) -> bool:
         return len(self.fixed) == len(self.shape) and len(self.cells) == ix.product(self.shape)
 
+    def slice(self, axis: int, index: Index, item_axis: int | None) -> Held:
+        return Held(self.local, self.front, item_axis, inserted=((axis, index), *self.inserted))
+
     def place(self, indices: Sequence[Index]) -> Shape:
         own = [*indices]
-        if self.inserted:
-            own.insert(*self.inserted)
+        for axis, index in self.inserted:
+            own.insert(axis, index)
         return (*self.front, *own)
 
     def element(self, indices: Shape, guarded: bool, inlines: bool) -> Scalar:

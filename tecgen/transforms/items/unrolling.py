@@ -13,13 +13,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from tecgen.ir import graph, index as ix, origins, scalar, versions
+import numpy as np
+
+from tecgen.ir import functions as fn, graph, index as ix, origins, scalar, versions
 from tecgen.ir.dtypes import BOOL, INT32
 from tecgen.ir.graph import Compute, Loop, Node, Primitive, Scan, Step, While
 from tecgen.ir.index import Index, Shape, Var
 from tecgen.ir.origins import Origin
-from tecgen.ir.scalar import Blank, Position, Reduce, Reducer, Scalar
+from tecgen.ir.scalar import Blank, Load, Position, Reduce, Reducer, Scalar, ScalarFunction
 from tecgen.ir.updates import EVERYWHERE, Update
+from tecgen.transforms.items.analysis import is_small
 from tecgen.transforms.items.axes import has_items, is_stacked, item_axis
 from tecgen.transforms.items.folding import COMBINERS, Expander, Folder, points
 from tecgen.transforms.items.layout import laid_out
@@ -44,6 +47,11 @@ _LIMITS = (1500, 600, 200, 48)
 _USUAL_PARTS = 1000  # of the formulas that a budget is meant for
 _MAX_LOOSE_CARRY, _MAX_SHARED = 200, 4096
 _MAX_COPIED = 64
+# Of a group's lanes; or, for one item, its own value.
+_GREATEST = ScalarFunction(
+    "greatest_lane", dtypes="i", reference=np.positive, pullback=fn.FLAT,
+    vector=lambda x: x.across_lanes(type(x).maximum),
+)  # fmt: skip
 
 
 class _OverBudget(Exception):
@@ -94,11 +102,12 @@ class _Writer:
         embeds = any(isinstance(step, Loop) for step in work.steps)
         self._tensors = Tensors(Outside(self._lane, self._item, self._fetched, embeds))
         self._out: list[Statement] = []
+        self._rows: dict[Node, Held] = {}  # where a loop stacks each output of its body
         self._lines: dict[Scalar, tuple[int, Origin]] = {}
 
     def code(self) -> ItemCode:
         results, in_place = {}, dict[Node, Node]()
-        for step in self._steps(self._work.steps, (), self._work.stored, {}):
+        for step in self._steps(self._work.steps, self._spare_copies(), self._work.stored, {}):
             for node in graph.writes(step):
                 if node in self._work.staged:
                     results[node] = self._in_memory(self._tensors.held(node))
@@ -111,6 +120,16 @@ class _Writer:
         statements = liveness.kept(self._out)
         fetched = {node: own for node, own in self._fetched.items() if own in liveness.read}
         return ItemCode(self._lane, self._item, fetched, results, statements, in_place, self._lines)
+
+    def _spare_copies(self) -> list[Node]:
+        """The tensors that were moved into lanes only to be overwritten there."""
+        steps = () if self._grouping.is_single else self._work.steps
+        readers = Counter(node for step in steps for node in graph.reads(step))
+        olds = (node for step in steps for node in versions.overwritten(step).values())
+        spare = [node for node in olds if node in self._fetched and readers[node] == 1]
+        for node in spare:
+            self._tensors[node] = Held(self._fetched[node], (self._lane,), 0)
+        return spare
 
     def _can_lie_in_a_result(self, held: Held) -> bool:
         is_whole = held.axis == (None if self._batch is None else 0) and bool(held.shape)
@@ -289,9 +308,11 @@ class _Writer:
         ]
         for node, operand in shared:
             self._tensors[node] = self._shared(node, operand)
-        stacks = [
-            self._blank(node, item_axis(node, batch)) for node in loop.results[loop.carried :]
-        ]
+        stacked = loop.results[loop.carried :]
+        stacks = [self._stack_for(node) for node in stacked]
+        rows = [self._row(loop, number, stack, time) for number, stack in enumerate(stacks)]
+        self._rows.update(zip(body.outputs[loop.carried :], rows, strict=True))
+        steps_left = self._aligned(carries) if loop.counts_down else None
 
         memory, flag = [*map(self._in_memory, carries)], None
         if (
@@ -310,7 +331,7 @@ class _Writer:
                 now = Compute(
                     operand.axes[1:], scalar.substitute(operand.body, {operand.axes[0]: time})
                 )
-                self._tensors[node] = self._stage(now, item_axis(node, batch))
+                self._tensors[node] = self._slice(now, item_axis(node, batch))
             test = self._any(body.inputs[0]) if loop.tests else None
             is_one = (
                 loop.tests
@@ -318,6 +339,10 @@ class _Writer:
             )
             if is_one:  # a step runs only if it holds
                 self._tensors[body.inputs[0]] = replace(carries[0], cells={(): EVERYWHERE})
+            elif steps_left:
+                self._tensors[body.inputs[0]] = self._has_come_to(
+                    carries[1], steps_left, body.inputs[0]
+                )
             tables = (body.inputs[number] for number in versions.tables(loop))
             pairs = zip(body.outputs[: loop.carried], body.inputs, strict=False)
             replaced: dict[Node, Node] = {
@@ -327,8 +352,8 @@ class _Writer:
                 versions.readers_first(body.steps), tables, body.outputs, replaced
             ):
                 pass
-            for number, stack in enumerate(stacks):
-                self._stack(loop, number, stack, time)
+            for number, row in enumerate(rows):
+                self._stack(loop, number, row, time)
             self._hand_on(carries, body.inputs, body.outputs)
         work = self._folder.size - size + sum(map(_hidden_work, self._out))
         outer.append(Repeat(loop, counter, test, self._out, [*given], memory, work, flag))
@@ -352,14 +377,50 @@ class _Writer:
             flag = scalar.cast(scalar.reduce(Reducer.MAX, axes, scalar.cast(flag, INT32)), BOOL)
         return Expander(self._folder, self._tensors.read)(flag, {})
 
-    def _stack(self, loop: Loop, number: int, stack: Held, time: Index) -> None:
+    def _aligned(self, carries: list[Held]) -> Scalar | None:
+        """Gives a loop that counts down one count, so that the items read whole vectors by it.
+        Returns their own counts."""
+        own = carries[1]
+        if own.axis is None or own.shape or carries[0].shape or self._grouping.is_single:
+            return None
+        counts = scalar.load(own.local, own.front)
+        carries[1] = Held(self._local((), own.local, False), (), own.axis)
+        self._out.append(Nest((), [Store(carries[1].local, (), _GREATEST(counts))]))
+        return counts
+
+    def _has_come_to(self, count: Held, counts: Scalar, test: Node) -> Held:
+        held, is_due = self._blank(test, 0), scalar.load(count.local, ()) <= counts
+        self._out.append(Nest((), [Store(held.local, held.front, is_due)]))
+        return replace(held, cells={(): is_due})
+
+    def _slice(self, now: Compute, axis: int | None) -> Held | Alias:
+        """A long one that is in the group's memory already is read where it lies."""
+        alias = Alias(now, self._folder, self._tensors, None, self._item)
+        at = tuple(self._item if n == axis else own for n, own in enumerate(now.axes))
+        is_long = not is_small([a.extent for a in at if a is not self._item], _MAX_COPIED)
+        found = alias.element(at, False, False) if is_long else None
+        return (
+            alias
+            if isinstance(found, Load) and isinstance(found.tensor, Local)
+            else self._stage(now, axis)
+        )
+
+    def _stack_for(self, result: Node) -> Held:
+        axis, row = item_axis(result, self._batch), self._rows.get(result)
+        return row if row and row.axis == axis else self._blank(result, axis)
+
+    def _row(self, loop: Loop, number: int, stack: Held, time: Index) -> Held:
+        axis = item_axis(loop.body.outputs[loop.carried + number], self._batch)
+        place = loop.stacked[number]
+        return stack.slice(place - (axis is not None and place > 0), time, axis)
+
+    def _stack(self, loop: Loop, number: int, row: Held, time: Index) -> None:
+        """What an inner loop stacks lies in its ``row`` already."""
         node, result = loop.body.outputs[loop.carried + number], loop.results[loop.carried + number]
-        axis, place = item_axis(node, self._batch), loop.stacked[number]
-        within = place - (axis is not None and place > 0)
-        held = self._stage(graph.view(node), axis)
-        self._stage(graph.view(node), axis, into=replace(stack, inserted=(within, time)))
+        if not self._tensors.lies_in(node, row.local):
+            self._stage(graph.view(node), row.axis, into=row)
         if result in self._work.stored:
-            self._put(result, held, {place: time})
+            self._put(result, self._stage(graph.view(node), row.axis), {loop.stacked[number]: time})
 
     def _hand_on(self, carries: Sequence[Held], old: Sequence[Node], new: Sequence[Node]) -> None:
         """Every new value is complete before any old one is overwritten."""
