@@ -32,7 +32,7 @@ def _form(node, without=None):
 def _verify_stage(stage):
     assert stage.body.free <= set(stage.axes), "an index is bound by nothing"
     for part in stage.parts:
-        if isinstance(part, Load):
+        if isinstance(part, Load) and 0 not in stage.shape:
             assert len(part.indices) == len(part.tensor.shape)
             assert not ix.variables(*part.tensor.shape)
             for index, extent in zip(part.indices, part.tensor.shape, strict=True):

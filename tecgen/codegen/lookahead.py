@@ -64,10 +64,8 @@ class Lookahead:
 
     def split(self, count: int) -> list[Lookahead]:
         """Its lines, for that many loops to ask for. It forgets them."""
-        parts, cuts = (
-            [Lookahead(self._k) for _ in range(count)],
-            -(-count // (len(self._runs) or 1)),
-        )
+        parts = [Lookahead(self._k) for _ in range(count)]
+        cuts = -(-count // (len(self._runs) or 1))
         pieces = itertools.product(self._runs.values(), range(cuts))
         for number, ((run, lines), cut) in enumerate(pieces):
             start, stop = (lines * n // cuts for n in (cut, cut + 1))

@@ -29,6 +29,7 @@ from tecgen.ir.origins import Origin
 from tecgen.ir.scalar import Position, Reduce, Reducer, Scalar, applies
 from tecgen.ir.updates import Update
 from tecgen.transforms.interior import Interior, interior_of
+from tecgen.transforms.items.axes import MIN_FIXED_BATCH, is_long
 from tecgen.transforms.items.folding import masked_product
 from tecgen.transforms.items.statements import (
     ItemCode,
@@ -52,7 +53,7 @@ _FEW_STEPS, _WORK_OF_A_RUN, _BRIEF_WORK = 32, 1 << 14, 1 << 26
 _MIN_ROW = 16  # for vectors along it
 
 
-def _is_long(extent: Index) -> bool:
+def _fills_vectors(extent: Index) -> bool:
     return not isinstance(extent, int) or extent >= _MIN_ROW
 
 
@@ -134,7 +135,7 @@ class GroupWriter:
         self._k, self._code, self._width = k, code, width
         self._done: dict[Scalar, Value] = {}
         self._primitives = PrimitiveWriter(k, code.statements, width)
-        self._ahead: Lookahead | None = None  # for a primitive to ask on its way
+        self._aheads: dict[int, Lookahead] = {}  # by the id of a statement that asks on its way
         # With one item, a CPU's lanes can run along its rows, its sums and the steps of its loops.
         self._has_spare_lanes = width == 1 and k.target.kind == "cpu"
 
@@ -148,8 +149,8 @@ class GroupWriter:
         for local, result in code.in_place.items():
             corner = (first, *(0 for _ in result.shape[1:]))
             self._k.place(local, self._k.array(result).shifted(*corner))
-        if any(isinstance(x, Solve) and x.primitive.definition.has_columns for x in statements):
-            self._ahead, lookahead = lookahead, None
+        if lookahead and (asking := [x for x in statements if self._can_ask_ahead(x)]):
+            self._aheads = dict(zip(map(id, asking), lookahead.split(len(asking)), strict=True))
         parts = min(len(statements), 8)
         with self._scope():
             for part in range(parts):
@@ -157,6 +158,13 @@ class GroupWriter:
                     lookahead.ask(part, parts)
                 start, stop = (len(statements) * n // parts for n in (part, part + 1))
                 self._statements(statements[start:stop], at)
+
+    def _can_ask_ahead(self, statement: Statement) -> bool:
+        """A few lines at a time, in a long walk. The CPU drops most of a burst."""
+        if isinstance(statement, Solve):
+            return statement.primitive.definition.has_columns
+        count = statement.count if isinstance(statement, Repeat) else None
+        return self._width > 1 and count is not None and is_long(count)
 
     def run_in_place(self, item: Index) -> None:
         """All the statements for one item, which is not moved into lanes or out of them."""
@@ -192,7 +200,7 @@ class GroupWriter:
             elif isinstance(statement, Write):
                 self._write(statement, at)
             elif isinstance(statement, Solve):
-                self._primitives.run(statement, self._ahead)
+                self._primitives.run(statement, self._aheads.get(id(statement)))
             elif isinstance(statement, Row):
                 self._row(statement, at)
             else:
@@ -224,7 +232,7 @@ class GroupWriter:
         """A grid, in vectors along its last axis if there are lanes for these ``values``."""
         k, spans = self._k, [*map(Span.whole, extents)]
         width = min((k.target.lanes(value.dtype) for value in values), default=1)
-        if not self._has_spare_lanes or width == 1 or not _is_long(extents[-1]):
+        if not self._has_spare_lanes or width == 1 or not _fills_vectors(extents[-1]):
             yield from k.grid(spans)
             return
         for outer in k.grid(spans[:-1]):
@@ -236,8 +244,8 @@ class GroupWriter:
             return
         values, last = [store.value for store in nest.stores], nest.axes[-1]
         self._hoist(values, at)
-        is_long = isinstance(last.extent, int) and _is_long(last.extent)
-        may_split = is_long and not nest.sums and self._k.target.kind == "cpu"
+        is_fixed = isinstance(last.extent, int) and _fills_vectors(last.extent)
+        may_split = is_fixed and not nest.sums and self._k.target.kind == "cpu"
         if interior := interior_of(values, nest.axes) if may_split else None:
             self._in_parts(nest, interior, at)
             return
@@ -283,7 +291,11 @@ class GroupWriter:
         by_axes: dict[tuple[Var, ...], list[Reduce]] = defaultdict(list)
         for total in nest.sums:
             last = total.axes[-1]
-            if self._has_spare_lanes and _is_long(last.extent) and _runs_along(total.source, last):
+            if (
+                self._has_spare_lanes
+                and _fills_vectors(last.extent)
+                and _runs_along(total.source, last)
+            ):
                 self._value(total, at)
             by_axes[total.axes] += [total] * (total not in self._done)
         for sums in filter(None, by_axes.values()):
@@ -380,6 +392,9 @@ class GroupWriter:
         k = self._k
 
         def step(turn: Index) -> None:
+            if ahead := self._aheads.get(id(loop)):
+                with k.when(k.at_least(MIN_FIXED_BATCH - 1, turn)):
+                    ahead.ask(turn, MIN_FIXED_BATCH)
             with self._scope():
                 self._statements(loop.body, {**at, loop.time: turn})
 

@@ -68,7 +68,8 @@ class ItemPerLane(CpuRule[Chain]):
         width, refills = knobs.width, stage.batch is not None and getattr(knobs, "refill", 0) > 0
         tables = [(x, n) for x, n in stage.passed_tables if x.results[n] not in stage.staged]
         filled = [loop.results[n] for loop, n in tables if width == 1 and module.take_over(loop, n)]
-        code = item_code(stage, knobs.unroll, Grouping(refills and width > 1, width == 1, filled))
+        grouping = Grouping(refills and width > 1, width == 1, filled, has_copies=width > 1)
+        code = item_code(stage, knobs.unroll, grouping)
         work = 0 if stage.batch is None else sum(map(_work, stage.steps))
         with module.threads(grained(work, knobs.grain)) as k:
             writer, parts = k.group(code, width), Parts(code, width)

@@ -119,6 +119,7 @@ class Grouping(NamedTuple):
     refills: bool = False  # the items of an outermost while loop can change lanes
     is_single: bool = False  # a group is one item, which works in the memory of large results
     filled: Collection[Node] = ()  # results of loops, in whose memory the first value lies already
+    has_copies: bool = False  # what is fetched is a copy, which the group may overwrite
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class _Writer:
 
     def _spare_copies(self) -> list[Node]:
         """The tensors that were moved into lanes only to be overwritten there."""
-        steps = () if self._grouping.is_single else self._work.steps
+        steps = self._work.steps if self._grouping.has_copies else ()
         readers = Counter(node for step in steps for node in graph.reads(step))
         olds = (node for step in steps for node in versions.overwritten(step).values())
         spare = [node for node in olds if node in self._fetched and readers[node] == 1]
