@@ -14,7 +14,7 @@ from tecgen.codegen.loops import Span
 from tecgen.codegen.memory import Array, store_columns
 from tecgen.codegen.stages import CACHE_LINE, Stages
 from tecgen.codegen.tir import Tir
-from tecgen.codegen.values import Value, transpose
+from tecgen.codegen.values import Value
 from tecgen.ir import index as ix
 from tecgen.ir.dtypes import DType
 from tecgen.ir.graph import Compute, Node
@@ -101,8 +101,7 @@ class StageBuilder(ExpressionBuilder):
         """Like ``fill``, for one vector of rows, each of which ``read`` gets as a plain number."""
         for j, breadth in self.chunks(columns, 8):
             tile = [read(r, j + self.lane(breadth)).broadcast(breadth) for r in range(height)]
-            for c, column in enumerate(transpose(tile)):
-                target[self.lane(height), j + c] = column
+            store_columns([target.shifted(0, j + c).column(0) for c in range(breadth)], tile)
 
     # Expressions
 

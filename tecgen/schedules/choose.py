@@ -18,6 +18,8 @@ from tecgen.schedules.stage import Stage
 from tecgen.schedules.stepwise import Turns
 from tecgen.transforms.items import analysis
 
+_MANY_SIZES = 16
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -101,9 +103,11 @@ def _choices(
     """By default, the first rule that matches each step that has anything to write."""
     steps = versions.readers_first(steps)
     steps = [s for s in steps if any(product(n.shape) != 0 for n in graph.writes(s))]
-    choices = []
+    choices, is_of_a_tree = [], len(program.symbols) > _MANY_SIZES
     for step in backends.grouped(program, steps, target):
-        subject: backends.Schedulable = Stage(step) if isinstance(step, Compute) else step
+        subject: backends.Schedulable = (
+            Stage(step, is_of_a_tree) if isinstance(step, Compute) else step
+        )
         if isinstance(step, Loop):
             used = {*program.outputs, *(node for other in steps for node in graph.reads(other))}
             obstacle = analysis.analysed(step, used, backends.abilities_of(target))

@@ -30,7 +30,8 @@ def trying(default: int, *others: int) -> tuple[int, ...]:
 
 
 def grained(work: Index, grain: int) -> Index:
-    return work * 100 // grain
+    """A grain of 0 is for one thread."""
+    return grain and work * 100 // grain
 
 
 class Rule(ABC, Generic[Subject, BackEnd]):

@@ -14,6 +14,8 @@ from tecgen.ir.graph import Compute
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Apply, Load, Reduce, Reducer, Scalar, applies
 
+_LITTLE_WORK = 1 << 15
+
 
 @dataclass(frozen=True)
 class Product:
@@ -49,6 +51,18 @@ class Stage:
     """``output[axes] = body``. At most one reduction runs for every element."""
 
     output: Compute
+    is_of_a_tree: bool = False  # its program has many tensors, each with a length of its own
+
+    @property
+    def is_a_small_leaf(self) -> bool:
+        """Whether the code for threads would only slow the compile. Where lowering has freed a
+        size, another value of it gets its knobs anew."""
+        sizes = (x for x in ix.atoms(self.work) if isinstance(x, ix.Symbol))
+        return (
+            self.is_of_a_tree
+            and ix.estimate(self.work) < _LITTLE_WORK
+            and all(x.factors for x in sizes)
+        )
 
     @property
     def axes(self) -> tuple[Var, ...]:

@@ -39,6 +39,16 @@ def test_values_that_people_rely_on_are_exact():
     assert tg.jit(np.sin)(np.float64(1e22)) == -0.8522008497671888
 
 
+@pytest.mark.parametrize("power", [-0.75, -1 / 3, 1e-3, 0.2, 0.75])
+def test_a_constant_root_is_as_accurate_as_any_power(power):
+    x = np.exp(np.random.default_rng(0).uniform(-708, 709, 5000))
+    root = tg.jit(lambda x: x**power)
+    assert_allclose(root(x), x**power, rtol=2 * eps(x.dtype))
+    odd = np.array([0.0, -0.0, 5e-324, 1, -1, np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        assert_array_equal(root(odd), odd**power)
+
+
 @pytest.mark.parametrize("power", [-64, -7, -3, 5, 12, 63])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_whole_power_is_multiplied_out_with_no_loss(power, dtype):

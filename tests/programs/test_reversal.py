@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import spot_fit
 from numpy.testing import assert_allclose
-from support import needs, random
+from support import assert_is_gradient, needs, random
 
 import tecgen as tg
 from tecgen.compiler.plan import Plan
@@ -33,6 +33,47 @@ def test_each_count_of_steps_is_taken_back_through_the_checkpoints(order, monkey
         found = tg.grad(lambda a: tg.vmap(each, (0, None, None))(a, x, steps).sum())(a).ravel()
         a, steps = a.ravel(), np.tile(steps, 12)
     assert_allclose(found, tg.vmap(tg.jacfwd(drift), (0, None, 0))(a, x, steps), atol=1e-14)
+
+
+def warp_until(a, b):
+    cost = np.full((len(a) + 1, len(b) + 1), 1e3)
+    cost[0, 0], rows = 0, 0
+    for i in range(len(a)):
+        if a[i] > 1.5:
+            break
+        rows += 1
+        for j in range(len(b)):
+            cost[i + 1, j + 1] = (a[i] - b[j]) ** 2 + min(
+                cost[i, j], cost[i, j + 1], cost[i + 1, j]
+            )
+    return cost[rows, -1]
+
+
+@pytest.mark.parametrize("order", ["vmap of grad", "grad of vmap"])
+def test_items_that_stop_at_different_rows_of_a_table_are_taken_back_together(order):
+    data = random((21, 14)), random((21, 70), seed=1)
+    assert len({*np.argmax(data[0] > 1.5, axis=1)}) > 4
+    if order == "vmap of grad":
+        found = tg.vmap(tg.grad(warp_until, (0, 1)))(*data)
+    else:
+        found = tg.grad(lambda *x: tg.vmap(warp_until)(*x).sum(), (0, 1))(*data)
+    assert_is_gradient(found, lambda *x: sum(map(warp_until, *x)), data)
+
+
+def settle(a):
+    """Its steps are long enough for lanes to be refilled, and range from none to hundreds."""
+    x = np.ones(4)
+    while np.abs(x).max() * a[0, 0] > 0.05:
+        x = np.tanh(np.linalg.solve(np.eye(4) + a @ a.T / 50, np.sin(x))) * 0.99
+    return (x * a[1]).sum()
+
+
+@pytest.mark.parametrize("count", [1, 7, 601])
+def test_items_that_are_regrouped_by_their_steps_get_their_own_gradients(count):
+    a = random((count, 4, 4)) * [0.6, 0.3, 0.3, 0.3]
+    found = tg.vmap(tg.grad(settle))(a)
+    assert_allclose(found, tg.vmap(tg.jacfwd(settle))(a), atol=1e-11)
+    assert_is_gradient([found[-1]], settle, [a[-1]])
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import random
+from support import assert_close, random
 
 import tecgen as tg
 
@@ -39,3 +39,29 @@ def test_a_tree_is_divided_by_its_norm(length):
         tg.jit(normalized)(tree).values(), normalized(tree).values(), strict=True
     ):
         assert_allclose(found, truth, atol=1e-9)
+
+
+@pytest.mark.parametrize("largest", [50, 300_000])
+def test_small_leaves_among_many_get_no_threads(largest):
+    def normalized(tree):
+        norm = np.sqrt(sum((x * x).sum() for x in tree.values()))
+        return [x / norm for x in tree.values()]
+
+    tree = _tree(20, 3) | {"largest": random(largest)}
+    assert ("_threads:" in tg.lower(normalized, tree).source) == (largest > 50)
+    assert_allclose(*(np.concatenate(f(tree)) for f in (tg.jit(normalized), normalized)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("name", ["inv", "det", "pinv", "cholesky", "eigvalsh"])
+def test_a_primitive_that_a_chain_repeats_is_compiled_once(name, dtype):
+    def thrice(a):
+        own = [
+            getattr(np.linalg, name)(a @ a.conj().T + n * np.eye(4, dtype=dtype)) for n in (4, 5, 6)
+        ]
+        return own[0] + own[1] * own[2]
+
+    a = random((37, 4, 4), dtype)
+    assert_close(tg.vmap(thrice)(a), np.array([*map(thrice, a)]), ulps=100)
+    source = tg.lower(tg.vmap(thrice), a).source
+    assert len(re.findall(r"^_?shared\d+_code:", source, re.MULTILINE)) == 1

@@ -32,7 +32,8 @@ class Map(CpuRule[Stage]):
     def knobs(self, stage: Stage, target: Target) -> KnobOptions:
         lanes = target.lanes(stage.vector_dtype)
         first = 4 * lanes if _waits_for_a_series(stage, 4 * lanes) else lanes
-        return {"width": trying(first, lanes, 2 * lanes, lanes // 2, 4 * lanes), "grain": GRAINS}
+        widths = trying(first, lanes, 2 * lanes, lanes // 2, 4 * lanes)
+        return {"width": widths, "grain": (0, *GRAINS) if stage.is_a_small_leaf else GRAINS}
 
     def suits_blocks(self, stage: Stage, knobs: Knobs, axes: int) -> bool:
         return True

@@ -97,15 +97,19 @@ class InnerReduction(_Reduction):
         is_short = isinstance(first, int) and first <= piece
         operands = len({load.tensor for load in stage.hot_loads}) or 1
         streams = max(_STREAMS // operands, 1)
+        pieces, none = (
+            trying(piece, 4 * piece, piece // 4, 16 * piece),
+            (0,) * stage.is_a_small_leaf,
+        )
         return {
             "width": (lanes, 2 * lanes, lanes // 2),
             "run": (4, 2, _MAX_RUN, 1),
             "rows": (2, 4, 1, 8) if stage.axes else (1,),
             "streams": (1,) if stage.axes else trying(streams, 2, 1, _STREAMS),
-            "piece": (0,) if is_short else trying(piece, 4 * piece, piece // 4, 16 * piece),
+            "piece": (0,) if is_short else (*none, *pieces),
             # With one part each, a core meets the same data in every call, some of it still cached.
             "parts": (8, 1) if stage.axes else (1, 8),
-            "grain": GRAINS,
+            "grain": (*none, *GRAINS),
         }
 
     def _sweep(self, k: CpuBuilder, sweep: _Pass, knobs: Knobs) -> None:

@@ -105,6 +105,7 @@ def masked_product(total: Reduce) -> MaskedProduct | None:
     return _unless_zero(cheaper) if cheaper else None
 
 
+@functools.lru_cache(maxsize=1024)
 def _without_a_test_for_nan(masked: Scalar) -> Scalar | None:
     """A term that vanishes with its cotangent is 0 or NaN where that is 0, and counts as 0."""
     if not applies(masked, fn.WHERE) or not applies(test := masked.operands[0], fn.AND):
@@ -179,29 +180,29 @@ class Expander:
 
     def __call__(self, root: Scalar, at: Indices, inlines: bool = True) -> Scalar:
         """Unless it ``inlines``, the result reads only memory, and so can run lane by lane."""
-        keys: dict[Scalar, tuple[Any, ...]] = {}
+        done, keys = self._done, dict[Scalar, tuple[Any, ...]]()
         chosen: dict[Scalar, Scalar] = {}
+        sources: dict[Scalar, Sequence[Scalar]] = {}
 
         def needed(node: Scalar) -> Sequence[Scalar]:
             keys[node] = key = (node, inlines, *map(at.get, node.free))
-            if key in self._done or isinstance(node, Reduce):
+            if not node.operands or key in done or isinstance(node, Reduce):
                 return ()
+            if isinstance(node, Pick):
+                return sources.setdefault(node, node.indices)
             if (operand := self._choice(node, at)) is not None:
                 return [chosen.setdefault(node, operand)]
-            if applies(node, TABLE):
-                return ()
-            return node.indices if isinstance(node, Pick) else node.operands
+            return () if applies(node, TABLE) else sources.setdefault(node, node.operands)
 
         for node in scalar.postorder([root], needed):
-            if keys[node] in self._done:
+            if (key := keys[node]) in done:
                 continue
             if node in chosen:
-                made = self._done[keys[chosen[node]]]
+                done[key] = done[keys[chosen[node]]]
             else:
-                operands = [self._done[keys[x]] for x in needed(node)]
-                made = self._made(node, operands, at, inlines)
-            self._done[keys[node]] = made
-        return self._done[keys[root]]
+                operands = [done[keys[x]] for x in sources.get(node, ())]
+                done[key] = self._made(node, operands, at, inlines)
+        return done[keys[root]]
 
     def _choice(self, node: Scalar, at: Indices) -> Scalar | None:
         """What stands for a ``where`` or a table, if the point alone or its form decides that."""
