@@ -4,6 +4,7 @@ The state is two vectors, a matrix and a number. A key decides every index, bran
 """
 
 import random
+import re
 
 STATE = "a, b, m, s"
 # `i` and `j` are integers, and `v` is a number. The vectors have `n` elements.
@@ -95,3 +96,13 @@ def _drawn(rng):
         "return np.concatenate([a, b, m.ravel()]) + s",
     ]
     return "\n".join(["def function(lib, x, key):", *(f"    {line}" for line in lines)])
+
+
+def drawn_nest(rng: random.Random) -> str:
+    """A loop around a loop of unknown length. Its writes are to parts of the arrays alone."""
+    while True:
+        source = _drawn(rng)
+        has_a_nest = re.search(r"(?m)^ {8,}.*(while_loop|j % 3)", source)
+        rebinds = re.search(r"(?m)(^ *|; )(a|b|a, b|old) = ", source)
+        if has_a_nest and not rebinds and source.count("\n") <= 22:
+            return source

@@ -1,5 +1,6 @@
 """Random writes within loops and branches, against plain Python and finite differences."""
 
+import functools
 import os
 import random as stdlib_random
 
@@ -7,10 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from random_nestings import Plain, slope
-from random_tables import drawn
-from support import SEED, random
+from random_tables import drawn, drawn_nest
+from support import SEED, interpreted, random
 
 import tecgen as tg
+from tecgen.transforms.autodiff import checkpoints, nests
 from tecgen.transforms.items import analysis
 
 COUNT = max(round(4 * float(os.environ.get("TECGEN_FUZZ_EFFORT", 1))), 1)
@@ -53,3 +55,27 @@ def test_writes_agree_with_python(mode, number, monkeypatch):
     whole = whole if is_mapped_last else lambda *xs: derivative(each(function), *xs)
     found = tg.jit(whole)(xs, keys, directions, weights).sum(1)
     assert_allclose(found, (slope(truth, 0, 1, 1e-5) * weights).sum(1), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("number", range(COUNT))
+def test_a_nest_has_the_same_gradient_as_one_loop(number, monkeypatch):
+    """In the interpreter, since these gradients are long."""
+    for limit in ("_MAX_ROWS", "_FEW_STEPS", "_ELEMENTS_FOR_A_STAGE", "_MAX_CARRIED"):
+        monkeypatch.setattr(nests, limit, 0)
+    for block in ("_ROOMY", "_TIGHT"):
+        monkeypatch.setattr(checkpoints, block, (4, 2))
+    rng = stdlib_random.Random(f"{SEED} {number}")
+    exec(source := drawn_nest(rng), scope := {"np": np})
+    print(source)
+    keys, (xs, directions) = np.arange(2) + rng.randrange(50), random((2, 2, 14), seed=number)
+
+    def loss(lib, x, key):
+        return np.sin(scope["function"](lib, x, key)).sum()
+
+    def truth(t):
+        return sum(map(loss, [Plain] * 2, xs + t * directions, keys.tolist()))
+
+    own = functools.partial(loss, tg)
+    gradient = tg.vmap(tg.grad(own)) if number % 2 else tg.grad(lambda *x: tg.vmap(own)(*x).sum())
+    found = np.vdot(interpreted(gradient)(xs, keys), directions)
+    assert_allclose(found, slope(truth, 0, 1, 1e-5), rtol=1e-4, atol=1e-4)

@@ -60,6 +60,36 @@ def test_items_that_stop_at_different_rows_of_a_table_are_taken_back_together(or
     assert_is_gradient(found, lambda *x: sum(map(warp_until, *x)), data)
 
 
+def autoregress(x, order):
+    y = x.copy()
+    for i in range(8, len(x)):
+        for j in range(order):
+            y[i] += x[i - j] * np.sin(y[i - j - 1]) / 10
+    return y @ y
+
+
+def nearly_sorted(x, _):
+    y = np.arange(len(x)) / 3 + x
+    for i in range(1, len(y)):
+        value, j = y[i], i - 1
+        while j >= 0 and y[j] > value:
+            y[j + 1], j = y[j], j - 1
+        y[j + 1] = value
+    return np.sin(y) @ x
+
+
+@pytest.mark.parametrize("function", [autoregress, nearly_sorted])
+def test_a_loop_of_unknown_length_within_another_keeps_no_table_for_each_step(function):
+    def scratch(length):
+        trace = trace_specs(tg.grad(function), [np.ones(length), np.int64(3)])
+        return Plan("nest", trace).native.scratch_bytes
+
+    assert scratch(40_000) < 12 * scratch(4000)
+    x, orders = random((3, 4000)), np.array([3, 0, 1])
+    found = tg.vmap(tg.grad(function))(x, orders)
+    assert_is_gradient([found], lambda x: sum(map(function, x, orders)), [x])
+
+
 def settle(a):
     """Its steps are long enough for lanes to be refilled, and range from none to hundreds."""
     x = np.ones(4)

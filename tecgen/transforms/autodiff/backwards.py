@@ -16,7 +16,7 @@ from tecgen.ir import graph, index as ix, loops, scalar, versions
 from tecgen.ir.graph import Branch, Compute, Input, Loop, Node, Program, Result, Scan, Step, While
 from tecgen.ir.index import Index
 from tecgen.ir.scalar import Pick
-from tecgen.transforms.autodiff import checkpoints, scalars
+from tecgen.transforms.autodiff import checkpoints, nests, scalars
 from tecgen.transforms.autodiff.scatter import Share
 from tecgen.transforms.items.axes import batch_of
 from tecgen.transforms.lowering.fusion import inlined, views_in
@@ -54,6 +54,10 @@ def through_loop(
     if isinstance(loop, Scan) and not tables and (length := _block_length(loop, wanted, sources)):
         return _through_blocks(loop, length, given, own, around.tape_of)
     step = StepBack(loop, given, sources, wanted, sorted(tables), around.tape_of)
+    inputs: list[Node] = [*map(loops.placeholder, operands)]
+    kept = checkpoints.elements(step.recording.outputs[loop.carried :])
+    if outputs := nests.as_one_loop(loop, inputs, tables, kept):
+        return _through_another(loop, inputs, outputs, given, own, around.tape_of)
 
     cotangents = [_first_cotangent(loop, n, given[n]) for n in sources]
     # What a gather reads is added to in place, so the sum must not start afresh.
@@ -64,8 +68,8 @@ def through_loop(
         results, twins = reversal.results([*cotangents, *totals])
         around.tape.recorded.update((loop.results[n], x) for n, x in twins.items() if tables)
     else:
-        kept = _recorded(loop, step.recording, around.tape.recorded if tables else None)
-        results = _backwards(loop, step.program, kept, sources, cotangents, totals)
+        record = _recorded(loop, step.recording, around.tape.recorded if tables else None)
+        results = _backwards(loop, step.program, record, sources, cotangents, totals)
     holes = {n: step.has_holes[n] or loop.tests for n in wanted}
     holes |= {n: False for n, share in earlier.items() if share and not share.has_holes}
     return [(operands[n], Share(x, holes[n])) for n, x in zip(step.order, results, strict=True)]
@@ -288,8 +292,7 @@ def _through_blocks(
     tape_of: Callable[..., Any],
 ) -> list[tuple[Node, Share]]:
     """As a scan over blocks of steps and then one over the rest, each with its own record."""
-    operands = graph.reads(loop)
-    inputs: list[Node] = [*map(loops.placeholder, operands)]
+    inputs: list[Node] = [*map(loops.placeholder, graph.reads(loop))]
     count, rest = loop.count // length, loop.count % length
     carries, scanned, shared = loop.split(inputs)
     first, first_left = (rest, 0) if loop.reverse else (0, count * length)
@@ -301,13 +304,26 @@ def _through_blocks(
         carries, outputs = results[: loop.carried], [*outputs, *results[loop.carried :]]
         for share, axis in zip(given[loop.carried :], loop.stacked, strict=True):
             shares.append(share and Share(_rows(share.tensor, axis, start, shape), share.has_holes))
-    probes = [x and Share(loops.placeholder(x.tensor), x.has_holes) for x in given[: loop.carried]]
-    probes += (x and Share(loops.placeholder(x.tensor), x.has_holes) for x in shares)
-    found = tape_of([*compress(inputs, varies)], [*carries, *outputs]).shares(probes)
+    given = [*given[: loop.carried], *shares]
+    return _through_another(loop, inputs, [*carries, *outputs], given, varies, tape_of)
+
+
+def _through_another(
+    loop: Loop,
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    given: Sequence[Share | None],
+    varies: Sequence[bool],
+    tape_of: Callable[..., Any],
+) -> list[tuple[Node, Share]]:
+    """Through ``outputs`` that do the loop's work on placeholders for its operands."""
+    operands = graph.reads(loop)
+    probes = [x and Share(loops.placeholder(x.tensor), x.has_holes) for x in given]
+    found = tape_of([*compress(inputs, varies)], outputs).shares(probes)
     pairs = [
         (x, share) for x, share in zip(compress(operands, varies), found, strict=True) if share
     ]
-    real = zip(probes, [*given[: loop.carried], *shares], strict=True)
+    real = zip(probes, given, strict=True)
     moved = dict(zip(inputs, operands, strict=True)) | {
         x.tensor: y.tensor for x, y in real if x and y
     }

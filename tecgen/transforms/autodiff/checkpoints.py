@@ -91,7 +91,7 @@ class Reversal:
             more = self._each(lambda g, n: g & (n > 0), going, last)
             return (
                 more,
-                [_chosen(going, *pair) for pair in zip((first, last), ends, strict=True)],
+                [chosen(going, *pair) for pair in zip((first, last), ends, strict=True)],
                 slots,
                 log,
                 cotangents,
@@ -110,11 +110,11 @@ class Reversal:
                 lambda g, own, n, end: g & own & (n < end), going, self._any(state[0]), block, last
             )
             slots = self._stored(slots, self._slot(block), state, more)
-            return more, [block, _chosen(going, steps, counts[1])], state, slots, log
+            return more, [block, chosen(going, steps, counts[1])], state, slots, log
 
         is_later = self._each(lambda g, n: g & (n > 0), going, first)
         pairs = zip(self._fetched(slots, self._slot(first), is_later), self._first, strict=True)
-        state = [_chosen(is_later, *pair) for pair in pairs]
+        state = [chosen(is_later, *pair) for pair in pairs]
         counts, _, slots, log = self._while(
             going, run_a_block, [first, self._number(0)], state, slots, log
         )
@@ -125,13 +125,13 @@ class Reversal:
         return [self._number(0), self._number(0)]
 
     def _advance(self, going: Node, counts: Any, state: Any, log: Any) -> Any:
-        given = dict(zip(self._moving, [_chosen(going, state[0], None), *state[1:]], strict=True))
+        given = dict(zip(self._moving, [chosen(going, state[0], None), *state[1:]], strict=True))
         outputs = self._recording.applied([given.get(n, x) for n, x in enumerate(self._operands)])
         pairs = zip(outputs[self._count :], self._kept, strict=True)
         kept = (x for x, own in pairs if own not in self._unlogged)
         log = self._stored(log, counts[1], [*kept], going)
         row = self._each(lambda n, g: where(g, n + 1, n), counts[1], going)
-        state = [_chosen(going, outputs[0], state[0]), *map(outputs.__getitem__, self._moving[1:])]
+        state = [chosen(going, outputs[0], state[0]), *map(outputs.__getitem__, self._moving[1:])]
         steps = self._each(lambda n, g: n + scalar.cast(g, INT64), counts[0], going)
         more = self._each(
             lambda g, own, n: g & own & (n < self._length), going, self._any(state[0]), steps
@@ -171,11 +171,7 @@ class Reversal:
         return graph.filled(self._batch, scalar.const(value, INT64))
 
     def _any(self, flags: Node) -> Node:
-        if flags.shape == self._batch:
-            return flags
-        axes = [Var(extent, "k") for extent in flags.shape]
-        most = scalar.reduce(Reducer.MAX, axes, scalar.cast(scalar.load(flags, axes), INT32))
-        return graph.filled((), most > 0)
+        return flags if flags.shape == self._batch else any_of(flags)
 
     def _level(self, block: Scalar) -> Scalar:
         """The number of zeros that it ends with."""
@@ -255,7 +251,13 @@ def _counted(first: Node, pace: int, row: Node) -> Node:
     return graph.compute(first.shape, element) if pace else first
 
 
-def _chosen(condition: Node, yes: Node, no: Node | None) -> Node:
+def any_of(flags: Node) -> Node:
+    axes = [Var(extent, "k") for extent in flags.shape]
+    flag = scalar.cast(scalar.load(flags, axes), INT32)
+    return graph.filled((), scalar.reduce(Reducer.MAX, axes, flag) > 0) if axes else flags
+
+
+def chosen(condition: Node, yes: Node, no: Node | None) -> Node:
     """``None`` is false."""
 
     def element(*at: Index) -> Scalar:
