@@ -99,10 +99,12 @@ def _drawn(rng):
 
 
 def drawn_nest(rng: random.Random) -> str:
-    """A loop around a loop of unknown length. Its writes are to parts of the arrays alone."""
+    """A loop around a loop of unknown length. It writes only parts of its arrays, and has no slice
+    with moving bounds, each of which would be one more loop."""
     while True:
         source = _drawn(rng)
         has_a_nest = re.search(r"(?m)^ {8,}.*(while_loop|j % 3)", source)
         rebinds = re.search(r"(?m)(^ *|; )(a|b|a, b|old) = ", source)
-        if has_a_nest and not rebinds and source.count("\n") <= 22:
+        has_slices = re.search(r"k = |: [ij] %|% n :", source)
+        if has_a_nest and not rebinds and not has_slices and source.count("\n") <= 22:
             return source
