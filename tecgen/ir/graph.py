@@ -313,8 +313,8 @@ class While(Loop):
     most_steps: int | None = None
     is_unordered: bool = False  # it is a reduction, whose terms may be combined in any order
     tests_lead: bool = True  # the first carry's axes come first in each carry that changes
-    # Its second carry is the number of steps left, which each step lowers by 1, and which alone
-    # decides the test. So an item can wait until the others have as few left.
+    # Its second carry is the number of steps left, which each step lowers by 1. Only that ends it,
+    # so an item can wait until the others have as few left.
     counts_down: bool = False
 
     @property

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import spot_fit
 from numpy.testing import assert_allclose
-from support import assert_is_gradient, needs, random
+from support import assert_is_gradient, interpreted, needs, random
 
 import tecgen as tg
 from tecgen.compiler.plan import Plan
 from tecgen.frontend import trees
 from tecgen.frontend.calls.function import trace_specs
-from tecgen.transforms.autodiff import checkpoints
+from tecgen.transforms.autodiff import checkpoints, nests
 
 
 def drift(a, x, steps):
@@ -88,6 +88,56 @@ def test_a_loop_of_unknown_length_within_another_keeps_no_table_for_each_step(fu
     x, orders = random((3, 4000)), np.array([3, 0, 1])
     found = tg.vmap(tg.grad(function))(x, orders)
     assert_is_gradient([found], lambda x: sum(map(function, x, orders)), [x])
+
+
+def test_an_idle_item_of_a_merged_nest_keeps_its_counter_on_the_axis():
+    def shifted(x, order):
+        def step(i, y):
+            for j in range(order):
+                y[i - 10**9] += np.sin(y[i - 10**9 - j - 1]) / 10
+            return y
+
+        return np.sum(tg.fori_loop(10**9 + 8, 10**9 + len(x), step, x.copy()) ** 2)
+
+    x, orders = random((3, 1500)), np.array([3, 1, 2])
+    along = tg.vmap(lambda x, n: tg.jvp(lambda x: shifted(x, n), (x,), (x,))[1])(x, orders)
+    assert_allclose((tg.vmap(tg.grad(shifted))(x, orders) * x).sum(1), along)
+
+
+def test_a_pullback_that_is_not_linear_gets_the_whole_cotangent_of_an_outer_step():
+    clipped = tg.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+
+    def total(x, order):
+        y = x.copy()
+        for i in range(8, len(x)):
+            weight = clipped(x[i])
+            for j in range(order):
+                y[i] += weight * (0.9 + 0 * y[i - j - 1])
+        return y.sum()
+
+    assert tg.grad(total)(np.ones(1500), np.int64(3))[10] == 2
+
+
+def test_the_gradient_of_a_merged_nest_has_a_gradient(monkeypatch):
+    monkeypatch.setattr(nests, "_ELEMENTS_FOR_A_STAGE", 0)
+    for block in ("_ROOMY", "_TIGHT"):
+        monkeypatch.setattr(checkpoints, block, (4, 2))
+
+    def total(x, count):
+        y = x.copy()
+        for i in range(count):
+            j = 0
+            while j < i % 3:
+                y[i], j = y[i] + x[i - j] * np.sin(y[i - j - 1]), j + 1
+        return y @ y
+
+    def slope(x, count):
+        return tg.grad(total)(x, count) @ np.cos(np.arange(80))
+
+    x, count = random(80), np.array(5)
+    found = interpreted(tg.grad(slope))(x, count)
+    assert_is_gradient([found], lambda x: interpreted(slope)(x, count), [x])
 
 
 def settle(a):

@@ -552,7 +552,7 @@ def assign(x: Tensor, key: tuple[Any, ...], value: Any, fitted: Callable[..., Te
     place = require_array(x)._place.through(views.window_of(key, x.extents))
     # Python ends `x[a:b] += v` by assigning the view to itself.
     is_itself = isinstance(value, Tensor) and value._place.is_at(place)
-    if not is_itself or not place.storage.owner.version:
+    if not is_itself or not (place.storage.is_writable and place.storage.owner.version):
         place.assign(fitted(value, place.shape, x.dtype)._node)
 
 

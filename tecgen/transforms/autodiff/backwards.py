@@ -20,7 +20,7 @@ from tecgen.transforms.autodiff import checkpoints, nests, scalars
 from tecgen.transforms.autodiff.scatter import Share
 from tecgen.transforms.items.axes import batch_of
 from tecgen.transforms.lowering.fusion import inlined, views_in
-from tecgen.transforms.lowering.loops import with_only
+from tecgen.transforms.lowering.loops import prune, with_only
 
 # A longer scan records only the start of each block of steps, and then one block at a time.
 _MAX_RECORDED = 256
@@ -139,11 +139,14 @@ class StepBack:
         made = loops.dependents(whole.steps, taken) - backward - heavy
         readers = (x for x in steps if not backward.isdisjoint(graph.writes(x)))
         used = made.intersection([*found, *(x for step in readers for x in graph.reads(step))])
-        if _bytes(used) < _bytes(taken & made):
+        # Not an index, for which an idle item would get a 0 that may be off its axis
+        if _bytes(used) < _bytes(taken & made) and all(x.dtype.kind not in "iu" for x in used):
             steps, read = _needed(found, recorded := recorded | used)
         first = [x for x in inputs[:count] if x not in heavy]
         kept = {x: loops.placeholder(x) for x in dict.fromkeys([*first, *read]) if x in recorded}
         self.recording = Program(inputs, (*whole.outputs[:count], *kept))
+        if any(x in backward for loop in self.recording.loops for x in graph.reads(loop)):
+            self.recording = prune(self.recording)  # only some of that loop's results are kept
         own = (*kept.values(), *whole.inputs[count:])
         self.program = Program(own, found).rebuilt(steps, {**kept})
 

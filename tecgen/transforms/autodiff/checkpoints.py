@@ -142,15 +142,22 @@ class Reversal:
         def take_back_a_step(going: Node, counts: Any, cotangents: Any) -> Any:
             left = self._each(lambda n: n - 1, counts[0])
             # The test is among them, so for an item that has stopped this is a step not taken.
-            rows = iter(self._fetched(log, left, going))
+            pairs = zip(self._logged, self._fetched(log, left, going), strict=True)
+            rows = (self._within_limits(x, row, going) for x, row in pairs)
             kept = (
                 self._unlogged[x](left) if x in self._unlogged else next(rows) for x in self._kept
             )
             found = self._step.applied([*kept, *self._operands[self._count :], *cotangents])
-            return self._each(lambda n: n > 0, left), [left], found
+            return self._each(lambda g, n: g & (n > 0), going, left), [left], found
 
         going = self._each(lambda n: n > 0, steps)
         return self._while(going, take_back_a_step, [steps], cotangents, counts_down=True)[-1]
+
+    def _within_limits(self, logged: Node, row: Node, going: Node) -> Node:
+        """An index may be trusted for the limits of a carry, and 0 need not be within them."""
+        firsts: dict[Node, Node] = dict(zip(self._recording.inputs, self._operands, strict=True))
+        is_an_index = logged in firsts and logged.dtype == INT64
+        return chosen(going, row, firsts[logged]) if is_an_index else row
 
     def _while(
         self, going: Node, step: Callable[..., Any], *groups: Sequence[Node], **facts: bool

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from tecgen.ir import graph, index as ix, loops, scalar, updates, versions
 from tecgen.ir.dtypes import BOOL, INT64
-from tecgen.ir.graph import Branch, Compute, Loop, Node, Program, Scan, Step, While
+from tecgen.ir.graph import Branch, Compute, Loop, Node, Primitive, Program, Scan, Step, While
 from tecgen.ir.index import Index, Var
 from tecgen.ir.scalar import Pick, Position, Scalar
 from tecgen.ir.updates import ON_AXIS, Update
@@ -41,6 +41,10 @@ def as_one_loop(
     if not is_long or not _has_one_to_merge(loop, tables):
         return None
     if kept < _ELEMENTS_FOR_A_STAGE * _repeated_work(loop, tables):
+        return None
+    # The new loop takes a step back in parts, which a pullback that is not linear cannot add up.
+    primitives = (x for x in loop.body.all_steps if isinstance(x, Primitive))
+    if not all(x.definition.is_transposable(x) for x in primitives):
         return None
     try:
         return _flattened(loop, operands, tables)

@@ -122,12 +122,12 @@ def _is_zero(x: Scalar) -> bool:
 
 
 def _vanishes(term: Scalar, factor: Scalar, depth: int = 6) -> bool:
-    if term is factor or _is_zero(term) or not isinstance(term, Apply) or not depth:
-        return term is factor or _is_zero(term)
-    each = (_vanishes(x, factor, depth - 1) for x in term.operands[term.op is fn.WHERE :])
-    if term.op in (fn.ADD, fn.SUB, fn.WHERE):
-        return all(each)
-    return any(each) if term.op is fn.MUL else term.op in (fn.NEG, fn.DIV) and next(each)
+    if term is factor or _is_zero(term):
+        return True
+    if not depth or not applies(term, fn.ADD, fn.SUB, fn.WHERE, fn.MUL, fn.NEG, fn.DIV):
+        return False
+    parts = {fn.WHERE: term.operands[1:], fn.DIV: term.operands[:1]}.get(term.op, term.operands)
+    return (any if term.op is fn.MUL else all)(_vanishes(x, factor, depth - 1) for x in parts)
 
 
 def weight(op: ScalarFunction) -> int:

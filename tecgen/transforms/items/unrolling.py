@@ -312,7 +312,7 @@ class _Writer:
         stacks = [self._stack_for(node) for node in stacked]
         rows = [self._row(loop, number, stack, time) for number, stack in enumerate(stacks)]
         self._rows.update(zip(body.outputs[loop.carried :], rows, strict=True))
-        steps_left = self._aligned(carries) if loop.counts_down else None
+        steps_left = self._aligned(loop, carries) if loop.counts_down else None
 
         memory, flag = [*map(self._in_memory, carries)], None
         if (
@@ -377,14 +377,16 @@ class _Writer:
             flag = scalar.cast(scalar.reduce(Reducer.MAX, axes, scalar.cast(flag, INT32)), BOOL)
         return Expander(self._folder, self._tensors.read)(flag, {})
 
-    def _aligned(self, carries: list[Held]) -> Scalar | None:
+    def _aligned(self, loop: Loop, carries: list[Held]) -> Scalar | None:
         """Gives a loop that counts down one count, so that the items read whole vectors by it.
         Returns their own counts."""
-        own = carries[1]
-        if own.axis is None or own.shape or carries[0].shape or self._grouping.is_single:
+        test, left = loop.operands[:2]
+        if self._grouping.is_single or not test.shape == left.shape == (self._batch,):
             return None
-        counts = scalar.load(own.local, own.front)
-        carries[1] = Held(self._local((), own.local, False), (), own.axis)
+        own = scalar.where(graph.element(test, left.axes), left.body, 0)
+        held = self._stage(Compute(left.axes, own), 0)
+        counts = scalar.load(held.local, held.front)
+        carries[1] = Held(self._local((), left, False), (), 0)
         self._out.append(Nest((), [Store(carries[1].local, (), _GREATEST(counts))]))
         return counts
 
@@ -395,15 +397,13 @@ class _Writer:
 
     def _slice(self, now: Compute, axis: int | None) -> Held | Alias:
         """A long one that is in the group's memory already is read where it lies."""
-        alias = Alias(now, self._folder, self._tensors, None, self._item)
         at = tuple(self._item if n == axis else own for n, own in enumerate(now.axes))
-        is_long = not is_small([a.extent for a in at if a is not self._item], _MAX_COPIED)
-        found = alias.element(at, False, False) if is_long else None
-        return (
-            alias
-            if isinstance(found, Load) and isinstance(found.tensor, Local)
-            else self._stage(now, axis)
-        )
+        if not is_small([a.extent for a in at if a is not self._item], _MAX_COPIED):
+            alias = Alias(now, self._folder, self._tensors, None, self._item)
+            found = alias.element(at, False, False)
+            if isinstance(found, Load) and isinstance(found.tensor, Local):
+                return alias
+        return self._stage(now, axis)
 
     def _stack_for(self, result: Node) -> Held:
         axis, row = item_axis(result, self._batch), self._rows.get(result)
