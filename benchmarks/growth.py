@@ -43,6 +43,12 @@ def write_a_slice(x, y, i, key):
     return y
 
 
+def add_in_an_inner_loop(x, y, i, key):
+    for j in range(key):
+        y[i] += x[i - j] * y[i - j - 1] / 32
+    return y
+
+
 def fixed(step, y, key):
     return tg.fori_loop(0, len(y), step, y)
 
@@ -139,6 +145,7 @@ def five_ways(order=64, parts=25, points=1000):
 if __name__ == "__main__":
     os.environ["TECGEN_NUM_THREADS"] = "1"
     accesses = write, add_at_own_place, write_a_row, write_a_window, write_a_slice
+    accesses += (add_in_an_inner_loop,)
     cases = itertools.product(accesses, (fixed, from_data, until, branching), (True, False))
     tables = [[*filter(None, itertools.starmap(growth, cases))]]
     tables += [[*five_ways()]] if sys.argv[1:] in ([], ["five"]) else []
