@@ -12,7 +12,8 @@ from support import needs, run
 
 import tecgen as tg
 from tecgen.codegen import target as targets
-from tecgen.codegen.cpu import build, entry, systems
+from tecgen.codegen.cpu import build, entry, pool, systems
+from tecgen.ir.graph import Program
 from tecgen.runtime import host
 
 WITHOUT_POSIX = """
@@ -57,8 +58,11 @@ def test_code_for_each_system_calls_only_what_it_has(monkeypatch, cpu, triple, n
     def halve(x):
         return tg.while_loop(lambda v: v > 1, lambda v: v / 2, x)
 
-    monkeypatch.setattr(build, "find_target", lambda _: targets.Target(cpu, triple, 16, 16))
+    target = targets.Target(cpu, triple, 16, 16)
+    monkeypatch.setattr(build, "find_target", lambda _: target)
     source = tg.lower(tg.vmap(halve), tg.Spec("n", float), target=f"cpu:{cpu}").source
+    threads = pool.PoolModule(systems.system_of(target))
+    source += build.CpuBuild(Program((), ()), [], target)._compile(threads).inspect_source("asm")
     assert needed in source and not re.search(absent, source)
 
 

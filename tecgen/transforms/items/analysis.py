@@ -27,7 +27,7 @@ from tecgen.transforms.items.axes import (
 )
 
 
-class Limits(NamedTuple):
+class ItemLimits(NamedTuple):
     """For one item: the elements of a tensor, and the terms of a stage's reduction."""
 
     elements: int
@@ -35,10 +35,10 @@ class Limits(NamedTuple):
 
 
 # Larger items fill vectors and caches by themselves, and larger products need register tiles.
-_OUTSIDE_LOOPS = Limits(512, 1024)
-_IN_LOOPS = Limits(4096, 1 << 15)
+_OUTSIDE_LOOPS = ItemLimits(512, 1024)
+_IN_LOOPS = ItemLimits(4096, 1 << 15)
 # With no batch, nothing is vector code.
-_WITHOUT_ITEMS = Limits(1024, 1024)
+_WITHOUT_ITEMS = ItemLimits(1024, 1024)
 _MAX_BYTES = 256 << 10
 # A CPU's caches hold one group of larger items still, or one item with long rows by itself.
 _IN_CACHES, _MAX_BYTES_IN_CACHES = 1 << 17, 8 << 20
