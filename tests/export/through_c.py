@@ -89,7 +89,7 @@ class CPlan(plan.Plan):
         super().__init__(name, trace, target=C_SOURCE, sizes=sizes)
 
     def _like(self, trace):
-        return CPlan(self.name, trace, self._sizes)
+        return CPlan(self.name, trace, self.sizes)
 
     def _bind(self, kernel, sizes):
         self._kernel, self._values = kernel, sizes
